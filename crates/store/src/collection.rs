@@ -1,0 +1,168 @@
+//! One resource's objects, and every way to read them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+use crate::mirror::Shared;
+use crate::ring::Ring;
+use crate::snapshot::Map;
+use crate::watch::Cursor;
+use crate::watchers::Watchers;
+use crate::{Change, Codec, Object, Revision, Scope, Snapshot, SnapshotError, TooOld, Watch, key};
+
+/// Tells collections apart, in this process and for as long as their store lives.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CollectionId(usize);
+
+/// The objects under one key prefix, all held in memory. Clones share them.
+#[derive(Clone)]
+pub struct Collection(Arc<Inner>);
+
+struct Inner {
+    prefix: Box<str>,
+    codec: Arc<dyn Codec>,
+    shared: Arc<Shared>,
+    /// Written only under the write lock of `state`.
+    changed_at: AtomicU64,
+    state: RwLock<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) objects: Map,
+    pub(crate) ring: Ring,
+    pub(crate) watchers: Watchers,
+}
+
+/// What happened to a collection between two revisions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Difference {
+    /// The changes, oldest first.
+    pub changes: Vec<Change>,
+    /// The revision that they lead up to: the one to ask from next time.
+    pub revision: Revision,
+}
+
+impl Collection {
+    pub(crate) fn new(
+        prefix: &str,
+        codec: Arc<dyn Codec>,
+        shared: Arc<Shared>,
+        objects: Map,
+        changed_at: Revision,
+    ) -> Self {
+        let state = RwLock::new(State { objects, ring: Ring::new(changed_at), watchers: Watchers::default() });
+        Self(Arc::new(Inner { prefix: prefix.into(), codec, shared, changed_at: changed_at.get().into(), state }))
+    }
+
+    /// The prefix that it was registered with.
+    pub fn prefix(&self) -> &str {
+        &self.0.prefix
+    }
+
+    /// The current version of one object. An object without a namespace has the empty one.
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
+        self.get_key(&key::join(namespace, name)?)
+    }
+
+    /// The last revision that changed this collection, or zero if none has. It is one atomic load.
+    pub fn changed_at(&self) -> Revision {
+        Revision::new(self.0.changed_at.load(Ordering::Acquire))
+    }
+
+    /// The collection as it is now.
+    pub fn snapshot(&self) -> Snapshot {
+        let state = self.0.state.read();
+        Snapshot { revision: self.0.shared.revision(), objects: state.objects.clone() }
+    }
+
+    /// The collection as it was at `revision`. The answer is kept, as by [`Collection::keep`].
+    pub fn snapshot_at(&self, revision: Revision) -> Result<Snapshot, SnapshotError> {
+        let snapshot = match self.0.shared.kept(self.id(), revision) {
+            Some(snapshot) => snapshot,
+            None => self.rewind(revision)?,
+        };
+        self.keep(&snapshot);
+        Ok(snapshot)
+    }
+
+    /// Lets [`Collection::snapshot_at`] find one of this collection's snapshots again, however much is written in
+    /// between. Call it when handing out a continue token.
+    ///
+    /// The store keeps the 16 most recently used, each for two minutes after its last use.
+    pub fn keep(&self, snapshot: &Snapshot) {
+        self.0.shared.keep(self.id(), snapshot.clone());
+    }
+
+    /// Every change after `revision`, without waiting.
+    pub fn changes_since(&self, revision: Revision) -> Result<Difference, TooOld> {
+        let state = self.0.state.read();
+        let changes = state.ring.after(revision)?.cloned().collect();
+        Ok(Difference { changes, revision: self.0.shared.revision().max(revision) })
+    }
+
+    /// Follows the changes in `scope` that come after the revision `after`, which the store need not have reached.
+    pub fn watch(&self, after: Revision, scope: Scope) -> Result<Watch, TooOld> {
+        Watch::new(self, after, scope)
+    }
+
+    /// Undoes the changes after `revision` on a clone of the objects.
+    fn rewind(&self, revision: Revision) -> Result<Snapshot, SnapshotError> {
+        let state = self.0.state.read();
+        let current = self.0.shared.revision();
+        if revision > current {
+            return Err(SnapshotError::Future { requested: revision, current });
+        }
+        let newer: Vec<Change> = state.ring.after(revision)?.cloned().collect();
+        let mut objects = state.objects.clone();
+        drop(state);
+        for change in newer.iter().rev() {
+            replace(&mut objects, change.after.as_ref(), change.before.as_ref());
+        }
+        Ok(Snapshot { revision, objects })
+    }
+
+    /// Applies a change to this collection's locked `state`. The caller wakes `sleepers` once it has unlocked.
+    pub(crate) fn apply(&self, state: &mut State, change: &Change, sleepers: &mut Vec<Arc<Cursor>>) {
+        replace(&mut state.objects, change.before.as_ref(), change.after.as_ref());
+        state.watchers.tell(change, sleepers);
+        state.ring.push(change.clone());
+        self.0.changed_at.store(change.revision.get(), Ordering::Release);
+    }
+
+    pub(crate) fn get_key(&self, key: &str) -> Option<Arc<Object>> {
+        self.0.state.read().objects.get(key).cloned()
+    }
+
+    pub(crate) fn id(&self) -> CollectionId {
+        CollectionId(Arc::as_ptr(&self.0).addr())
+    }
+
+    pub(crate) fn codec(&self) -> &dyn Codec {
+        &*self.0.codec
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
+    }
+
+    pub(crate) fn state(&self) -> &RwLock<State> {
+        &self.0.state
+    }
+}
+
+fn replace(objects: &mut Map, old: Option<&Arc<Object>>, new: Option<&Arc<Object>>) {
+    if let Some(new) = new {
+        objects.insert(new.shared_key().clone(), new.clone());
+    } else if let Some(old) = old {
+        objects.remove(old.key());
+    }
+}
+
+impl fmt::Debug for Collection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Collection({})", self.prefix())
+    }
+}

@@ -1,0 +1,177 @@
+//! A compare-and-swap over one or more keys, and how it ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::mirror::Mirror;
+use crate::object::CheckedDraft;
+use crate::{Collection, Draft, Failure, Object, Revision, key};
+
+/// What a key must hold for a commit to go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expect {
+    /// No object.
+    Absent,
+    /// The version that this revision wrote.
+    At(Revision),
+}
+
+impl Expect {
+    /// That a key still holds what was read from it.
+    pub fn unchanged(read: Option<&Object>) -> Self {
+        read.map_or(Self::Absent, |object| Self::At(object.revision()))
+    }
+}
+
+/// Operations on distinct keys that all take effect under one revision, or not at all.
+///
+/// An object without a namespace has the empty one.
+#[derive(Default)]
+#[must_use = "nothing happens until it is given to `Store::commit`"]
+pub struct Commit {
+    operations: Vec<Operation>,
+    /// The first mistake made in building it, which becomes its outcome.
+    mistake: Option<String>,
+}
+
+pub(crate) struct Operation {
+    pub(crate) collection: Collection,
+    pub(crate) key: Arc<str>,
+    pub(crate) expect: Expect,
+    pub(crate) action: Action,
+}
+
+pub(crate) enum Action {
+    Put { draft: CheckedDraft, persisted: Bytes, lifetime: Option<Duration> },
+    Delete,
+    Check,
+}
+
+/// How a commit ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    /// It is on disk, and visible to every read.
+    Committed {
+        /// The revision it took. A commit that only checks takes none, and gets the one it was checked at.
+        revision: Revision,
+        /// For each operation in order: the object that it put, deleted or found.
+        objects: Vec<Option<Arc<Object>>>,
+    },
+    /// An expectation did not hold, and nothing was written. Reads already show the write that got in the way.
+    Conflict {
+        /// The position of the first such operation.
+        operation: usize,
+    },
+    /// Nothing was written, for certain.
+    Failed(Failure),
+    /// It is not visible now, but may turn out to have been written.
+    Unknown(Failure),
+}
+
+impl Commit {
+    /// The most operations in one commit. It is also etcd's default for a transaction.
+    pub const MAX_OPERATIONS: usize = 128;
+    /// The most bytes that the keys and objects of one commit may add up to.
+    pub const MAX_BYTES: usize = 16 << 20;
+
+    /// A commit with no operations.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Creates or replaces an object.
+    ///
+    /// After `lifetime`, rounded up to a whole second of the clock, the store deletes it as any writer would. Each put
+    /// starts the lifetime again, or ends it with `None`.
+    pub fn put(
+        self,
+        collection: &Collection,
+        namespace: &str,
+        name: &str,
+        expect: Expect,
+        draft: Draft,
+        lifetime: Option<Duration>,
+    ) -> Self {
+        self.push(collection, namespace, name, expect, |key| {
+            let whole_key = [collection.prefix(), key].concat();
+            let refused = |cause| format!("cannot encode {whole_key}: {cause}");
+            let draft = CheckedDraft::new(draft).map_err(refused)?;
+            let persisted = collection.codec().encode(&whole_key, draft.draft()).map_err(refused)?;
+            Ok(Action::Put { draft, persisted, lifetime })
+        })
+    }
+
+    /// Deletes an object.
+    pub fn delete(self, collection: &Collection, namespace: &str, name: &str, expect: Expect) -> Self {
+        self.push(collection, namespace, name, expect, |_| Ok(Action::Delete))
+    }
+
+    /// Makes the commit depend on a key that it leaves alone.
+    pub fn check(self, collection: &Collection, namespace: &str, name: &str, expect: Expect) -> Self {
+        self.push(collection, namespace, name, expect, |_| Ok(Action::Check))
+    }
+
+    fn push(
+        mut self,
+        collection: &Collection,
+        namespace: &str,
+        name: &str,
+        expect: Expect,
+        action: impl FnOnce(&str) -> Result<Action, String>,
+    ) -> Self {
+        if self.mistake.is_some() {
+            return self;
+        }
+        let operation = self.unused_key(collection, namespace, name).and_then(|key| {
+            let action = action(&key)?;
+            Ok(Operation { collection: collection.clone(), key, expect, action })
+        });
+        match operation {
+            Ok(operation) => self.operations.push(operation),
+            Err(mistake) => self.mistake = Some(mistake),
+        }
+        self
+    }
+
+    fn unused_key(&self, collection: &Collection, namespace: &str, name: &str) -> Result<Arc<str>, String> {
+        if self.operations.len() == Self::MAX_OPERATIONS {
+            return Err(format!("it has more than {} operations", Self::MAX_OPERATIONS));
+        }
+        let key = key::join(namespace, name).ok_or_else(|| {
+            format!("the name {name:?} in namespace {namespace:?} is empty, or one of them has a slash")
+        })?;
+        if self.operations.iter().any(|other| other.collection.id() == collection.id() && *other.key == *key) {
+            return Err(format!("it names {}{key} twice", collection.prefix()));
+        }
+        Ok(key.into())
+    }
+
+    /// The operations and their size in bytes, if they are fit for the store that `mirror` belongs to.
+    pub(crate) fn into_operations(self, mirror: &Mirror) -> Result<(Vec<Operation>, usize), Failure> {
+        if let Some(mistake) = self.mistake {
+            return Err(Failure::Invalid(mistake));
+        }
+        if let Some(stray) = self.operations.iter().find(|operation| !mirror.holds(&operation.collection)) {
+            return Err(Failure::Invalid(format!("{} belongs to another store", stray.collection.prefix())));
+        }
+        match self.operations.iter().map(Operation::bytes).sum() {
+            bytes if bytes > Self::MAX_BYTES => Err(Failure::TooLarge(bytes)),
+            bytes => Ok((self.operations, bytes)),
+        }
+    }
+}
+
+impl Operation {
+    fn bytes(&self) -> usize {
+        let value = match &self.action {
+            Action::Put { draft, persisted, .. } => {
+                draft.draft().json.len().max(persisted.len()) + draft.draft().index.heap_bytes()
+            }
+            Action::Delete | Action::Check => 0,
+        };
+        self.key.len() + value
+    }
+}

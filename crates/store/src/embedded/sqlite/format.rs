@@ -1,0 +1,116 @@
+//! The database file: its tables, how it is first made, and what is checked before it is trusted.
+
+use std::error::Error;
+use std::path::Path;
+use std::{fs, io};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use crate::embedded::folder::{Folder, open_private};
+use crate::{OpenError, Revision};
+
+const DATABASE: &str = "store.db";
+const LOG: &str = "store.db-wal";
+const UNFINISHED: &str = "store.db.new";
+
+/// The format that this release writes, kept in SQLite's `user_version`.
+pub(super) const VERSION: u32 = 1;
+/// "SETP", kept in SQLite's `application_id`.
+const APPLICATION: u32 = 0x5345_5450;
+
+/// `objects` has row ids, since a table without them is slow for values this large. `collections` remembers what
+/// `objects` cannot, the revision of a deletion; its greatest `changed_at` is the store's revision.
+const TABLES: &str = "
+    CREATE TABLE objects (
+        key        TEXT NOT NULL PRIMARY KEY,
+        revision   INTEGER NOT NULL,
+        expires_at INTEGER,
+        value      BLOB NOT NULL
+    ) STRICT;
+    CREATE TABLE collections (
+        prefix     TEXT NOT NULL PRIMARY KEY,
+        changed_at INTEGER NOT NULL
+    ) STRICT, WITHOUT ROWID;";
+
+/// Reads are served from memory, so the page cache (in KiB) only has to hold the upper levels of the trees. The log
+/// is folded in at about 4 MiB, and cut back only if a large batch has stretched it. `fullfsync` is for macOS, where
+/// a plain sync stops at the drive's cache.
+const SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA cache_size = -2048;
+    PRAGMA journal_size_limit = 8388608;";
+
+/// Opens the folder's database, or makes one, and gives the store's revision.
+pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError> {
+    let path = folder.join(DATABASE);
+    match fs::metadata(&path) {
+        // SQLite would take an empty file for a new database, and delete its log.
+        Ok(file) if file.len() == 0 => return Err(folder.damaged(format!("{DATABASE} is empty"))),
+        // SQLite would fall back to reading only.
+        Ok(_) => drop(open_private(&path).map_err(|cause| folder.unwritable(cause))?),
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(folder.unwritable(cause)),
+        Err(_) if path.is_symlink() => return Err(folder.damaged(format!("{DATABASE} is a link to nothing"))),
+        Err(_) if folder.join(LOG).exists() => {
+            return Err(folder.damaged(format!("{DATABASE} is missing, though its log {LOG} is there")));
+        }
+        Err(_) => create(folder).map_err(|cause| folder.unwritable(cause))?,
+    }
+
+    let refused = |error| refusal(folder, error);
+    let connection = connect(&path).map_err(refused)?;
+    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map_err(refused);
+    match (header("application_id")?, header("user_version")?) {
+        (APPLICATION, VERSION) => {}
+        (APPLICATION, found) if found > VERSION => return Err(folder.newer(found, VERSION)),
+        _ => return Err(folder.damaged(format!("{DATABASE} was not written by setpoint"))),
+    }
+    connection.execute_batch(SETTINGS).map_err(refused)?;
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(refused)?;
+    if verdict != "ok" {
+        return Err(folder.damaged(verdict.lines().last().unwrap_or_default()));
+    }
+    let newest = connection.query_row("SELECT coalesce(max(changed_at), 0) FROM collections", [], |row| {
+        super::unsigned(row.get(0)?).map(Revision::new)
+    });
+    let revision = newest.map_err(refused)?.max(Revision::FIRST);
+    Ok((connection, revision))
+}
+
+/// Builds the database under another name and then moves it into place, so that a crash leaves none or a whole one.
+/// That also needs no journal, and a single sync of the file.
+fn create(folder: &Folder) -> Result<(), Box<dyn Error>> {
+    let path = folder.join(UNFINISHED);
+    // SQLite gives the log the permissions of the database.
+    let file = open_private(&path)?;
+    file.set_len(0)?;
+    let connection = connect(&path)?;
+    connection.execute_batch(&format!(
+        "PRAGMA synchronous = OFF;
+         PRAGMA journal_mode = OFF;
+         PRAGMA auto_vacuum = INCREMENTAL;
+         PRAGMA application_id = {APPLICATION};
+         PRAGMA user_version = {VERSION};
+         {TABLES}
+         PRAGMA journal_mode = WAL;"
+    ))?;
+    connection.close().map_err(|(_, error)| error)?;
+    file.sync_all()?;
+    fs::rename(path, folder.join(DATABASE))?;
+    Ok(folder.sync()?)
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+}
+
+fn refusal(folder: &Folder, error: rusqlite::Error) -> OpenError {
+    use ErrorCode::{CannotOpen, DatabaseBusy, DiskFull, PermissionDenied, ReadOnly, SystemIoFailure};
+    match error.sqlite_error_code() {
+        Some(CannotOpen | DatabaseBusy | DiskFull | PermissionDenied | ReadOnly | SystemIoFailure) => {
+            folder.unwritable(error)
+        }
+        _ => folder.damaged(error),
+    }
+}

@@ -1,0 +1,193 @@
+//! The store's memory: all that reads see. It knows nothing of where the data is kept.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::clock::Clock;
+use crate::collection::CollectionId;
+use crate::kept::Kept;
+use crate::object::CheckedDraft;
+use crate::snapshot::Map;
+use crate::{Change, Codec, Collection, Failure, LoadError, Revision, Snapshot};
+
+/// The share of the history budget that is freed at once, so that the search for the largest ring is rare.
+const EVICTIONS_PER_BUDGET: usize = 64;
+
+/// A persisted object.
+pub(crate) struct Row {
+    /// The key without the collection's prefix.
+    pub(crate) key: Arc<str>,
+    pub(crate) revision: Revision,
+    pub(crate) expires_at: Option<u64>,
+    pub(crate) value: Bytes,
+}
+
+/// What all collections of a store have in common.
+pub(crate) struct Shared {
+    revision: AtomicU64,
+    closed: AtomicBool,
+    /// Signalled when either of the above changes.
+    moved: Notify,
+    kept: Mutex<Kept>,
+    clock: Clock,
+}
+
+impl Shared {
+    /// Under a collection's lock, this is exactly the revision of what that collection holds.
+    pub(crate) fn revision(&self) -> Revision {
+        Revision::new(self.revision.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn kept(&self, collection: CollectionId, revision: Revision) -> Option<Snapshot> {
+        self.kept.lock().get(collection, revision)
+    }
+
+    pub(crate) fn keep(&self, collection: CollectionId, snapshot: Snapshot) {
+        let displaced = self.kept.lock().insert(collection, snapshot, (self.clock)());
+        drop(displaced);
+    }
+}
+
+/// Every registered collection. One thread at a time publishes to it, and only what is already durable.
+pub(crate) struct Mirror {
+    shared: Arc<Shared>,
+    registry: Mutex<Registry>,
+    history_budget: usize,
+}
+
+#[derive(Default)]
+struct Registry {
+    collections: Vec<Collection>,
+    /// The sum over all their rings.
+    history_bytes: usize,
+}
+
+impl Mirror {
+    pub(crate) fn new(revision: Revision, history_budget: usize, clock: Clock) -> Self {
+        let shared = Shared {
+            revision: revision.get().into(),
+            closed: false.into(),
+            moved: Notify::new(),
+            kept: Mutex::default(),
+            clock,
+        };
+        Self { shared: Arc::new(shared), registry: Mutex::default(), history_budget }
+    }
+
+    pub(crate) fn revision(&self) -> Revision {
+        self.shared.revision()
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        (self.shared.clock)()
+    }
+
+    pub(crate) fn holds(&self, collection: &Collection) -> bool {
+        Arc::ptr_eq(&self.shared, collection.shared())
+    }
+
+    pub(crate) async fn wait_for(&self, revision: Revision) -> Result<(), Failure> {
+        loop {
+            let moved = self.shared.moved.notified();
+            let closed = self.shared.is_closed();
+            if self.revision() >= revision {
+                return Ok(());
+            }
+            if closed {
+                return Err(Failure::Closed);
+            }
+            moved.await;
+        }
+    }
+
+    /// Decodes `rows` into a new collection, in which nothing has happened since `changed_at`.
+    pub(crate) fn register(
+        &self,
+        prefix: &str,
+        codec: Arc<dyn Codec>,
+        mut changed_at: Revision,
+        rows: impl Iterator<Item = Result<Row, LoadError>>,
+    ) -> Result<Collection, LoadError> {
+        let mut objects = Map::new();
+        for row in rows {
+            let Row { key, revision, expires_at, value } = row?;
+            let whole_key = [prefix, &key].concat();
+            let draft = codec.decode(&whole_key, value).and_then(CheckedDraft::new);
+            let draft = draft.map_err(|cause| LoadError::Decode { key: whole_key, cause })?;
+            objects.insert(key.clone(), draft.into_object(key, revision, expires_at));
+            changed_at = changed_at.max(revision);
+        }
+
+        // Collections are never removed, so if none overlaps now, nobody wrote to these rows while they were read.
+        let mut registry = self.registry.lock();
+        let mut prefixes = registry.collections.iter().map(Collection::prefix);
+        if let Some(other) = prefixes.find(|other| other.starts_with(prefix) || prefix.starts_with(other)) {
+            return Err(LoadError::Overlap { prefix: prefix.into(), registered: other.into() });
+        }
+        let collection = Collection::new(prefix, codec, self.shared.clone(), objects, changed_at);
+        registry.collections.push(collection.clone());
+        Ok(collection)
+    }
+
+    /// Shows `changes`, which are in order, and moves the store to `revision`, all in one step.
+    pub(crate) fn publish<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a Collection, &'a Change)> + Clone,
+        revision: Revision,
+    ) {
+        self.make_room(changes.clone().map(|(_, change)| change.cost()).sum());
+
+        // No reader holds two collections' locks, so the order of taking them does not matter.
+        let mut locked = BTreeMap::new();
+        let mut sleepers = Vec::new();
+        for (collection, change) in changes {
+            let state = locked.entry(collection.id()).or_insert_with(|| collection.state().write());
+            collection.apply(state, change, &mut sleepers);
+        }
+        self.shared.revision.store(revision.get(), Ordering::Release);
+        drop(locked);
+
+        sleepers.iter().for_each(|cursor| cursor.wake());
+        self.shared.moved.notify_waiters();
+    }
+
+    /// Evicts from whichever ring is largest, so that a busy collection cannot push out a quiet one's history.
+    fn make_room(&self, incoming: usize) {
+        let mut registry = self.registry.lock();
+        while registry.history_bytes > self.history_budget.saturating_sub(incoming) {
+            let largest = registry.collections.iter().max_by_key(|collection| collection.state().read().ring.bytes());
+            let Some(largest) = largest else { break };
+            let evicted = largest.state().write().ring.evict(self.history_budget / EVICTIONS_PER_BUDGET + 1);
+            registry.history_bytes -= evicted.iter().map(Change::cost).sum::<usize>();
+        }
+        registry.history_bytes += incoming;
+    }
+
+    /// Frees the snapshots that nobody came back for, and says when to call again.
+    pub(crate) fn release_snapshots(&self, now: Duration) -> Option<Duration> {
+        let mut kept = self.shared.kept.lock();
+        let (unused, next) = (kept.remove_unused(now), kept.next_deadline());
+        drop(kept);
+        drop(unused);
+        next
+    }
+
+    /// Ends the watches and waits. Nothing may be published afterwards.
+    pub(crate) fn close(&self) {
+        self.shared.closed.store(true, Ordering::Release);
+        self.shared.moved.notify_waiters();
+        for collection in &self.registry.lock().collections {
+            collection.state().read().watchers.all().for_each(|cursor| cursor.wake());
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A collection as it was at one revision.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use crate::{Object, Revision, key};
+
+/// A persistent map: a clone is free, and shares all that neither side changes afterwards.
+pub(crate) type Map = imbl::OrdMap<Arc<str>, Arc<Object>>;
+
+/// How many objects an iterator takes for each search of the map.
+const CHUNK: usize = 128;
+
+/// Every object of a collection at one revision. It is free to take and to clone, and holds up no writer.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(crate) revision: Revision,
+    pub(crate) objects: Map,
+}
+
+impl Snapshot {
+    /// The store's revision that this shows. A watch that starts after it misses nothing and repeats nothing.
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    /// The number of objects, in all namespaces.
+    pub fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    /// Whether there is no object.
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
+    /// One object. An object without a namespace has the empty one.
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Object>> {
+        self.objects.get(&*key::join(namespace, name)?)
+    }
+
+    /// All objects, in the order of their keys.
+    pub fn iter(&self) -> Objects {
+        self.range(None, None)
+    }
+
+    /// The objects in `namespace` whose [`Object::key`] comes after `after`, in order.
+    ///
+    /// With no namespace, or the empty one, it covers all.
+    pub fn range(&self, namespace: Option<&str>, after: Option<&str>) -> Objects {
+        let (first, end) = match namespace {
+            // `0` is the byte that follows `/`.
+            Some(namespace) if !namespace.is_empty() => (format!("{namespace}/"), Some(format!("{namespace}0"))),
+            _ => (String::new(), None),
+        };
+        let start = match after {
+            Some(after) if *after >= *first => Bound::Excluded(after.into()),
+            _ => Bound::Included(first.into()),
+        };
+        Objects { objects: self.objects.clone(), start, end, taken: VecDeque::new() }
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Snapshot({} objects at {})", self.len(), self.revision)
+    }
+}
+
+/// An ordered walk over a [`Snapshot`]. It borrows nothing, so a response can hold it while it streams.
+#[derive(Clone)]
+pub struct Objects {
+    objects: Map,
+    /// Where the keys that are not yet in `taken` begin.
+    start: Bound<Arc<str>>,
+    end: Option<String>,
+    taken: VecDeque<Arc<Object>>,
+}
+
+impl Objects {
+    fn untaken(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects
+            .range::<_, str>((self.start.as_ref().map(|key| &**key), Bound::Unbounded))
+            .take_while(|(key, _)| self.end.as_deref().is_none_or(|end| ***key < *end))
+            .map(|(_, object)| object)
+    }
+}
+
+impl Iterator for Objects {
+    type Item = Arc<Object>;
+
+    fn next(&mut self) -> Option<Arc<Object>> {
+        if self.taken.is_empty() {
+            let mut taken = std::mem::take(&mut self.taken);
+            taken.extend(self.untaken().take(CHUNK).cloned());
+            self.start = Bound::Excluded(taken.back()?.shared_key().clone());
+            self.taken = taken;
+        }
+        self.taken.pop_front()
+    }
+
+    /// Counts without touching the objects, since every page of a list reports how many remain.
+    fn count(self) -> usize {
+        self.taken.len() + self.untaken().count()
+    }
+}

@@ -1,0 +1,117 @@
+//! The handle that joins the memory to the place where the data is kept.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::clock::{self, Clock};
+use crate::embedded::{Disk, Embedded, NoDisk, Sqlite};
+use crate::mirror::Mirror;
+use crate::{Codec, Collection, Commit, Failure, LoadError, OpenError, Outcome, Revision};
+
+/// A store's settings.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The memory for recent changes, shared by all collections: 32 MiB by default. It decides how far back a watch
+    /// or a snapshot can start. The last batch of writes is held even if it is larger.
+    pub history_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { history_bytes: 32 << 20 }
+    }
+}
+
+/// A set of collections under one rising revision. Clones share it.
+///
+/// Dropping the last clone does what [`Store::close`] does, but blocks the thread for it.
+#[derive(Clone)]
+pub struct Store {
+    mirror: Arc<Mirror>,
+    backend: Arc<Embedded>,
+}
+
+impl Store {
+    /// Opens the store in `folder`, creating both if need be, and locks the folder against other stores.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, OpenError> {
+        Self::open_with(folder, Options::default())
+    }
+
+    /// [`Store::open`], with settings.
+    pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
+        Self::start(Box::new(Sqlite::open(folder.as_ref())?), options, clock::system())
+    }
+
+    /// A store that keeps nothing once it is dropped, and is the same in every other way.
+    ///
+    /// # Panics
+    /// If the system cannot start a thread.
+    pub fn in_memory() -> Self {
+        Self::in_memory_with(Options::default())
+    }
+
+    /// [`Store::in_memory`], with settings.
+    pub fn in_memory_with(options: Options) -> Self {
+        Self::start(Box::new(NoDisk), options, clock::system()).expect("the system can start a thread")
+    }
+
+    pub(crate) fn start(disk: Box<dyn Disk>, options: Options, clock: Clock) -> Result<Self, OpenError> {
+        let mirror = Arc::new(Mirror::new(disk.opened_at(), options.history_bytes, clock));
+        let backend = Embedded::start(disk, mirror.clone()).map_err(OpenError::Thread)?;
+        Ok(Self { mirror, backend: Arc::new(backend) })
+    }
+
+    /// Registers the collection under `prefix`, such as `/registry/pods/`, and blocks while it loads.
+    ///
+    /// A prefix is registered once, and neither contains another nor lies inside one. Several threads can load at the
+    /// same time, and writes go on meanwhile.
+    pub fn collection(&self, prefix: &str, codec: Arc<dyn Codec>) -> Result<Collection, LoadError> {
+        if !prefix.ends_with('/') {
+            return Err(LoadError::Prefix(prefix.into()));
+        }
+        self.backend.load(prefix, codec)
+    }
+
+    /// Applies all of `commit` or none of it, and answers once that is durable and visible.
+    ///
+    /// It waits while the queue of writes is full. If the future is dropped, the commit may still take effect.
+    pub async fn commit(&self, commit: Commit) -> Outcome {
+        match commit.into_operations(&self.mirror) {
+            Ok((operations, bytes)) => self.backend.commit(operations, bytes).await,
+            Err(failure) => Outcome::Failed(failure),
+        }
+    }
+
+    /// The newest revision that reads show. It is at least 1, and a restart never takes it back.
+    pub fn revision(&self) -> Revision {
+        self.mirror.revision()
+    }
+
+    /// Waits until reads show every write that was acknowledged before this call. A consistent read starts here.
+    pub async fn barrier(&self) -> Result<(), Failure> {
+        self.backend.barrier()
+    }
+
+    /// Waits until reads show `revision`. It fails only if the store closes first.
+    pub async fn wait_for(&self, revision: Revision) -> Result<(), Failure> {
+        self.mirror.wait_for(revision).await
+    }
+
+    /// Whether the store can write. After a refused write it tries the disk each second, and recovers by itself.
+    pub fn health(&self) -> Result<(), Failure> {
+        self.backend.health()
+    }
+
+    /// Refuses new commits, finishes the queued ones, folds the log into the database, unlocks the folder and ends
+    /// all watches. Collections can still be read.
+    pub async fn close(&self) {
+        self.backend.close().await;
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Store(at {})", self.revision())
+    }
+}

@@ -1,0 +1,147 @@
+//! A watch: a cursor into a collection's ring.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLockUpgradableReadGuard};
+use tokio::sync::Notify;
+
+use crate::{Change, Collection, Ended, Object, Revision, TooOld};
+
+/// Which changes a watch is given. Every part that is set must match, on at least one side of the change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// Only objects in this namespace. The empty one means all, like `None`.
+    pub namespace: Option<String>,
+    /// Only objects with this name.
+    pub name: Option<String>,
+    /// Only objects with this [`Index::node`](crate::Index::node).
+    pub node: Option<String>,
+}
+
+impl Scope {
+    fn covers(&self, object: &Object) -> bool {
+        self.node.as_deref().is_none_or(|node| object.index().node() == Some(node))
+            && self.namespace.as_deref().is_none_or(|namespace| object.namespace() == namespace)
+            && self.name.as_deref().is_none_or(|name| object.name() == name)
+    }
+
+    fn concerns(&self, change: &Change) -> bool {
+        change.sides().any(|object| self.covers(object))
+    }
+}
+
+/// The revisions of the first and the last change that concern a watch and that it has not taken.
+///
+/// A watch with nothing unread has no place in the ring at all, which is why it cannot fall off the end.
+#[derive(Clone, Copy)]
+struct Unread {
+    first: Revision,
+    last: Revision,
+}
+
+/// The part of a watch that the publisher sees. `unread` is only touched under the collection's lock.
+pub(crate) struct Cursor {
+    scope: Scope,
+    start: Revision,
+    unread: Mutex<Option<Unread>>,
+    ready: Notify,
+}
+
+impl Cursor {
+    pub(crate) fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// Marks `change` as unread if it concerns this watch, and says whether the watch must be woken for it.
+    pub(crate) fn note(&self, change: &Change) -> bool {
+        if change.revision <= self.start || !self.scope.concerns(change) {
+            return false;
+        }
+        let mut unread = self.unread.lock();
+        let first = unread.map_or(change.revision, |unread| unread.first);
+        unread.replace(Unread { first, last: change.revision }).is_none()
+    }
+
+    pub(crate) fn wake(&self) {
+        self.ready.notify_one();
+    }
+}
+
+/// The changes to a collection within a [`Scope`]: in order, each once, and with no gap.
+pub struct Watch {
+    collection: Collection,
+    cursor: Arc<Cursor>,
+}
+
+impl Watch {
+    pub(crate) fn new(collection: &Collection, start: Revision, mut scope: Scope) -> Result<Self, TooOld> {
+        scope.namespace.take_if(|namespace| namespace.is_empty());
+        // The search may be long, so it keeps out only the publisher, and not the readers.
+        let state = collection.state().upgradable_read();
+        let first = state.ring.after(start)?.find(|change| scope.concerns(change));
+        let unread = first.map(|first| Unread { first: first.revision, last: collection.changed_at() });
+        let cursor = Arc::new(Cursor { scope, start, unread: Mutex::new(unread), ready: Notify::new() });
+        RwLockUpgradableReadGuard::upgrade(state).watchers.insert(cursor.clone());
+        Ok(Self { collection: collection.clone(), cursor })
+    }
+
+    /// Waits for a change, and then appends all that are ready to `changes`.
+    ///
+    /// It stops after `limit` of them, except that it gives at least one and never splits a commit.
+    /// It is cancel-safe: changes are taken only in the poll that returns them.
+    pub async fn next(&mut self, changes: &mut Vec<Change>, limit: usize) -> Result<(), Ended> {
+        loop {
+            // Read first: nothing is published after the store closes, so nothing can be missed.
+            let closed = self.collection.shared().is_closed();
+            if self.take(changes, limit)? {
+                return Ok(());
+            }
+            if closed {
+                return Err(Ended::Closed);
+            }
+            self.cursor.ready.notified().await;
+        }
+    }
+
+    /// A bookmark: every change up to this revision that concerns the watch has been handed over.
+    ///
+    /// It follows the store's revision while nothing is unread, and is never before the watch's start.
+    pub fn progress(&self) -> Revision {
+        let _state = self.collection.state().read();
+        match *self.cursor.unread.lock() {
+            Some(unread) => unread.first.previous(),
+            None => self.collection.shared().revision().max(self.cursor.start),
+        }
+    }
+
+    fn take(&self, changes: &mut Vec<Change>, limit: usize) -> Result<bool, TooOld> {
+        let state = self.collection.state().read();
+        let mut unread = self.cursor.unread.lock();
+        let Some(Unread { first, last }) = *unread else { return Ok(false) };
+        let stretch = state.ring.after(first.previous())?.take_while(|change| change.revision <= last);
+        let mut current = first;
+        *unread = None;
+        for (taken, change) in stretch.filter(|change| self.cursor.scope.concerns(change)).enumerate() {
+            if taken >= limit && change.revision != current {
+                *unread = Some(Unread { first: change.revision, last });
+                break;
+            }
+            current = change.revision;
+            changes.push(change.clone());
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.collection.state().write().watchers.remove(&self.cursor);
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Watch({}, {:?})", self.collection.prefix(), self.cursor.scope)
+    }
+}
