@@ -1,0 +1,1 @@
+//! Setpoint's Kubernetes API server.

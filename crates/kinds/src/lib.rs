@@ -1,0 +1,1 @@
+//! Defaults, validation, life cycle and columns of Kubernetes' built-in kinds.

@@ -1,0 +1,1 @@
+//! Setpoint's node agent.

@@ -1,0 +1,1 @@
+//! The client, caches, queues and driver that Setpoint's controllers share.

@@ -1,0 +1,1 @@
+//! Codecs, patches and OpenAPI for any Kubernetes object.

@@ -1,0 +1,3 @@
+//! Kubernetes, rewritten in Rust as one small binary.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Chores for Setpoint's developers.
+
+fn main() {}
