@@ -73,6 +73,8 @@ mod revision;
 mod ring;
 mod snapshot;
 mod store;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod watchers;
 

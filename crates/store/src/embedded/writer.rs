@@ -106,7 +106,7 @@ impl Writer {
 
         let probe = own_work && matches!(self.condition, Condition::Refusing { .. });
         let failed = if batch.writes.is_empty() && !probe { None } else { self.persist(&batch, now).err() };
-        if failed.is_none() {
+        if failed.is_none() && !batch.writes.is_empty() {
             self.publish(&batch);
         }
         for (answer, outcome, _room) in waiting {

@@ -1,6 +1,8 @@
 //! The disk as an SQLite database, with one row for each live key.
 
 mod format;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -133,6 +135,10 @@ impl Disk for Sqlite {
         // Some errors end the transaction and some leave it open.
         if !self.connection.is_autocommit() {
             self.run("ROLLBACK").map_err(|error| WriteError::Unknown(error.to_string()))?;
+        }
+        if let Err(WriteError::Refused(Failure::Full)) = written {
+            // Once the log is folded in, its space is used again, so that deletions can make room on a full disk.
+            let _ = self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()));
         }
         written
     }

@@ -1,0 +1,74 @@
+use std::fs;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::tests::{Table, committed, draft};
+use crate::{Commit, Expect, Options, Outcome, Store, clock};
+
+#[test]
+fn every_commit_is_synced_to_a_log() {
+    let folder = TempDir::new().unwrap();
+    let disk = Sqlite::open(folder.path()).unwrap();
+    let mode: String = disk.connection.pragma_query_value(None, "journal_mode", |row| row.get(0)).unwrap();
+    let level: u8 = disk.connection.pragma_query_value(None, "synchronous", |row| row.get(0)).unwrap();
+    assert_eq!((&*mode, level), ("wal", 2));
+}
+
+#[test]
+fn a_probe_really_writes() {
+    let folder = TempDir::new().unwrap();
+    let mut disk = Sqlite::open(folder.path()).unwrap();
+    disk.write(&[]).unwrap();
+    assert_ne!(fs::metadata(folder.path().join("store.db-wal")).unwrap().len(), 0);
+}
+
+#[test]
+fn only_a_failure_to_write_proves_that_a_commit_did_not_happen() {
+    for (code, certain) in [
+        (ffi::SQLITE_FULL, true),
+        (ffi::SQLITE_IOERR_WRITE, true),
+        (ffi::SQLITE_IOERR_FSYNC, false),
+        (ffi::SQLITE_IOERR_SHMSIZE, false),
+        (ffi::SQLITE_NOMEM, false),
+    ] {
+        let error = failed_commit(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None));
+        assert_eq!(matches!(error, WriteError::Refused(_)), certain, "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_full_database_takes_none_of_a_commit_and_carries_on() {
+    let folder = TempDir::new().unwrap();
+    let disk = Sqlite::open(folder.path()).unwrap();
+    disk.connection.pragma_update(None, "max_page_count", 20).unwrap();
+    let pods = Table::new(&Store::start(Box::new(disk), Options::default(), clock::system()).unwrap(), "pods");
+
+    let large = draft(&"x".repeat(100_000));
+    let commit = pods.putting("small", "1", None).put(&pods.collection, "", "large", Expect::Absent, large, None);
+    assert_eq!(pods.store.commit(commit).await, Outcome::Failed(Failure::Full));
+    pods.put("next", "1").await;
+    pods.store.close().await;
+    assert_eq!(Table::new(&Store::open(&folder).unwrap(), "pods").contents(), ["next=1"]);
+}
+
+#[tokio::test]
+async fn the_file_shrinks_with_its_contents() {
+    let folder = TempDir::new().unwrap();
+    let size = || fs::metadata(folder.path().join("store.db")).unwrap().len();
+    let open = || Table::new(&Store::open(&folder).unwrap(), "pods");
+    let names = || (0..100).map(|name: u8| name.to_string());
+
+    let Table { store, collection } = open();
+    let value = draft(&"x".repeat(50_000));
+    let fill =
+        names().fold(Commit::new(), |all, name| all.put(&collection, "", &name, Expect::Absent, value.clone(), None));
+    let filled = Expect::At(committed(store.commit(fill).await));
+    store.close().await;
+    assert!((5_000_000..6_000_000).contains(&size()), "{}", size());
+
+    let Table { store, collection } = open();
+    committed(store.commit(names().fold(Commit::new(), |all, name| all.delete(&collection, "", &name, filled))).await);
+    store.close().await;
+    assert!(size() < 1_200_000, "{}", size());
+}
