@@ -145,3 +145,19 @@ impl fmt::Debug for Watch {
         write!(formatter, "Watch({}, {:?})", self.collection.prefix(), self.cursor.scope)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+    use crate::tests::Table;
+
+    #[test]
+    fn a_dropped_watch_leaves_the_index_and_its_twin_stays() {
+        let pods = Table::new(&Store::in_memory(), "pods");
+        let [dropped, twin] = [(); 2].map(|()| pods.collection.watch(Revision::FIRST, Scope::default()).unwrap());
+        drop(dropped);
+        let filed: Vec<_> = pods.collection.state().read().watchers.all().map(Arc::as_ptr).collect();
+        assert_eq!(filed, [Arc::as_ptr(&twin.cursor)]);
+    }
+}

@@ -60,6 +60,19 @@ async fn each_write_replaces_the_lifetime() {
 }
 
 #[tokio::test]
+async fn replaced_lifetimes_do_not_hold_up_the_others() {
+    let (table, time) = in_memory(Options::default());
+    // More than one batch of expiries can take.
+    for name in (0..600).map(|name: u16| name.to_string()) {
+        put_for(&table, &name, SECOND).await;
+        table.put(&name, "permanent").await;
+    }
+    put_for(&table, "last", 2 * SECOND).await;
+    time.advance(&table.store, 2 * SECOND).await;
+    assert_eq!((table.get("last"), table.collection.snapshot().len()), (None, 600));
+}
+
+#[tokio::test]
 async fn the_writer_wakes_by_itself_for_an_expiry() {
     let table = Table::new(&Store::in_memory(), "events");
     let (mut watch, mut changes) = (table.collection.watch(table.store.revision(), Scope::default()).unwrap(), vec![]);

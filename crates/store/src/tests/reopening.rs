@@ -26,6 +26,15 @@ async fn used_folder() -> TempDir {
     folder
 }
 
+/// Some of a folder's files as they are now, which is how a killed process would leave them.
+fn copy(folder: &TempDir, names: &[&str]) -> TempDir {
+    let copy = TempDir::new().unwrap();
+    for name in names {
+        fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
+    }
+    copy
+}
+
 /// Checks that the refusal names the folder, gives advice, and leaves the database as it was.
 #[track_caller]
 fn refusal(folder: &Path) -> OpenError {
@@ -57,14 +66,14 @@ async fn objects_come_back_as_they_were() {
 
 #[tokio::test]
 async fn an_acknowledged_write_needs_no_clean_close() {
-    let (folder, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let folder = TempDir::new().unwrap();
     let table = pods(&folder);
     let revision = table.put("a/b", "1").await;
-    for name in ["lock", "store.db", "store.db-wal"] {
-        fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
-    }
-    let survivor = pods(&copy);
+    let killed = copy(&folder, &["lock", "store.db", "store.db-wal"]);
+    let survivor = pods(&killed);
     assert_eq!((survivor.contents(), survivor.store.revision()), (table.contents(), revision));
+    let without_log = copy(&killed, &["store.db"]);
+    assert_eq!(pods(&without_log).contents(), ["a/b=1"], "the recovered log is folded in at once");
 }
 
 #[tokio::test]
@@ -198,8 +207,13 @@ fn an_unwritable_folder_is_refused() {
 #[tokio::test]
 async fn a_newer_format_is_refused() {
     let folder = used_folder().await;
-    Connection::open(folder.path().join("store.db")).unwrap().pragma_update(None, "user_version", 2).unwrap();
-    assert!(matches!(refusal(folder.path()), OpenError::NewerFormat { found: 2, supported: 1, .. }));
+    let newer = Connection::open(folder.path().join("store.db")).unwrap();
+    newer.pragma_update(None, "user_version", 2).unwrap();
+    let killed = copy(&folder, &["store.db", "store.db-wal"]);
+    drop(newer);
+    for folder in [folder, killed] {
+        assert!(matches!(refusal(folder.path()), OpenError::NewerFormat { found: 2, supported: 1, .. }));
+    }
 }
 
 #[tokio::test]

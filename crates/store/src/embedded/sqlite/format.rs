@@ -4,6 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::{fs, io};
 
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::embedded::folder::{Folder, open_private};
@@ -52,7 +53,7 @@ pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError>
         Ok(_) => drop(open_private(&path).map_err(|cause| folder.unwritable(cause))?),
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(folder.unwritable(cause)),
         Err(_) if path.is_symlink() => return Err(folder.damaged(format!("{DATABASE} is a link to nothing"))),
-        Err(_) if folder.join(LOG).exists() => {
+        Err(_) if fs::metadata(folder.join(LOG)).is_ok_and(|log| log.len() > 0) => {
             return Err(folder.damaged(format!("{DATABASE} is missing, though its log {LOG} is there")));
         }
         Err(_) => create(folder).map_err(|cause| folder.unwritable(cause))?,
@@ -60,6 +61,8 @@ pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError>
 
     let refused = |error| refusal(folder, error);
     let connection = connect(&path).map_err(refused)?;
+    // A database that is refused stays as it was found.
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(refused)?;
     let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map_err(refused);
     match (header("application_id")?, header("user_version")?) {
         (APPLICATION, VERSION) => {}
@@ -75,7 +78,17 @@ pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError>
         super::unsigned(row.get(0)?).map(Revision::new)
     });
     let revision = newest.map_err(refused)?.max(Revision::FIRST);
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(refused)?;
+    // A process that was killed may have left a commit in the log that was never synced, and is about to be shown.
+    checkpoint(&connection);
     Ok((connection, revision))
+}
+
+/// Syncs the log and folds it into the database. If there is no room for that, the log still holds everything.
+pub(super) fn checkpoint(connection: &Connection) {
+    if let Err(error) = connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())) {
+        tracing::debug!("cannot fold the store's log into its database: {error}");
+    }
 }
 
 /// Builds the database under another name and then moves it into place, so that a crash leaves none or a whole one.

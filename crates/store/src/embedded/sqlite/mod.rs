@@ -138,7 +138,7 @@ impl Disk for Sqlite {
         }
         if let Err(WriteError::Refused(Failure::Full)) = written {
             // Once the log is folded in, its space is used again, so that deletions can make room on a full disk.
-            let _ = self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()));
+            format::checkpoint(&self.connection);
         }
         written
     }

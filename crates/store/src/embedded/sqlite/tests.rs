@@ -39,17 +39,30 @@ fn only_a_failure_to_write_proves_that_a_commit_did_not_happen() {
 
 #[tokio::test]
 async fn a_full_database_takes_none_of_a_commit_and_carries_on() {
+    assert_eq!(refuse_a_large_value("PRAGMA max_page_count = 20").await, Outcome::Failed(Failure::Full));
+}
+
+#[tokio::test]
+async fn a_transaction_that_an_error_leaves_open_is_rolled_back() {
+    let obstacle = "CREATE TEMP TRIGGER obstacle BEFORE INSERT ON objects WHEN length(new.value) > 1000
+                    BEGIN SELECT raise(ABORT, 'no'); END";
+    assert_eq!(refuse_a_large_value(obstacle).await, Outcome::Failed(Failure::Disk("no".into())));
+}
+
+/// Commits a small value and a large one past `obstacle`, and checks that only the commit after that one is stored.
+async fn refuse_a_large_value(obstacle: &str) -> Outcome {
     let folder = TempDir::new().unwrap();
     let disk = Sqlite::open(folder.path()).unwrap();
-    disk.connection.pragma_update(None, "max_page_count", 20).unwrap();
+    disk.connection.execute_batch(obstacle).unwrap();
     let pods = Table::new(&Store::start(Box::new(disk), Options::default(), clock::system()).unwrap(), "pods");
 
     let large = draft(&"x".repeat(100_000));
     let commit = pods.putting("small", "1", None).put(&pods.collection, "", "large", Expect::Absent, large, None);
-    assert_eq!(pods.store.commit(commit).await, Outcome::Failed(Failure::Full));
+    let outcome = pods.store.commit(commit).await;
     pods.put("next", "1").await;
     pods.store.close().await;
     assert_eq!(Table::new(&Store::open(&folder).unwrap(), "pods").contents(), ["next=1"]);
+    outcome
 }
 
 #[tokio::test]
