@@ -1,1 +1,25 @@
-//! Defaults, validation, life cycle and columns of Kubernetes' built-in kinds.
+//! What each built-in kind adds to the API server's one write path: defaults, validation, life cycle and columns.
+//! No I/O.
+//!
+//! A kind implements `Rules` on its typed struct, in the module of its API group. Each URL at which it can be read
+//! or written (the whole object, `status`, `scale`, another group's view of it) is a `Facet`. The [`catalog`] hands
+//! both to the server without their types, as a [`Stored`] kind and its [`Endpoint`]s.
+
+mod catalog;
+mod columns;
+mod context;
+mod core;
+mod endpoint;
+mod facets;
+mod metadata;
+mod problems;
+mod rules;
+#[cfg(test)]
+mod testing;
+
+pub use catalog::catalog;
+pub use columns::Column;
+pub use context::{Claim, Context, Settings};
+pub use endpoint::{Endpoint, Stored};
+pub use problems::{Findings, Problems, Refusal};
+pub use rules::Habits;

@@ -1,0 +1,202 @@
+//! Kinds and facets without their types, so that the server's paths are compiled once.
+
+use std::any::{Any, TypeId};
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use setpoint_api::meta::v1::{TableRow, TypeMeta};
+use setpoint_api::table::{Resource, Subresource};
+use setpoint_api::{Kind, Object, Time, reflect};
+
+use crate::facets::Facet;
+use crate::rules::Rules;
+use crate::{Claim, Column, Context, Findings, Habits, Refusal, metadata};
+
+/// A kind as it is stored. Each method takes an object of that kind, as [`Stored::blank`] gives.
+pub trait Stored: Send + Sync {
+    /// The resource whose keys and version it is stored under.
+    fn resource(&self) -> &'static Resource;
+    /// Where it departs from the usual life cycle.
+    fn habits(&self) -> Habits;
+    /// An empty object to decode into.
+    fn blank(&self) -> Box<dyn Object>;
+    /// The position among [`Stored::field_values`] of a field that selectors can name.
+    fn field_position(&self, field: &str) -> Option<usize>;
+    /// The values of the fields that selectors can name.
+    fn field_values<'a>(&self, object: &'a dyn Object) -> Vec<Cow<'a, str>>;
+    /// What the object holds that no other may.
+    fn claims(&self, object: &dyn Object) -> Vec<Claim>;
+    /// The seconds that it gets to shut down, given what the deletion asks for; `None` if the kind never gets any.
+    fn grace_period(&self, object: &dyn Object, requested: Option<i64>) -> Option<i64>;
+    /// Whether something other than `metadata.finalizers` keeps it from being removed.
+    fn is_held(&self, object: &dyn Object) -> bool;
+    /// Adjusts an object that has just got its `deletionTimestamp`.
+    fn mark_deleted(&self, object: &mut dyn Object);
+}
+
+/// One URL's view of a stored kind. What clients send and get is "shown"; the rest is of the [`Stored`] kind.
+pub trait Endpoint: Send + Sync {
+    /// The resource in its URL.
+    fn resource(&self) -> &'static Resource;
+    /// The subresource in its URL, if any.
+    fn subresource(&self) -> Option<&'static Subresource>;
+    /// The kind behind it.
+    fn stored(&self) -> &dyn Stored;
+    /// Whether what is shown is exactly what is stored.
+    fn shows_stored(&self) -> bool;
+    /// An empty object of the kind shown, to decode into.
+    fn blank(&self) -> Box<dyn Object>;
+    /// What a client gets for `stored`, apart from its `apiVersion` and `kind`.
+    fn show(&self, stored: Box<dyn Object>) -> Box<dyn Object>;
+    /// Fills in what a client left out.
+    fn apply_defaults(&self, sent: &mut dyn Object);
+    /// What to store for `sent`, which has its name and, if it is new, its `uid`.
+    fn accept(
+        &self,
+        sent: Box<dyn Object>,
+        old: Option<&dyn Object>,
+        context: &Context,
+    ) -> Result<Box<dyn Object>, Refusal>;
+    /// Every problem and warning in what `accept` made.
+    fn validate(&self, new: &dyn Object, old: Option<&dyn Object>, context: &Context) -> Findings;
+    /// What `kubectl get` shows.
+    fn columns(&self) -> &[Column];
+    /// The row for a stored object.
+    fn row(&self, stored: &dyn Object, now: Time) -> TableRow;
+    /// The position among [`Stored::field_values`] of a field that a selector names here.
+    fn field_position(&self, field: &str) -> Option<usize>;
+}
+
+pub(crate) fn erase<F: Facet>() -> Arc<dyn Endpoint> {
+    Arc::new(Erased::<F>(ErasedKind(PhantomData)))
+}
+
+struct ErasedKind<K>(PhantomData<K>);
+
+struct Erased<F: Facet>(ErasedKind<F::Stored>);
+
+const WRONG_KIND: &str = "an endpoint is handed only the objects that it made";
+
+fn typed<K: Object>(object: &dyn Object) -> &K {
+    object.downcast_ref().expect(WRONG_KIND)
+}
+
+fn typed_mut<K: Object>(object: &mut dyn Object) -> &mut K {
+    object.downcast_mut().expect(WRONG_KIND)
+}
+
+fn unboxed<K: Object>(object: Box<dyn Object>) -> K {
+    *(object as Box<dyn Any>).downcast().expect(WRONG_KIND)
+}
+
+impl<K: Rules> Stored for ErasedKind<K> {
+    fn resource(&self) -> &'static Resource {
+        K::RESOURCE
+    }
+
+    fn habits(&self) -> Habits {
+        K::HABITS
+    }
+
+    fn blank(&self) -> Box<dyn Object> {
+        Box::<K>::default()
+    }
+
+    fn field_position(&self, field: &str) -> Option<usize> {
+        K::FIELDS.iter().position(|(name, _)| *name == field)
+    }
+
+    fn field_values<'a>(&self, object: &'a dyn Object) -> Vec<Cow<'a, str>> {
+        K::FIELDS.iter().map(|(_, read)| read(typed(object))).collect()
+    }
+
+    fn claims(&self, object: &dyn Object) -> Vec<Claim> {
+        typed::<K>(object).claims()
+    }
+
+    fn grace_period(&self, object: &dyn Object, requested: Option<i64>) -> Option<i64> {
+        typed::<K>(object).grace_period(requested)
+    }
+
+    fn is_held(&self, object: &dyn Object) -> bool {
+        typed::<K>(object).is_held()
+    }
+
+    fn mark_deleted(&self, object: &mut dyn Object) {
+        typed_mut::<K>(object).mark_deleted();
+    }
+}
+
+impl<F: Facet> Endpoint for Erased<F> {
+    fn resource(&self) -> &'static Resource {
+        F::RESOURCE
+    }
+
+    fn subresource(&self) -> Option<&'static Subresource> {
+        F::RESOURCE.subresources.iter().find(|subresource| subresource.name == F::SUBRESOURCE)
+    }
+
+    fn stored(&self) -> &dyn Stored {
+        &self.0
+    }
+
+    fn shows_stored(&self) -> bool {
+        TypeId::of::<F::Shown>() == TypeId::of::<F::Stored>()
+    }
+
+    fn blank(&self) -> Box<dyn Object> {
+        Box::<F::Shown>::default()
+    }
+
+    fn show(&self, stored: Box<dyn Object>) -> Box<dyn Object> {
+        Box::new(F::show(unboxed(stored)))
+    }
+
+    fn apply_defaults(&self, sent: &mut dyn Object) {
+        F::apply_defaults(typed_mut(sent));
+    }
+
+    fn accept(
+        &self,
+        mut sent: Box<dyn Object>,
+        old: Option<&dyn Object>,
+        context: &Context,
+    ) -> Result<Box<dyn Object>, Refusal> {
+        match old {
+            None => metadata::prepare_create(sent.metadata_mut(), context.now),
+            Some(old) => metadata::prepare_update(sent.metadata_mut(), old.metadata()),
+        }
+        // Before the rules, so that they compare like with like, and after, for what they added.
+        reflect::normalize(&mut *sent);
+        let mut new = F::accept(unboxed(sent), old.map(typed), context)?;
+        reflect::normalize(&mut new);
+        let stored = F::Stored::RESOURCE;
+        *new.type_meta_mut() = TypeMeta::new(stored.api_version, stored.kind);
+        Ok(Box::new(new))
+    }
+
+    fn validate(&self, new: &dyn Object, old: Option<&dyn Object>, context: &Context) -> Findings {
+        Findings::collect(|problems| {
+            let (meta, at) = (new.metadata(), problems.at("metadata"));
+            metadata::validate(meta, F::Stored::NAME, F::RESOURCE.namespaced, &at);
+            if let Some(old) = old {
+                metadata::validate_update(meta, old.metadata(), &at);
+            }
+            F::validate(typed(new), old.map(typed), context, problems);
+        })
+    }
+
+    fn columns(&self) -> &[Column] {
+        F::COLUMNS
+    }
+
+    fn row(&self, stored: &dyn Object, now: Time) -> TableRow {
+        let stored: &F::Stored = typed(stored);
+        TableRow { cells: Some(F::cells(stored, now)), conditions: stored.row_conditions(), ..TableRow::default() }
+    }
+
+    fn field_position(&self, field: &str) -> Option<usize> {
+        self.0.field_position(F::stored_field(field)?)
+    }
+}
