@@ -11,6 +11,7 @@ mod context;
 mod core;
 mod endpoint;
 mod facets;
+mod formats;
 mod metadata;
 mod problems;
 mod rules;

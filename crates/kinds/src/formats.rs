@@ -1,0 +1,225 @@
+//! The forms of values that several kinds hold: addresses, ports, taint effects and amounts of resources.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use setpoint_api::{Quantity, names};
+
+use crate::Problems;
+
+/// The protocols that a port can speak.
+pub(crate) const PROTOCOLS: [&str; 3] = ["SCTP", "TCP", "UDP"];
+const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
+/// The resources without a domain that come in fractions.
+const MEASURED_RESOURCES: [&str; 11] = [
+    "cpu",
+    "memory",
+    "storage",
+    "ephemeral-storage",
+    "requests.cpu",
+    "requests.memory",
+    "requests.storage",
+    "requests.ephemeral-storage",
+    "limits.cpu",
+    "limits.memory",
+    "limits.ephemeral-storage",
+];
+/// The resources without a domain that come in whole numbers.
+const COUNTED_RESOURCES: [&str; 9] = [
+    "configmaps",
+    "persistentvolumeclaims",
+    "pods",
+    "replicationcontrollers",
+    "resourcequotas",
+    "secrets",
+    "services",
+    "services.loadbalancers",
+    "services.nodeports",
+];
+
+/// Reads an address as the API's older fields do: leading zeros are padding, and `::ffff:1.2.3.4` is IPv4.
+pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
+    parse_padded(text).map(|address| address.to_canonical())
+}
+
+/// Reads a range as leniently as [`parse_ip`]. The bits after the prefix are kept.
+pub(crate) fn parse_cidr(text: &str) -> Option<IpNet> {
+    let (address, length) = text.split_once('/')?;
+    let (written, length) = (parse_padded(address)?, parse_decimal(length)?);
+    match (written, written.to_canonical(), length.checked_sub(96)) {
+        (IpAddr::V6(_), mapped @ IpAddr::V4(_), Some(length)) => IpNet::new(mapped, length).ok(),
+        _ => IpNet::new(written, length).ok(),
+    }
+}
+
+fn parse_padded(text: &str) -> Option<IpAddr> {
+    text.parse().ok().or_else(|| {
+        // The standard parser refuses padding, so take it off each number first.
+        let pieces = text.split_inclusive([':', '.']).map(|piece| {
+            let digits = piece.trim_end_matches([':', '.']).len();
+            let zeros = piece.bytes().take_while(|byte| *byte == b'0').count();
+            &piece[zeros.min(digits.saturating_sub(1))..]
+        });
+        let plain: String = pieces.collect();
+        plain.parse::<Ipv4Addr>().map(IpAddr::V4).or_else(|_| plain.parse::<Ipv6Addr>().map(IpAddr::V6)).ok()
+    })
+}
+
+fn parse_decimal(text: &str) -> Option<u8> {
+    text.parse().ok().filter(|_| !text.starts_with('+'))
+}
+
+/// Whether `name` is a resource that Kubernetes does not define, such as `example.com/gpu`.
+pub(crate) fn is_extended_resource(name: &str) -> bool {
+    // A quota names it with `requests.` in front, so that must be a valid name as well.
+    name.contains('/')
+        && !name.contains("kubernetes.io/")
+        && !name.starts_with("requests.")
+        && names::qualified_name(&format!("requests.{name}")).is_ok()
+}
+
+impl Problems<'_> {
+    /// Checks that `text` is an address for [`parse_ip`], and gives it.
+    pub(crate) fn ip(&self, text: &str) -> Option<IpAddr> {
+        let address = parse_ip(text);
+        if address.is_none() {
+            self.invalid(text, "must be an IP address, such as 10.9.8.7 or 2001:db8::7");
+        }
+        address
+    }
+
+    /// Warns if `text` is an address in another spelling than the standard one.
+    pub(crate) fn warn_of_odd_ip(&self, text: &str) {
+        if let Some(standard) = parse_ip(text).map(|address| address.to_string()).filter(|standard| standard != text) {
+            self.warn(format_args!("{text:?} is not the standard way to write this address; use {standard:?}"));
+        }
+    }
+
+    /// Checks that `text` is a range for [`parse_cidr`], and gives it.
+    pub(crate) fn cidr(&self, text: &str) -> Option<IpNet> {
+        let range = parse_cidr(text);
+        if range.is_none() {
+            self.invalid(text, "must be an address range, such as 10.9.8.0/24 or 2001:db8::/64");
+        }
+        range
+    }
+
+    /// Warns if `text` is a range with bits after its prefix, or in another spelling than the standard one.
+    pub(crate) fn warn_of_odd_cidr(&self, text: &str) {
+        let Some(range) = parse_cidr(text) else { return };
+        let (network, standard) = (range.trunc(), range.to_string());
+        if range != network {
+            let single = IpNet::from(range.addr());
+            self.warn(format_args!("{text:?} is ambiguous; use \"{network}\" for the range or \"{single}\" for one"));
+        }
+        if standard != text {
+            self.warn(format_args!("{text:?} is not the standard way to write this range; use {standard:?}"));
+        }
+    }
+
+    /// Checks that `port` is a TCP, UDP or SCTP port.
+    pub(crate) fn port_number(&self, port: i32) {
+        self.within(port, 1..=65535);
+    }
+
+    /// Checks that `protocol` is set, and is one of [`PROTOCOLS`].
+    pub(crate) fn protocol(&self, protocol: &str) {
+        if self.present(protocol) {
+            self.one_of(protocol, &PROTOCOLS);
+        }
+    }
+
+    /// Checks that `effect` is set, and is one that a taint can have.
+    pub(crate) fn taint_effect(&self, effect: &str) {
+        if self.present(effect) {
+            self.one_of(effect, &TAINT_EFFECTS);
+        }
+    }
+
+    /// Checks that `name` is one of Kubernetes' own resources, or has a domain.
+    pub(crate) fn resource_name(&self, name: &str) {
+        let is_standard = MEASURED_RESOURCES.contains(&name)
+            || COUNTED_RESOURCES.contains(&name)
+            || name.strip_prefix("requests.").unwrap_or(name).starts_with("hugepages-");
+        if let Err(why) = names::qualified_name(name) {
+            self.invalid(name, why);
+        } else if !is_standard && !name.contains('/') {
+            self.invalid(name, "must be a standard resource, or start with a domain, as in example.com/gpu");
+        }
+    }
+
+    /// Checks that `amount` is zero or more.
+    pub(crate) fn non_negative_quantity(&self, amount: &Quantity) {
+        if amount.is_negative() {
+            self.invalid(amount.to_string(), "must not be negative");
+        }
+    }
+
+    /// Checks that `amount` is zero or more, and whole if the resource `name` is one that is counted.
+    pub(crate) fn resource_amount(&self, name: &str, amount: &Quantity) {
+        self.non_negative_quantity(amount);
+        if !amount.is_whole() && (COUNTED_RESOURCES.contains(&name) || is_extended_resource(name)) {
+            self.invalid(amount.to_string(), "must be a whole number");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Findings;
+
+    #[test]
+    fn an_address_may_be_padded_or_mapped() {
+        for (text, meant) in [
+            ("10.0.0.1", Some("10.0.0.1")),
+            ("010.000.0.00019", Some("10.0.0.19")),
+            ("::ffff:1.02.3.4", Some("1.2.3.4")),
+            ("2001:DB8:00000::1", Some("2001:db8::1")),
+            ("1.2.3", None),
+            ("1..2.3", None),
+            ("1.2.3.256", None),
+            (" 1.2.3.4", None),
+            ("fe80::1%eth0", None),
+            ("0é", None),
+            ("", None),
+        ] {
+            assert_eq!(parse_ip(text).map(|address| address.to_string()).as_deref(), meant, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_range_needs_a_length_that_fits_its_family() {
+        for (text, meant) in [
+            ("10.0.0.1/024", Some("10.0.0.1/24")),
+            ("::ffff:1.2.3.0/120", Some("1.2.3.0/24")),
+            ("2001:db8::/64", Some("2001:db8::/64")),
+            ("10.0.0.0/33", None),
+            ("10.0.0.0/+8", None),
+            ("10.0.0.0", None),
+        ] {
+            assert_eq!(parse_cidr(text).map(|range| range.to_string()).as_deref(), meant, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_odd_spellings_get_a_warning() {
+        for (text, warnings) in [("1.2.3.4", 0), ("1.2.3.04", 1), ("2001:DB8::1", 1), ("no address", 0)] {
+            assert_eq!(Findings::collect(|at| at.warn_of_odd_ip(text)).warnings.len(), warnings, "{text}");
+        }
+        for (text, warnings) in [("1.2.3.0/24", 0), ("1.2.3.4/24", 1), ("01.2.3.4/24", 2)] {
+            assert_eq!(Findings::collect(|at| at.warn_of_odd_cidr(text)).warnings.len(), warnings, "{text}");
+        }
+    }
+
+    #[test]
+    fn counted_resources_come_in_whole_numbers() {
+        for (name, amount, problems) in
+            [("cpu", "500m", 0), ("cpu", "-1", 1), ("pods", "1.5", 1), ("example.com/gpu", "1.5", 1)]
+        {
+            let found = Findings::collect(|at| at.resource_amount(name, &amount.parse().unwrap()));
+            assert_eq!(found.causes.len(), problems, "{name} {amount}");
+        }
+    }
+}
