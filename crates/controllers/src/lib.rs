@@ -1,1 +1,68 @@
-//! Kubernetes' built-in controllers.
+//! Kubernetes' built-in controllers, one module for each.
+//!
+//! A controller's module has two halves. `decide` is a plain function from objects and the time to a
+//! [`Decision`](setpoint_reconcile::Decision), and holds all the rules. `run` takes the `Context`, says which changes
+//! wake which key, waits for its caches, and hands `decide` to a [`Driver`]. To add a controller, write its module and
+//! give it a line in [`run`].
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
+use tokio::task::JoinSet;
+
+/// The controllers' settings. The defaults are upstream's.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// How often the health of nodes is judged (`--node-monitor-period`).
+    pub node_monitor_period: Duration,
+    /// How long a node may be silent before it counts as unreachable (`--node-monitor-grace-period`).
+    pub node_monitor_grace_period: Duration,
+    /// The same, for a node that has never reported (`--node-startup-grace-period`).
+    pub node_startup_grace_period: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            node_monitor_period: Duration::from_secs(5),
+            node_monitor_grace_period: Duration::from_secs(50),
+            node_startup_grace_period: Duration::from_secs(60),
+        }
+    }
+}
+
+/// Runs all controllers until `shutdown`.
+///
+/// They read from `caches`. `clients` gives the client that a controller writes through, from the name of its
+/// ServiceAccount in `kube-system`, such as `replicaset-controller`.
+pub async fn run(
+    config: Config,
+    caches: Caches,
+    clients: impl Fn(&str) -> Client + Send + Sync + 'static,
+    shutdown: CancellationToken,
+) {
+    let context = Context { config, caches, clients: Arc::new(clients) };
+    let mut controllers = JoinSet::<()>::new();
+    // Each takes a clone of the context: `controllers.spawn(module::run(context.clone()));`
+    let _ = &context;
+    shutdown.cancelled().await;
+    controllers.shutdown().await;
+}
+
+/// What each controller starts from.
+#[derive(Clone)]
+struct Context {
+    config: Config,
+    caches: Caches,
+    clients: Arc<dyn Fn(&str) -> Client + Send + Sync>,
+}
+
+impl Context {
+    /// A driver that writes, and signs its Events, as the ServiceAccount `account`.
+    fn driver<K: Clone + Eq + Hash + Debug + Send + Sync + 'static>(&self, account: &'static str) -> Driver<K> {
+        Driver::new(account, (self.clients)(account), &self.caches)
+    }
+}

@@ -1,0 +1,101 @@
+//! The state behind a cache, for objects of any type.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::objects::{Objects, Shared};
+use crate::Key;
+
+type Handler = Box<dyn Fn(Option<&Shared>, Option<&Shared>) + Send>;
+
+#[derive(Default)]
+pub(crate) struct Mirror {
+    pub(super) objects: RwLock<Objects>,
+    /// Held from a change until all have heard of it, so that a new handler hears of each object exactly once.
+    handlers: Mutex<Vec<Handler>>,
+    /// The revision up to which objects and handlers are current. `None` before the first list.
+    revision: watch::Sender<Option<u64>>,
+}
+
+impl Mirror {
+    pub(super) fn subscribe(&self, handler: Handler) {
+        let mut handlers = self.handlers.lock();
+        let present: Vec<Shared> = self.objects.read().by_key.values().cloned().collect();
+        present.iter().for_each(|object| call(&handler, None, Some(object)));
+        handlers.push(handler);
+    }
+
+    /// Stores or removes one object.
+    pub(super) fn set(&self, key: Key, after: Option<&Shared>) {
+        let handlers = self.handlers.lock();
+        let before = self.objects.write().set(key, after);
+        announce(&handlers, before.as_ref(), after);
+    }
+
+    /// Swaps in a whole list at once, and announces how it differs.
+    pub(super) fn replace(&self, listed: BTreeMap<Key, Shared>) {
+        let handlers = self.handlers.lock();
+        let mut objects = self.objects.write();
+        let gone: Vec<Key> = objects.by_key.keys().filter(|key| !listed.contains_key(*key)).cloned().collect();
+        let mut changes: Vec<_> = gone.into_iter().map(|key| (objects.set(key, None), None)).collect();
+        for (key, object) in listed {
+            if !objects.by_key.get(&key).is_some_and(|held| Shared::ptr_eq(held, &object)) {
+                changes.push((objects.set(key, Some(&object)), Some(object)));
+            }
+        }
+        drop(objects);
+        changes.iter().for_each(|(before, after)| announce(&handlers, before.as_ref(), after.as_ref()));
+    }
+
+    /// A server whose versions are not numbers stays at zero, and nobody waits for its writes.
+    pub(super) fn advance(&self, version: &str) {
+        self.revision.send_replace(Some(version.parse().unwrap_or(0)));
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.revision.borrow().is_some()
+    }
+
+    /// Waits until the first list is in, and so is everything up to `revision`.
+    pub(crate) async fn reached(&self, revision: u64) {
+        self.until(|reached| reached >= revision).await;
+    }
+
+    /// Waits until the object at `key` is gone, or is another than the one with `uid`.
+    pub(crate) async fn dropped(&self, key: &Key, uid: &str) {
+        self.until(|_| self.uid_at(key).is_none_or(|held| held != uid)).await;
+    }
+
+    pub(crate) fn uid_at(&self, key: &Key) -> Option<String> {
+        self.objects.read().by_key.get(key).map(|object| object.metadata().uid.clone())
+    }
+
+    async fn until(&self, holds: impl Fn(u64) -> bool) {
+        // This fails only without a sender, and `self` holds one.
+        let _ = self.revision.subscribe().wait_for(|revision| revision.is_some_and(&holds)).await;
+    }
+}
+
+fn announce(handlers: &[Handler], before: Option<&Shared>, after: Option<&Shared>) {
+    for handler in handlers {
+        match (before, after) {
+            (None, None) => {}
+            (Some(old), Some(new)) if old.metadata().uid != new.metadata().uid => {
+                call(handler, before, None);
+                call(handler, None, after);
+            }
+            _ => call(handler, before, after),
+        }
+    }
+}
+
+/// One controller's fault must not stop the cache that all of them read.
+fn call(handler: &Handler, before: Option<&Shared>, after: Option<&Shared>) {
+    if catch_unwind(AssertUnwindSafe(|| handler(before, after))).is_err() {
+        let key = after.or(before).map(|object| Key::of(object.as_ref()));
+        tracing::error!(?key, "a handler of cache changes panicked");
+    }
+}

@@ -1,0 +1,132 @@
+//! Local copies of the server's objects.
+
+mod feed;
+mod mirror;
+mod objects;
+mod registry;
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub(crate) use mirror::Mirror;
+use objects::{By, Shared};
+pub use registry::Caches;
+use setpoint_api::core::v1::Pod;
+use setpoint_api::{Kind, Object, Selector};
+
+use crate::client::Form;
+use crate::{CancellationToken, Client, Key, Query, Queue, Resource};
+
+/// What a [`Cache`] can hand out: a kind, or `dyn Object` for a resource that is only known at run time.
+pub trait Cached: Object {
+    /// The object as this type, if it is one.
+    fn cast(object: Arc<dyn Object>) -> Option<Arc<Self>>;
+}
+
+impl<K: Kind> Cached for K {
+    fn cast(object: Arc<dyn Object>) -> Option<Arc<Self>> {
+        (object as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+}
+
+impl Cached for dyn Object {
+    fn cast(object: Arc<dyn Object>) -> Option<Arc<Self>> {
+        Some(object)
+    }
+}
+
+/// The objects of one resource, a moment behind the server. Cheap to clone.
+///
+/// Objects have no `managedFields`, `apiVersion` or `kind`. Each index is built when it is first used.
+pub struct Cache<K: ?Sized> {
+    mirror: Arc<Mirror>,
+    kind: PhantomData<fn(&K)>,
+}
+
+impl<K: Kind> Cache<K> {
+    /// Starts a cache of the objects that `query` selects, which is not shared and runs until `stop`.
+    pub fn start(client: Client, query: Query, stop: CancellationToken) -> Self {
+        Self::over(feed::Feed::start::<K>(client, Resource::of::<K>(), query, Form::Whole, stop))
+    }
+}
+
+impl<K: Cached + ?Sized> Cache<K> {
+    fn over(mirror: Arc<Mirror>) -> Self {
+        Self { mirror, kind: PhantomData }
+    }
+
+    /// Waits until the first list is in, and handlers have heard of it. Until then, absence means nothing.
+    pub async fn synced(&self) {
+        self.mirror.reached(0).await;
+    }
+
+    /// Whether [`synced`](Self::synced) would return at once.
+    pub fn is_synced(&self) -> bool {
+        self.mirror.is_synced()
+    }
+
+    /// Calls `handler` with (`None`, object) for each object there is, and then with (before, after) for each change.
+    ///
+    /// `before` is always what the last call had as `after`. An object that is replaced by another of its name is a
+    /// removal and then an addition. The cache already shows the change. A handler runs on the cache's task, so it
+    /// must be quick; it may read any cache, but not add a handler.
+    pub fn on_change(&self, handler: impl Fn(Option<&Arc<K>>, Option<&Arc<K>>) + Send + 'static) {
+        self.mirror.subscribe(Box::new(move |before, after| {
+            let cast = |object: Option<&Shared>| object.cloned().and_then(K::cast);
+            handler(cast(before).as_ref(), cast(after).as_ref());
+        }));
+    }
+
+    /// Adds to `queue` the key of each object there is, and of each that comes, changes or goes.
+    pub fn wake(&self, queue: &Queue) {
+        let queue = queue.clone();
+        self.mirror.subscribe(Box::new(move |before, after| {
+            if let Some(object) = after.or(before) {
+                queue.add(Key::of(object.as_ref()));
+            }
+        }));
+    }
+
+    /// The object at `key`.
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+        self.mirror.objects.read().by_key.get(key).cloned().and_then(K::cast)
+    }
+
+    /// All objects, in the order of their keys.
+    pub fn all(&self) -> Vec<Arc<K>> {
+        cast_all(self.mirror.objects.read().by_key.values())
+    }
+
+    /// The objects in a namespace, by name.
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
+        cast_all(self.mirror.objects.read().in_namespace(namespace))
+    }
+
+    /// The objects, in any namespace, that name `uid` as an owner, whether as their controller or not.
+    pub fn owned_by(&self, uid: &str) -> Vec<Arc<K>> {
+        cast_all(self.mirror.objects.read().find(By::Owner, uid))
+    }
+
+    /// The objects in a namespace, or the cluster-wide ones if it is empty, whose labels `selector` matches.
+    pub fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<K>> {
+        cast_all(self.mirror.objects.read().select(namespace, selector))
+    }
+}
+
+impl Cache<Pod> {
+    /// The pods that are assigned to `node`, or to none if it is empty.
+    pub fn on_node(&self, node: &str) -> Vec<Arc<Pod>> {
+        cast_all(self.mirror.objects.read().find(By::Node, node))
+    }
+}
+
+fn cast_all<'a, K: Cached + ?Sized>(objects: impl IntoIterator<Item = &'a Shared>) -> Vec<Arc<K>> {
+    objects.into_iter().cloned().filter_map(K::cast).collect()
+}
+
+impl<K: ?Sized> Clone for Cache<K> {
+    fn clone(&self) -> Self {
+        Self { mirror: Arc::clone(&self.mirror), kind: PhantomData }
+    }
+}

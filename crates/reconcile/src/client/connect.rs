@@ -1,0 +1,134 @@
+//! Clients for the server that a kubeconfig names.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderValue;
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
+use setpoint_api::authentication::v1::{TokenRequest, TokenRequestSpec};
+use setpoint_api::core::v1::ServiceAccount;
+use setpoint_api::meta::v1::{ObjectMeta, TypeMeta};
+use setpoint_api::{Time, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{Client, Error, RateLimit, Resource, Shared};
+use crate::{Key, Write};
+
+const SYSTEM_NAMESPACE: &str = "kube-system";
+const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// A kubeconfig cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the kubeconfig {}: {cause}", path.display())]
+pub struct ConnectError {
+    path: PathBuf,
+    cause: Box<dyn std::error::Error + Send + Sync>,
+}
+
+/// The way to one API server over TLS. Its clients share connections, and each has the rate limit to itself.
+#[derive(Clone)]
+pub struct Connection {
+    user: kube::Client,
+    /// Without the user's certificate, which the server would prefer to a token.
+    anonymous: kube::Client,
+    limit: Option<RateLimit>,
+}
+
+impl Connection {
+    /// Reads the current context of a kubeconfig. Nothing is sent yet.
+    pub async fn from_kubeconfig(path: &Path, limit: Option<RateLimit>) -> Result<Self, ConnectError> {
+        let connect = async {
+            let file = Kubeconfig::read_from(path)?;
+            let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+            // A watch may be silent for long, and only the caller knows whether a write is safe to repeat.
+            config.read_timeout = None;
+            config.default_retry = false;
+            let user = config.clone().try_into()?;
+            config.auth_info = AuthInfo::default();
+            Ok(Self { user, anonymous: config.try_into()?, limit })
+        };
+        connect.await.map_err(|cause| ConnectError { path: path.into(), cause })
+    }
+
+    /// A client that acts as the kubeconfig's user, and names itself `component`.
+    pub fn client(&self, component: &str) -> Client {
+        Client(Arc::new(Shared::new(self.user.clone(), component, self.limit)))
+    }
+
+    /// A client that acts as the ServiceAccount `account` in `kube-system`. On first use the kubeconfig's user creates
+    /// the account if it is missing and asks for a token, which is renewed before it expires.
+    pub fn service_account(&self, component: &str, account: &str) -> Client {
+        Client::with_token(self.anonymous.clone(), component, self.limit, self.client(component), account)
+    }
+}
+
+impl Client {
+    pub(super) fn with_token(
+        transport: kube::Client,
+        component: &str,
+        limit: Option<RateLimit>,
+        issuer: Self,
+        account: &str,
+    ) -> Self {
+        let token = Token { issuer, account: Key::new(SYSTEM_NAMESPACE, account), current: Mutex::default() };
+        Self(Arc::new(Shared { token: Some(token), ..Shared::new(transport, component, limit) }))
+    }
+}
+
+/// A ServiceAccount's token.
+pub(super) struct Token {
+    issuer: Client,
+    account: Key,
+    /// The `Authorization` header, and when to renew it.
+    current: Mutex<Option<(HeaderValue, Instant)>>,
+}
+
+impl Token {
+    pub(super) async fn header(&self) -> Result<HeaderValue, Error> {
+        let mut current = self.current.lock().await;
+        match &*current {
+            Some((header, renewal)) if Instant::now() < *renewal => Ok(header.clone()),
+            _ => Ok(current.insert(self.issue().await?).0.clone()),
+        }
+    }
+
+    /// Drops a token that the server no longer takes, as after its account was deleted.
+    pub(super) async fn discard(&self) {
+        *self.current.lock().await = None;
+    }
+
+    async fn issue(&self) -> Result<(HeaderValue, Instant), Error> {
+        let request = TokenRequest {
+            type_meta: TypeMeta::new("authentication.k8s.io/v1", "TokenRequest"),
+            spec: TokenRequestSpec {
+                expiration_seconds: TOKEN_LIFETIME.as_secs().try_into().ok(),
+                ..TokenRequestSpec::default()
+            },
+            ..TokenRequest::default()
+        };
+        let request = Write::post(Resource::of::<ServiceAccount>(), self.account.clone(), "token", request);
+        let reply = match self.issuer.write_boxed(&request).await {
+            Err(error) if error.is_not_found() => {
+                self.create_account().await?;
+                self.issuer.write_boxed(&request).await?
+            }
+            other => other?,
+        };
+        let issued = json::from_slice::<TokenRequest>(reply.bytes()).map_err(Error::reply)?.status;
+        let mut header = HeaderValue::try_from(format!("Bearer {}", issued.token)).map_err(Error::reply)?;
+        header.set_sensitive(true);
+        // The server may grant less than was asked. The floor is for a clock here that runs ahead of its clock.
+        let lifetime = issued.expiration_timestamp.since(Time::now()).clamp(Duration::from_secs(60), TOKEN_LIFETIME);
+        Ok((header, Instant::now() + lifetime.mul_f64(0.8)))
+    }
+
+    async fn create_account(&self) -> Result<(), Error> {
+        let metadata = ObjectMeta::named(self.account.namespace(), self.account.name());
+        match self.issuer.write_boxed(&Write::create(ServiceAccount { metadata, ..ServiceAccount::default() })).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

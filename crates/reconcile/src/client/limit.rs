@@ -1,0 +1,45 @@
+//! A limit on how often something may happen.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// How many requests one client may send. Watches do not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimit {
+    interval: Duration,
+    burst: u32,
+}
+
+impl RateLimit {
+    /// `burst` requests at once (at least one), then `per_second`. `None`, for no limit, unless that is above zero.
+    pub fn new(per_second: f64, burst: u32) -> Option<Self> {
+        // The floor of one in an hour keeps the arithmetic on instants in range.
+        (per_second > 0.0).then(|| Self::every(Duration::from_secs_f64(per_second.recip().min(3600.0)), burst))
+    }
+
+    pub(crate) const fn every(interval: Duration, burst: u32) -> Self {
+        Self { interval, burst }
+    }
+}
+
+/// A token bucket, kept as the instant at which it is full again.
+#[derive(Clone, Copy)]
+pub(crate) struct Bucket(Instant);
+
+impl Bucket {
+    pub(crate) fn full(now: Instant) -> Self {
+        Self(now)
+    }
+
+    /// How long until it holds a token.
+    pub(crate) fn wait(self, limit: RateLimit, now: Instant) -> Duration {
+        let allowance = limit.interval.saturating_mul(limit.burst.saturating_sub(1));
+        self.0.saturating_duration_since(now).saturating_sub(allowance)
+    }
+
+    /// Takes a token, or the next that will come.
+    pub(crate) fn take(&mut self, limit: RateLimit, now: Instant) {
+        self.0 = self.0.max(now) + limit.interval;
+    }
+}
