@@ -1,1 +1,24 @@
-//! Codecs, patches and OpenAPI for any Kubernetes object.
+//! Codecs, patches and OpenAPI for any Kubernetes object. No I/O.
+//!
+//! An object passes through here in one of three forms:
+//!
+//! | Form | Used by |
+//! | --- | --- |
+//! | a typed value, seen through [`setpoint_api::reflect`] | [`protobuf`] |
+//! | JSON text | [`yaml`], which only translates to and from it |
+//! | a [`serde_json::Value`] that lives for one request | [`patch`] |
+//!
+//! A [`Schema`] says what shape such a tree has and how its parts merge. Strategic merge and [`openapi`] read the
+//! schema, and know no kind.
+
+pub mod openapi;
+pub mod patch;
+pub mod protobuf;
+mod schema;
+pub mod yaml;
+
+pub use schema::Schema;
+
+/// How many lists and objects may enclose a value. The JSON parser has the same limit, so whatever comes in by
+/// another way can be stored as JSON and read back.
+const MAX_DEPTH: usize = 127;

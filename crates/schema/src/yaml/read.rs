@@ -1,0 +1,232 @@
+//! From the parser's events straight to JSON text, with no tree between them.
+//!
+//! This works below serde, whose data model has no place for a repeated key or for the style of a scalar.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::ops::Range;
+
+use serde_json::value::RawValue;
+use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::scalar::{Scalar, write_json_string};
+use super::{Cause, Error, text};
+use crate::MAX_DEPTH;
+
+/// How much aliases may add to a small input: the size of the largest request.
+const ALIAS_ALLOWANCE: usize = 3 << 20;
+/// Anchors nest, and each keeps its own text, so together they may hold this many times the allowance.
+const ANCHOR_FACTOR: usize = 8;
+
+pub(super) struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    json: String,
+    anchors: HashMap<usize, Anchored>,
+    allowance: usize,
+    aliased_bytes: usize,
+    anchored_bytes: usize,
+}
+
+struct Anchored {
+    json: String,
+    height: usize,
+}
+
+/// Where one entry of a mapping lies in the JSON. The merge key has no range.
+struct Entry {
+    key: Option<Range<usize>>,
+    value: Range<usize>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(text: &'a str) -> Result<Self, Error> {
+        text::check_printable(text)?;
+        let options = granit_parser::options! { emit_comments: false, block_scalar_eof_without_line_feed: true };
+        Ok(Self {
+            parser: Parser::new_from_str_with_options(text, options),
+            line: 1,
+            json: String::new(),
+            anchors: HashMap::new(),
+            allowance: text.len().max(ALIAS_ALLOWANCE),
+            aliased_bytes: 0,
+            anchored_bytes: 0,
+        })
+    }
+
+    /// The next document as JSON.
+    pub(super) fn document(&mut self) -> Result<Option<String>, Error> {
+        self.next_document().map_err(|cause| self.error(cause))
+    }
+
+    pub(super) fn error(&self, cause: Cause) -> Error {
+        Error { line: self.line, cause }
+    }
+
+    fn next_document(&mut self) -> Result<Option<String>, Cause> {
+        loop {
+            match self.event()? {
+                Event::StreamStart | Event::DocumentStart(..) => self.anchors.clear(),
+                Event::DocumentEnd => return Ok(Some(mem::take(&mut self.json))),
+                Event::StreamEnd => return Ok(None),
+                root => _ = self.node(root, 0)?,
+            }
+        }
+    }
+
+    fn event(&mut self) -> Result<Event<'a>, Cause> {
+        match self.parser.next_event() {
+            None => Ok(Event::StreamEnd),
+            Some(Ok((event, span))) => {
+                self.line = span.start.line();
+                Ok(event)
+            }
+            Some(Err(error)) => {
+                self.line = error.marker().line();
+                Err(Cause::Syntax(error.info()))
+            }
+        }
+    }
+
+    /// Writes the value that `event` opens, inside `depth` others. Returns how many levels it has.
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Result<usize, Cause> {
+        let (start, anchor) = (self.json.len(), event.anchor_id());
+        let height = match event {
+            Event::Scalar(text, style, _, tag) => {
+                scalar(&text, style, tag.as_deref())?.write_json(&mut self.json).map(|()| 0)
+            }
+            Event::Alias(anchor) => self.alias(anchor, depth),
+            _ if depth == MAX_DEPTH => Err(Cause::TooDeep),
+            Event::SequenceStart(..) => self.sequence(depth + 1),
+            Event::MappingStart(..) => self.mapping(depth + 1),
+            _ => Err(Cause::Syntax("a value is missing".into())),
+        }?;
+        if let Some(anchor) = anchor {
+            let json = &self.json[start..];
+            charge(&mut self.anchored_bytes, json.len(), self.allowance.saturating_mul(ANCHOR_FACTOR))?;
+            self.anchors.insert(anchor, Anchored { json: json.into(), height });
+        }
+        Ok(height)
+    }
+
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<usize, Cause> {
+        // The parser refuses unknown names, so an anchor that is missing here is still open.
+        let anchored = self.anchors.get(&anchor).ok_or(Cause::Cycle)?;
+        if depth + anchored.height > MAX_DEPTH {
+            return Err(Cause::TooDeep);
+        }
+        charge(&mut self.aliased_bytes, anchored.json.len(), self.allowance)?;
+        self.json.push_str(&anchored.json);
+        Ok(anchored.height)
+    }
+
+    fn sequence(&mut self, depth: usize) -> Result<usize, Cause> {
+        let mut height = 0;
+        self.json.push('[');
+        loop {
+            match self.event()? {
+                Event::SequenceEnd => break,
+                item => height = height.max(self.node(item, depth)?),
+            }
+            self.json.push(',');
+        }
+        close(&mut self.json, ']');
+        Ok(height + 1)
+    }
+
+    fn mapping(&mut self, depth: usize) -> Result<usize, Cause> {
+        let (start, mut height, mut entries) = (self.json.len(), 0, Vec::new());
+        self.json.push('{');
+        loop {
+            let key = match self.event()? {
+                Event::MappingEnd => break,
+                Event::Scalar(text, ScalarStyle::Plain, _, None) if text == "<<" => None,
+                key => Some(self.key(key, depth)?),
+            };
+            self.json.push(':');
+            let (value_start, value) = (self.json.len(), self.event()?);
+            height = height.max(self.node(value, depth)?);
+            entries.push(Entry { key, value: value_start..self.json.len() });
+            self.json.push(',');
+        }
+        if entries.iter().any(|entry| entry.key.is_none()) {
+            let merged = merge(&self.json, &entries)?;
+            self.json.replace_range(start + 1.., &merged);
+        }
+        close(&mut self.json, '}');
+        Ok(height + 1)
+    }
+
+    fn key(&mut self, event: Event<'a>, depth: usize) -> Result<Range<usize>, Cause> {
+        let start = self.json.len();
+        if let Event::Scalar(text, style, 0, tag) = &event {
+            write_json_string(&scalar(text, *style, tag.as_deref())?.to_key()?, &mut self.json);
+        } else if self.node(event, depth)? > 0 {
+            return Err(Cause::InvalidKey);
+        } else if !self.json.ends_with('"') {
+            // An anchor or alias keeps its type as a value, and is a string only here.
+            let value = self.json.split_off(start);
+            write_json_string(&Scalar::plain(&value).to_key()?, &mut self.json);
+        }
+        Ok(start..self.json.len())
+    }
+}
+
+fn scalar<'a>(text: &'a str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar<'a>, Cause> {
+    match tag {
+        Some(tag) => Scalar::tagged(text, &tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default()),
+        None if style == ScalarStyle::Plain => Ok(Scalar::plain(text)),
+        None => Ok(Scalar::String(text.into())),
+    }
+}
+
+fn charge(spent: &mut usize, bytes: usize, limit: usize) -> Result<(), Cause> {
+    *spent += bytes;
+    if *spent <= limit { Ok(()) } else { Err(Cause::TooRepetitive(limit)) }
+}
+
+fn close(json: &mut String, bracket: char) {
+    if json.ends_with(',') {
+        json.pop();
+    }
+    json.push(bracket);
+}
+
+/// The entries of a mapping that has merge keys, each followed by a comma.
+///
+/// As in Kubernetes, what comes later wins, be it merged or written out; but in a list of sources the first wins.
+fn merge(json: &str, entries: &[Entry]) -> Result<String, Cause> {
+    type Source<'a> = BTreeMap<String, &'a RawValue>;
+    #[derive(Default)]
+    struct Merged<'a> {
+        value: &'a str,
+        times_written: usize,
+    }
+
+    let mut merged: BTreeMap<String, Merged<'_>> = BTreeMap::new();
+    for entry in entries {
+        let value = &json[entry.value.clone()];
+        if let Some(key) = entry.key.clone() {
+            let found = merged.entry(json[key].into()).or_default();
+            *found = Merged { value, times_written: found.times_written + 1 };
+            continue;
+        }
+        let sources = serde_json::from_str::<Vec<Source<'_>>>(value)
+            .or_else(|_| serde_json::from_str(value).map(|only| vec![only]))
+            .map_err(|_| Cause::InvalidMerge)?;
+        for (name, value) in sources.into_iter().rev().flatten() {
+            let mut key = String::new();
+            write_json_string(&name, &mut key);
+            merged.entry(key).or_default().value = value.get();
+        }
+    }
+    let mut out = String::new();
+    for (key, Merged { value, times_written }) in merged {
+        // Overriding a merged key is the point of merging, but writing a key twice is still a mistake to report.
+        if times_written > 1 {
+            out.extend([&key, ":null,"]);
+        }
+        out.extend([&key, ":", value, ","]);
+    }
+    Ok(out)
+}
