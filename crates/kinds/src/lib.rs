@@ -14,6 +14,7 @@ mod facets;
 mod formats;
 mod metadata;
 mod problems;
+pub mod rbac;
 mod rules;
 #[cfg(test)]
 mod testing;

@@ -1,3 +1,4 @@
 //! The core group.
 
 mod config_map;
+pub(crate) mod namespace;
