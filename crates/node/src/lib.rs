@@ -1,1 +1,3 @@
 //! Setpoint's node agent.
+
+pub mod simulated;
