@@ -2,21 +2,44 @@
 
 use std::sync::Arc;
 
+use setpoint_api::coordination::v1 as coordination;
+use setpoint_api::apps::v1 as apps;
 use setpoint_api::core::v1 as core;
 use setpoint_api::rbac::v1 as rbac;
 
 use crate::core::namespace::Finalize;
+use crate::core::pod::{Bindings, PodBinding};
 use crate::endpoint::{Endpoint, erase};
-use crate::facets::{StatusOf, Whole};
+use crate::events::EventView;
+use crate::facets::{ScaleOf, StatusOf, Whole};
 
 /// Every endpoint that has rules: a resource's own first, then its subresources.
 pub fn catalog() -> Vec<Arc<dyn Endpoint>> {
     vec![
         // The core group.
         erase::<Whole<core::ConfigMap>>(),
+        erase::<Whole<core::Event>>(),
         erase::<Whole<core::Namespace>>(),
         erase::<Finalize>(),
         erase::<StatusOf<core::Namespace>>(),
+        erase::<Whole<core::Node>>(),
+        erase::<StatusOf<core::Node>>(),
+        erase::<Whole<core::Secret>>(),
+        erase::<Whole<core::ServiceAccount>>(),
+        // Groups of one kind.
+        erase::<Whole<coordination::Lease>>(),
+        erase::<EventView>(),
+        erase::<Whole<core::Pod>>(),
+        erase::<PodBinding>(),
+        erase::<StatusOf<core::Pod>>(),
+        erase::<Bindings>(),
+        // Workloads.
+        erase::<Whole<apps::Deployment>>(),
+        erase::<ScaleOf<apps::Deployment>>(),
+        erase::<StatusOf<apps::Deployment>>(),
+        erase::<Whole<apps::ReplicaSet>>(),
+        erase::<ScaleOf<apps::ReplicaSet>>(),
+        erase::<StatusOf<apps::ReplicaSet>>(),
         // Access control.
         erase::<Whole<rbac::ClusterRoleBinding>>(),
         erase::<Whole<rbac::ClusterRole>>(),

@@ -5,11 +5,14 @@
 //! or written (the whole object, `status`, `scale`, another group's view of it) is a `Facet`. The [`catalog`] hands
 //! both to the server without their types, as a [`Stored`] kind and its [`Endpoint`]s.
 
+mod apps;
 mod catalog;
 mod columns;
 mod context;
+mod coordination;
 mod core;
 mod endpoint;
+mod events;
 mod facets;
 mod formats;
 mod metadata;

@@ -1,0 +1,5 @@
+//! The `apps` group.
+
+mod deployment;
+mod replica_set;
+mod workload;

@@ -1,0 +1,90 @@
+//! What the kinds share that keep a set of pods running from a template.
+
+use serde_json::Value;
+use setpoint_api::Selector;
+use setpoint_api::core::v1::{Container, PodTemplateSpec};
+use setpoint_api::meta::v1::LabelSelector;
+
+use crate::core::pod;
+use crate::{Column, Context, Problems, metadata};
+
+pub(super) const CONTAINERS: Column = Column::text("Containers", "The names of the template's containers.").wide();
+pub(super) const IMAGES: Column = Column::text("Images", "The images of the template's containers.").wide();
+pub(super) const SELECTOR: Column = Column::text("Selector", "The labels by which it finds its pods.").wide();
+
+/// The cells for [`CONTAINERS`], [`IMAGES`] and [`SELECTOR`].
+pub(super) fn wide_cells(template: &PodTemplateSpec, selector: Option<&LabelSelector>) -> [Value; 3] {
+    let list = |field: fn(&Container) -> &str| Vec::from_iter(template.spec.containers().iter().map(field)).join(",");
+    [list(|it| &it.name).into(), list(|it| &it.image).into(), selector_text(selector).into()]
+}
+
+/// A stored selector, as a query would spell it.
+pub(super) fn selector_text(selector: Option<&LabelSelector>) -> String {
+    selector.and_then(|selector| Selector::try_from(selector).ok()).map(|it| it.to_string()).unwrap_or_default()
+}
+
+/// Checks `selector` and `template` under `spec`: pods that the selector finds, and that run until they are deleted.
+pub(super) fn validate_pods(
+    selector: Option<&LabelSelector>,
+    template: &PodTemplateSpec,
+    context: &Context,
+    spec: &Problems,
+) {
+    let (at_selector, at) = (spec.at("selector"), spec.at("template"));
+    let selects_template = match selector {
+        None => {
+            at_selector.required("");
+            false
+        }
+        Some(selector) => {
+            metadata::validate_selector(selector, &at_selector);
+            match Selector::try_from(selector) {
+                Err(why) => return at_selector.invalid(selector, why),
+                Ok(parsed) if parsed.is_empty() => {
+                    at_selector.invalid(selector, "must not be empty, which would select every pod");
+                    true
+                }
+                Ok(parsed) => parsed.matches(&template.metadata.labels),
+            }
+        }
+    };
+    if !selects_template {
+        at.at("metadata.labels").invalid(&template.metadata.labels, "`selector` does not match template `labels`");
+    }
+    pod::validate_template(template, context, &at);
+    at.at("spec.restartPolicy").one_of(&template.spec.restart_policy, &["Always"]);
+    if template.spec.active_deadline_seconds.is_some() {
+        at.at("spec.activeDeadlineSeconds")
+            .forbidden("these pods run until they are deleted; use a Job for a deadline");
+    }
+}
+
+/// Checks the counts in a status. `part` is the kind's own count of some of the `replicas`.
+pub(super) fn validate_counts(replicas: i32, part: (&str, i32), ready: i32, available: i32, status: &Problems) {
+    status.at("replicas").non_negative(replicas);
+    for (field, count) in [part, ("readyReplicas", ready), ("availableReplicas", available)] {
+        status.at(field).non_negative(count);
+        if count > replicas {
+            status.at(field).invalid(count, "must not be more than replicas");
+        }
+    }
+    if available > ready {
+        status.at("availableReplicas").invalid(available, "must not be more than readyReplicas");
+    }
+}
+
+/// Pods get their host names from the workload's name.
+pub(super) fn warn_of_name(name: &str, problems: &Problems) {
+    if let Err(why) = setpoint_api::names::dns_label(name) {
+        problems.at("metadata.name").warn(format_args!("becomes part of pods' host names, which {why}"));
+    }
+}
+
+#[cfg(test)]
+pub(super) fn sample(change: Value) -> Value {
+    let pod = serde_json::json!({"containers": [{"name": "app", "image": "app:1"}]});
+    let labels = serde_json::json!({"app": "shop"});
+    let mut spec = serde_json::json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    crate::testing::merge(&mut spec, change);
+    serde_json::json!({"spec": spec})
+}

@@ -1,0 +1,98 @@
+//! What a pod asks for as a whole, and the quality of service that follows.
+
+use setpoint_api::core::v1::{PodSpec, ResourceRequirements};
+use setpoint_api::{Map, Quantity};
+
+use super::walk;
+
+/// The resources that decide the quality of service, and that can be resized.
+pub(super) const COMPUTE: [&str; 2] = ["cpu", "memory"];
+
+pub(super) fn is_huge_pages(resource: &str) -> bool {
+    resource.starts_with("hugepages-")
+}
+
+/// Whether `spec.resources` may name it.
+pub(super) fn is_pod_level(resource: &str) -> bool {
+    COMPUTE.contains(&resource) || is_huge_pages(resource)
+}
+
+/// The most of `resource` that the containers need at any one time, by the list that `pick` chooses.
+/// `None` if no container names it.
+pub(super) fn peak(
+    spec: &PodSpec,
+    resource: &str,
+    pick: fn(&ResourceRequirements) -> &Map<Quantity>,
+) -> Option<Quantity> {
+    let plus = |sum: Option<Quantity>, more: Option<Quantity>| sum.into_iter().chain(more).reduce(|a, b| a + b);
+    let (mut sidecars, mut starting) = (None, None);
+    for container in &spec.init_containers {
+        let now = plus(sidecars, pick(&container.resources).get(resource).copied());
+        if container.is_sidecar() {
+            sidecars = now;
+        }
+        starting = now.max(starting);
+    }
+    let amounts = spec.containers().iter().map(|container| pick(&container.resources).get(resource).copied());
+    starting.max(plus(amounts.fold(None, plus), sidecars))
+}
+
+/// `Guaranteed`, `Burstable` or `BestEffort`.
+pub(super) fn qos_class(spec: &PodSpec) -> &'static str {
+    let names_any = |own: &&ResourceRequirements| own.requests.keys().chain(own.limits.keys()).any(|r| is_pod_level(r));
+    match spec.resources.as_deref().filter(names_any) {
+        Some(own) => class_of([own].into_iter()),
+        None => class_of(walk::planned(spec).map(|container| &container.resources)),
+    }
+}
+
+fn class_of<'a>(parts: impl Iterator<Item = &'a ResourceRequirements>) -> &'static str {
+    let (mut any, mut all_fixed) = (false, true);
+    for part in parts {
+        for resource in COMPUTE {
+            let amount = |list: &Map<Quantity>| list.get(resource).copied().filter(|it| *it > Quantity::default());
+            let (request, limit) = (amount(&part.requests), amount(&part.limits));
+            any |= request.or(limit).is_some();
+            all_fixed &= limit.is_some() && request == limit;
+        }
+    }
+    match (any, all_fixed) {
+        (false, _) => "BestEffort",
+        (true, true) => "Guaranteed",
+        (true, false) => "Burstable",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::testing::{app, pod};
+    use super::*;
+
+    #[test]
+    fn the_class_follows_from_cpu_and_memory() {
+        let both = json!({"limits": {"cpu": "1", "memory": "1Gi"}});
+        for (spec, class) in [
+            (json!({}), "BestEffort"),
+            (app(json!({"resources": {"limits": {"cpu": "0", "ephemeral-storage": "1Gi"}}})), "BestEffort"),
+            (app(json!({"resources": {"limits": {"cpu": "1"}}})), "Burstable"),
+            (app(json!({"resources": both})), "Guaranteed"),
+            (json!({"initContainers": [{"name": "init", "image": "i", "resources": both}]}), "Burstable"),
+            (json!({"resources": both}), "Guaranteed"),
+        ] {
+            assert_eq!(pod(spec.clone()).stored().status.qos_class, class, "{spec}");
+        }
+    }
+
+    #[test]
+    fn an_init_container_runs_beside_the_sidecars_before_it() {
+        let asking = |name, cpu, restart: Option<&str>| json!({"name": name, "image": "i", "restartPolicy": restart, "resources": {"requests": {"cpu": cpu}}});
+        for (init, expected) in [("1", "7"), ("9", "10")] {
+            let inits = [asking("a", "1", Some("Always")), asking("b", init, None), asking("c", "2", Some("Always"))];
+            let spec = pod(json!({"initContainers": inits, "containers": [asking("d", "4", None)]})).stored().spec;
+            assert_eq!(peak(&spec, "cpu", |it| &it.requests), expected.parse().ok());
+            assert_eq!(peak(&spec, "memory", |it| &it.requests), None);
+        }
+    }
+}
