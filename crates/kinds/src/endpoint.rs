@@ -180,6 +180,9 @@ impl<F: Facet> Endpoint for Erased<F> {
         Findings::collect(|problems| {
             let (meta, at) = (new.metadata(), problems.at("metadata"));
             metadata::validate(meta, F::Stored::NAME, F::RESOURCE.namespaced, &at);
+            if !F::Stored::BARE_FINALIZERS {
+                metadata::validate_finalizer_domains(meta, &at);
+            }
             if let Some(old) = old {
                 metadata::validate_update(meta, old.metadata(), &at);
             }

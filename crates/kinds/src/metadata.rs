@@ -33,6 +33,18 @@ pub(crate) fn prepare_update(meta: &mut ObjectMeta, old: &ObjectMeta) {
 }
 
 pub(crate) fn validate(meta: &ObjectMeta, name_rule: NameRule, namespaced: bool, at: &Problems) {
+    validate_name(meta, name_rule, at);
+    if namespaced && at.at("namespace").present(&meta.namespace) {
+        at.at("namespace").name(&meta.namespace, names::dns_label);
+    }
+    at.at("generation").non_negative(meta.generation);
+    validate_labels(&meta.labels, &at.at("labels"));
+    validate_annotations(&meta.annotations, &at.at("annotations"));
+    validate_owners(&meta.owner_references, &at.at("ownerReferences"));
+    validate_finalizers(meta, &at.at("finalizers"));
+}
+
+pub(crate) fn validate_name(meta: &ObjectMeta, name_rule: NameRule, at: &Problems) {
     if !meta.generate_name.is_empty() {
         // A prefix may end in a dash, since more follows.
         let whole = meta.generate_name.strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
@@ -45,14 +57,6 @@ pub(crate) fn validate(meta: &ObjectMeta, name_rule: NameRule, namespaced: bool,
     } else {
         at.at("name").name(&meta.name, name_rule);
     }
-    if namespaced && at.at("namespace").present(&meta.namespace) {
-        at.at("namespace").name(&meta.namespace, names::dns_label);
-    }
-    at.at("generation").non_negative(meta.generation);
-    validate_labels(&meta.labels, &at.at("labels"));
-    validate_annotations(&meta.annotations, &at.at("annotations"));
-    validate_owners(&meta.owner_references, &at.at("ownerReferences"));
-    validate_finalizers(meta, &at.at("finalizers"));
 }
 
 pub(crate) fn validate_update(meta: &ObjectMeta, old: &ObjectMeta, at: &Problems) {
@@ -128,13 +132,14 @@ fn validate_owners(owners: &[OwnerReference], at: &Problems) {
 }
 
 fn validate_finalizers(meta: &ObjectMeta, at: &Problems) {
-    for (finalizer, item) in at.each(&meta.finalizers) {
-        at.name(finalizer, names::qualified_name);
-        validate_finalizer_domain(finalizer, &item);
-    }
+    meta.finalizers.iter().for_each(|finalizer| at.name(finalizer, names::qualified_name));
     if meta.has_finalizer(ObjectMeta::ORPHAN) && meta.has_finalizer(ObjectMeta::FOREGROUND_DELETION) {
         at.invalid(&meta.finalizers, "dependents cannot be both orphaned and deleted first");
     }
+}
+
+pub(crate) fn validate_finalizer_domains(meta: &ObjectMeta, at: &Problems) {
+    at.at("finalizers").each(&meta.finalizers).for_each(|(finalizer, at)| validate_finalizer_domain(finalizer, &at));
 }
 
 pub(crate) fn validate_finalizer_domain(finalizer: &str, at: &Problems) {

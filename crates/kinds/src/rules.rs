@@ -16,6 +16,8 @@ pub(crate) type SelectableField<K> = (&'static str, fn(&K) -> Cow<'_, str>);
 pub(crate) trait Rules: Kind {
     /// The form of its names.
     const NAME: NameRule = names::dns_subdomain;
+    /// Whether a finalizer may lack a domain.
+    const BARE_FINALIZERS: bool = false;
     /// Where it departs from the usual life cycle.
     const HABITS: Habits = Habits::USUAL;
     /// What `kubectl get` shows.

@@ -6,7 +6,8 @@ use crate::columns::{Column, age};
 use crate::rules::Rules;
 use crate::{Context, Problems};
 
-const MAX_BYTES: usize = 1024 * 1024;
+/// The most data that a ConfigMap or Secret holds.
+pub(super) const MAX_BYTES: usize = 1024 * 1024;
 
 impl Rules for ConfigMap {
     const COLUMNS: &'static [Column] = &[Column::NAME, Column::text("Data", "How many keys it has."), Column::AGE];
@@ -25,21 +26,24 @@ impl Rules for ConfigMap {
             problems.at("[]").too_long(MAX_BYTES);
         }
 
-        if let Some(old) = old.filter(|old| old.immutable == Some(true)) {
-            let changes = [
-                ("immutable", self.immutable != old.immutable),
-                ("data", self.data != old.data),
-                ("binaryData", self.binary_data != old.binary_data),
-            ];
-            for (field, _) in changes.iter().filter(|(_, changed)| *changed) {
-                problems.at(field).forbidden("field is immutable when `immutable` is set");
-            }
+        if let Some(old) = old {
+            let changes = [("data", self.data != old.data), ("binaryData", self.binary_data != old.binary_data)];
+            validate_frozen(self.immutable, old.immutable, &changes, problems);
         }
     }
 
     fn cells(&self, now: Time) -> Vec<Value> {
         let keys = self.data.len() + self.binary_data.len();
         vec![self.metadata.name.as_str().into(), keys.into(), age(&self.metadata, now)]
+    }
+}
+
+/// Refuses `changes`, which say for each field whether it differs, in a ConfigMap or Secret that `was` immutable.
+pub(super) fn validate_frozen(is: Option<bool>, was: Option<bool>, changes: &[(&str, bool)], problems: &Problems) {
+    if was == Some(true) {
+        for (field, _) in [("immutable", is != was)].iter().chain(changes).filter(|(_, changed)| *changed) {
+            problems.at(field).forbidden("field is immutable when `immutable` is set");
+        }
     }
 }
 
