@@ -26,6 +26,8 @@ pub fn catalog() -> Vec<Arc<dyn Endpoint>> {
         erase::<StatusOf<core::Node>>(),
         erase::<Whole<core::Secret>>(),
         erase::<Whole<core::ServiceAccount>>(),
+        erase::<Whole<core::Service>>(),
+        erase::<StatusOf<core::Service>>(),
         // Groups of one kind.
         erase::<Whole<coordination::Lease>>(),
         erase::<EventView>(),

@@ -6,4 +6,5 @@ pub(crate) mod namespace;
 pub(crate) mod pod;
 mod node;
 mod secret;
+mod service;
 mod service_account;
