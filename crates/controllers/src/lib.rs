@@ -5,6 +5,10 @@
 //! wake which key, waits for its caches, and hands `decide` to a [`Driver`]. To add a controller, write its module and
 //! give it a line in [`run`].
 
+mod claim;
+mod deployment;
+mod replica_set;
+
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -45,9 +49,9 @@ pub async fn run(
     shutdown: CancellationToken,
 ) {
     let context = Context { config, caches, clients: Arc::new(clients) };
-    let mut controllers = JoinSet::<()>::new();
-    // Each takes a clone of the context: `controllers.spawn(module::run(context.clone()));`
-    let _ = &context;
+    let mut controllers = JoinSet::new();
+    controllers.spawn(replica_set::run(context.clone()));
+    controllers.spawn(deployment::run(context.clone()));
     shutdown.cancelled().await;
     controllers.shutdown().await;
 }

@@ -1,0 +1,92 @@
+//! Which dependents a controller object has: it adopts the orphans that its selector matches, and releases what it no
+//! longer matches.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use setpoint_api::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
+use setpoint_api::{Kind, Selector};
+use setpoint_reconcile::{Cache, Decision, Key, Patch, Write};
+
+/// A kind that finds its dependents by their labels.
+pub(crate) trait Selects: Kind {
+    fn label_selector(&self) -> Option<&LabelSelector>;
+
+    /// `None` for one that is missing, malformed or empty. Servers refuse those; an empty one would claim everything.
+    fn selector(&self) -> Option<Selector> {
+        Selector::try_from(self.label_selector()?).ok().filter(|selector| !selector.is_empty())
+    }
+}
+
+/// Everything in `cache` that `owner` has, or might adopt.
+pub(crate) fn candidates<D: Kind>(owner: &impl Selects, cache: &Cache<D>) -> Vec<Arc<D>> {
+    let Some(selector) = owner.selector() else { return Vec::new() };
+    let ObjectMeta { namespace, uid, .. } = owner.metadata();
+    // All that count come from one read, so none is missed or counted twice as it changes hands.
+    let mut found = cache.select(namespace, &selector);
+    let strayed = |other: &ObjectMeta| other.namespace == *namespace && !selector.matches(&other.labels);
+    found.extend(cache.owned_by(uid).into_iter().filter(|dependent| strayed(dependent.metadata())));
+    found
+}
+
+/// The candidates that `owner` controls, or else what must be done before that is known.
+pub(crate) fn dependents<'a, D: Kind>(
+    owner: &impl Selects,
+    candidates: impl IntoIterator<Item = &'a D>,
+) -> Result<Vec<&'a D>, Box<Decision>> {
+    let selector = owner.selector().ok_or_else(Box::default)?;
+    let uid = &owner.metadata().uid;
+    let (mut held, mut adoptions, mut releases) = (Vec::new(), Vec::new(), Vec::new());
+    for candidate in candidates {
+        let metadata = candidate.metadata();
+        let others = metadata.owner_references.iter().filter(|reference| reference.uid != *uid).cloned();
+        match (metadata.controller().map(|controller| controller.uid == *uid), selector.matches(&metadata.labels)) {
+            (Some(true), true) => held.push(candidate),
+            _ if owner.metadata().is_deleting() => {}
+            (Some(true), false) => releases.push(set_owners(candidate, others.collect())),
+            (None, true) if !metadata.is_deleting() => {
+                adoptions.push(set_owners(candidate, others.chain([owner.controller_reference()]).collect()));
+            }
+            _ => {}
+        }
+    }
+    match (adoptions.is_empty(), releases.is_empty()) {
+        (true, true) => Ok(held),
+        (true, false) => Err(Box::new(Decision::new(releases))),
+        (false, _) => Err(Box::new(Decision::new(adoptions.into_iter().chain(releases)).if_still_live(owner))),
+    }
+}
+
+/// The version makes sure that of two owners who want one orphan, the second sees a conflict.
+fn set_owners(dependent: &impl Kind, owners: Vec<OwnerReference>) -> Write {
+    let ObjectMeta { uid, resource_version, .. } = dependent.metadata();
+    let owners = setpoint_api::json::to_value(&owners);
+    let metadata = json!({"uid": uid, "resourceVersion": resource_version, "ownerReferences": owners});
+    Write::patch(dependent, Patch::Merge(json!({ "metadata": metadata })))
+}
+
+/// The key of the `O` that controls `dependent`, if one does.
+pub(crate) fn controller_key<O: Kind>(dependent: &ObjectMeta) -> Option<Key> {
+    let controller = dependent.controller().filter(|controller| controller.kind == O::RESOURCE.kind)?;
+    Some(Key::new(&dependent.namespace, &controller.name))
+}
+
+/// The owners that a change to a dependent concerns: who controls or controlled it, and who might adopt it.
+pub(crate) fn concerned<O: Selects, D: Kind>(
+    owners: &Cache<O>,
+    before: Option<&Arc<D>>,
+    after: Option<&Arc<D>>,
+) -> Vec<Key> {
+    let mut keys = Vec::new();
+    for dependent in before.into_iter().chain(after).map(|dependent| dependent.metadata()) {
+        if dependent.controller().is_some() {
+            keys.extend(controller_key::<O>(dependent));
+        } else {
+            let selects = |owner: &&Arc<O>| owner.selector().is_some_and(|wanted| wanted.matches(&dependent.labels));
+            let neighbours = owners.in_namespace(&dependent.namespace);
+            keys.extend(neighbours.iter().filter(selects).map(|owner| Key::of(owner.as_ref())));
+        }
+    }
+    keys.dedup();
+    keys
+}

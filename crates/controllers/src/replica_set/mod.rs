@@ -1,0 +1,135 @@
+//! Keeps the number of each ReplicaSet's live pods at `spec.replicas`.
+
+#[cfg(test)]
+pub(crate) mod fixtures;
+mod order;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use setpoint_api::Kind;
+use setpoint_api::apps::v1::ReplicaSet;
+use setpoint_api::core::v1::Pod;
+use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
+use setpoint_reconcile::{Cache, Decision, Note, Turn, Write};
+
+use crate::Context;
+use crate::claim::{self, Selects};
+
+/// How many pods one turn creates or deletes, so that a huge set notices a change of mind and lets others have a turn.
+const BURST: usize = 500;
+/// Pods that were made together become ready together. Waiting this long lets one status write report many of them.
+const GATHER_READY: Duration = Duration::from_millis(20);
+/// The longest name of a ReplicaSet or a pod.
+pub(crate) const MAX_NAME: usize = 253;
+
+pub(crate) async fn run(context: Context) {
+    let (sets, pods) = (context.caches.of::<ReplicaSet>(), context.caches.of::<Pod>());
+    let driver = context.driver("replicaset-controller");
+    sets.wake(driver.queue());
+    let (queue, owners) = (driver.queue().clone(), sets.clone());
+    pods.on_change(move |before, after| {
+        let delay = before.zip(after).map_or(Some(Duration::ZERO), |(before, after)| urgency(before, after));
+        if let Some(delay) = delay {
+            claim::concerned(&owners, before, after).into_iter().for_each(|key| queue.add_after(key, delay));
+        }
+    });
+    tokio::join!(sets.synced(), pods.synced());
+    driver
+        .run(move |key, turn| {
+            let Some(set) = sets.get(key) else { return Decision::default() };
+            decide(&set, &claim::candidates(set.as_ref(), &pods), || relatives(&set, &sets, &pods), turn)
+        })
+        .await;
+}
+
+/// How soon a change to a pod needs its set's attention. Most changes, such as getting a node, need none.
+fn urgency(before: &Pod, after: &Pod) -> Option<Duration> {
+    let (old, new) = (&before.metadata, &after.metadata);
+    if is_live(before) != is_live(after) || old.labels != new.labels || old.owner_references != new.owner_references {
+        Some(Duration::ZERO)
+    } else if status::ready_since(before) == status::ready_since(after) {
+        None
+    } else {
+        Some(if after.is_ready() { GATHER_READY } else { Duration::ZERO })
+    }
+}
+
+/// The pods of all sets that have the same controller as `set`.
+fn relatives(set: &ReplicaSet, sets: &Cache<ReplicaSet>, pods: &Cache<Pod>) -> Vec<Arc<Pod>> {
+    let siblings = set.metadata.controller().map(|controller| sets.owned_by(&controller.uid)).unwrap_or_default();
+    siblings.iter().flat_map(|sibling| pods.owned_by(&sibling.metadata.uid)).collect()
+}
+
+/// `pods` are those that `set` has or might adopt. `relatives` is asked only when some must go.
+///
+/// The status counts the pods as they will be after the writes, and follows those only if they succeed. So a change of
+/// size costs one status write, and a status never counts a pod that its `observedGeneration` has already deleted.
+pub(crate) fn decide(
+    set: &ReplicaSet,
+    pods: &[Arc<Pod>],
+    relatives: impl FnOnce() -> Vec<Arc<Pod>>,
+    turn: &Turn,
+) -> Decision {
+    let mut live = match claim::dependents(set, pods.iter().map(Arc::as_ref).filter(|pod| is_live(pod))) {
+        Ok(live) => live,
+        Err(first) => return *first,
+    };
+    let wanted = if set.metadata.is_deleting() { live.len() } else { usize::try_from(size(set)).unwrap_or(0) };
+    let missing = wanted.saturating_sub(live.len()).min(BURST);
+    let surplus = live.len().saturating_sub(wanted).min(BURST);
+    if surplus > 0 {
+        order::least_valuable_first(&mut live, set, &relatives(), turn.now);
+    }
+    let (doomed, kept) = live.split_at(surplus);
+    let writes =
+        if missing > 0 { vec![create(set); missing] } else { doomed.iter().map(|pod| delete(set, pod)).collect() };
+
+    let failure = turn.failure.as_ref().filter(|failure| writes.first().map(Write::verb) == Some(failure.verb));
+    let decision = Decision::new(writes).wake_after(status::next_available(set, &live, turn));
+    if let Some(failure) = failure {
+        return decision.status(set, status::failing(set, &live, failure, turn.now));
+    }
+    let status = status::healthy(set, kept, missing, turn.now);
+    decision.then((status != set.status).then(|| Write::update_status(ReplicaSet { status, ..set.clone() })))
+}
+
+/// How many pods `set` should have.
+pub(crate) fn size(set: &ReplicaSet) -> i32 {
+    set.spec.replicas.unwrap_or(1)
+}
+
+fn is_live(pod: &Pod) -> bool {
+    !pod.is_finished() && !pod.metadata.is_deleting()
+}
+
+fn create(set: &ReplicaSet) -> Write {
+    let (name, template) = (&set.metadata.name, &set.spec.template);
+    let metadata = ObjectMeta {
+        namespace: set.metadata.namespace.clone(),
+        generate_name: if name.len() < MAX_NAME { format!("{name}-") } else { name.clone() },
+        labels: template.metadata.labels.clone(),
+        annotations: template.metadata.annotations.clone(),
+        finalizers: template.metadata.finalizers.clone(),
+        owner_references: vec![set.controller_reference()],
+        ..ObjectMeta::default()
+    };
+    Write::create(Pod { metadata, spec: template.spec.clone(), ..Pod::default() })
+        .on_success_with_name(Note::normal(set, "SuccessfulCreate", "Created pod: "))
+        .on_failure(Note::warning(set, status::FAILED_CREATE, "Error creating: "))
+}
+
+fn delete(set: &ReplicaSet, pod: &Pod) -> Write {
+    Write::delete(pod)
+        .on_success_with_name(Note::normal(set, "SuccessfulDelete", "Deleted pod: "))
+        .on_failure(Note::warning(set, status::FAILED_DELETE, "Error deleting: "))
+}
+
+impl Selects for ReplicaSet {
+    fn label_selector(&self) -> Option<&LabelSelector> {
+        self.spec.selector.as_deref()
+    }
+}
