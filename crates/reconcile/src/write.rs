@@ -23,7 +23,7 @@ pub struct Write {
     pub subresource: Option<&'static str>,
     /// What to do.
     pub action: Action,
-    pub(crate) success: Option<Arc<Note>>,
+    pub(crate) success: Vec<Arc<Note>>,
     pub(crate) success_names_object: bool,
     pub(crate) failure: Option<Arc<Note>>,
 }
@@ -68,7 +68,8 @@ pub enum Patch {
 impl Write {
     /// Any write, as to a resource that is only known at run time.
     pub fn new(resource: Resource, key: Key, action: Action) -> Self {
-        Self { resource, key, subresource: None, action, success: None, success_names_object: false, failure: None }
+        let success = Vec::new();
+        Self { resource, key, subresource: None, action, success, success_names_object: false, failure: None }
     }
 
     /// Creates `object`.
@@ -127,10 +128,10 @@ impl Write {
         self
     }
 
-    /// Records `note` if it succeeds.
+    /// Records `note` if it succeeds, after any that were given before.
     #[must_use]
     pub fn on_success(mut self, note: Note) -> Self {
-        self.success = Some(Arc::new(note));
+        self.success.push(Arc::new(note));
         self
     }
 
@@ -166,9 +167,14 @@ impl Write {
         }
     }
 
-    /// The note for its success.
+    /// The first note for its success.
     pub fn success_note(&self) -> Option<&Note> {
-        self.success.as_deref()
+        self.success_notes().next()
+    }
+
+    /// All the notes for its success.
+    pub fn success_notes(&self) -> impl Iterator<Item = &Note> {
+        self.success.iter().map(Arc::as_ref)
     }
 }
 

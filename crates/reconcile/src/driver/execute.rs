@@ -114,7 +114,7 @@ impl Executor {
         let revision = match self.client.write(write).await {
             Ok(reply) => {
                 let stored = Head::of(reply.bytes()).unwrap_or_default().metadata;
-                if let Some(note) = &write.success {
+                for note in write.success_notes() {
                     let name = if creates && write.subresource.is_none() { &stored.name } else { write.key.name() };
                     self.record(note, if write.success_names_object { name } else { "" });
                 }
