@@ -1,3 +1,57 @@
-//! Chores for Setpoint's developers.
+//! Chores for Setpoint's developers: whatever needs more than Rust, and so is not part of `cargo test`.
 
-fn main() {}
+mod kubectl;
+mod schema;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use clap::Parser;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Chores for Setpoint's developers.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Regenerate crates/api/schema from the upstream programs on PATH
+    Schema {
+        /// Change nothing, and fail if a table would change
+        #[arg(long)]
+        check: bool,
+    },
+    /// Drive a real cluster with the kubectl on PATH: apply, roll out, undo, kill -9, delete
+    Kubectl {
+        /// The setpoint to run [default: a new debug build]
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Chore::parse() {
+        Chore::Schema { check } => schema::run(check),
+        Chore::Kubectl { binary } => kubectl::run(binary),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+/// A path from the root of the workspace.
+fn in_workspace(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// Runs `command` to a successful end, and returns its standard output.
+fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let done = command.stderr(Stdio::inherit()).output().map_err(|cause| format!("cannot run {program}: {cause}"))?;
+    let text = String::from_utf8(done.stdout)?;
+    if !done.status.success() {
+        return Err(format!("{program} failed ({})\n{text}", done.status).trim_end().into());
+    }
+    Ok(text)
+}
