@@ -1,0 +1,191 @@
+//! Whether an object has converged, and if not, what holds it back.
+
+use std::sync::Arc;
+
+use setpoint_api::apps::v1::{Deployment, ReplicaSet};
+use setpoint_api::core::v1::{ContainerStatus, Pod};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Health {
+    /// Nothing more will happen to it by itself.
+    Settled(String),
+    Waiting(String),
+}
+
+const UNSEEN: &str = "its controller has not seen this version yet";
+
+/// `pods` are those that its selector matches.
+pub(super) fn of_deployment(deployment: &Deployment, pods: &[Arc<Pod>]) -> Health {
+    let (wanted, status) = (deployment.spec.replicas.unwrap_or(1), &deployment.status);
+    if status.observed_generation < deployment.metadata.generation {
+        return Health::Waiting(UNSEEN.into());
+    }
+    if deployment.spec.paused {
+        return Health::Settled(format!("paused, with {}", available(status.available_replicas, wanted)));
+    }
+    let progress = match status.replicas.saturating_sub(status.updated_replicas) {
+        0 if status.replicas == wanted && status.available_replicas == wanted => {
+            return Health::Settled(available(wanted, wanted));
+        }
+        0 if status.replicas > wanted => format!("scaling down from {} pods to {wanted}", status.replicas),
+        0 => available(status.available_replicas, wanted),
+        old => format!("{} of {wanted} pods updated, {old} old left", status.updated_replicas),
+    };
+    let failure = status.conditions.iter().find(|found| found.type_ == "ReplicaFailure" && found.status == "True");
+    waiting(progress, failure.map(|failure| &failure.message), pods)
+}
+
+/// `pods` are those that its selector matches.
+pub(super) fn of_replica_set(set: &ReplicaSet, pods: &[Arc<Pod>]) -> Health {
+    let (wanted, status) = (set.spec.replicas.unwrap_or(1), &set.status);
+    if status.observed_generation < set.metadata.generation {
+        return Health::Waiting(UNSEEN.into());
+    }
+    let progress = available(status.available_replicas, wanted);
+    if status.replicas == wanted && status.available_replicas == wanted {
+        return Health::Settled(progress);
+    }
+    let failure = status.conditions.iter().find(|found| found.type_ == "ReplicaFailure" && found.status == "True");
+    waiting(progress, failure.map(|failure| &failure.message), pods)
+}
+
+pub(super) fn of_pod(pod: &Pod) -> Health {
+    match pod.status.phase.as_str() {
+        "Succeeded" => Health::Settled("succeeded".into()),
+        _ if pod.is_ready() => Health::Settled("ready".into()),
+        _ => Health::Waiting(format!("it {}", obstacle(pod).1)),
+    }
+}
+
+fn available(count: i32, wanted: i32) -> String {
+    format!("{count} of {wanted} pods available")
+}
+
+fn waiting(progress: String, failure: Option<&String>, pods: &[Arc<Pod>]) -> Health {
+    let unready = pods.iter().filter(|pod| !pod.is_ready() && !pod.is_finished() && !pod.metadata.is_deleting());
+    let worst = unready.map(|pod| (obstacle(pod), &pod.metadata.name)).min();
+    Health::Waiting(match (failure, worst) {
+        (Some(failure), _) => format!("{progress}; {failure}"),
+        (None, Some(((_, obstacle), name))) => format!("{progress}; pod {name} {obstacle}"),
+        (None, None) => progress,
+    })
+}
+
+/// How much attention a pod needs, the most first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Stuck,
+    Unready,
+    Starting,
+}
+
+/// What keeps a pod from being ready, as the rest of a sentence about it.
+fn obstacle(pod: &Pod) -> (Stage, String) {
+    let status = &pod.status;
+    if let Some(refusal) = status.condition("PodScheduled").filter(|scheduled| scheduled.status == "False") {
+        return (Stage::Stuck, explain("has no node", &[&refusal.message]));
+    }
+    if pod.spec.node_name.is_empty() {
+        return (Stage::Starting, format!("waits for the scheduler {}", pod.spec.scheduler_name));
+    }
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    match containers.filter(|container| !container.ready).filter_map(container_obstacle).min() {
+        Some(obstacle) => obstacle,
+        None if status.phase == "Failed" => (Stage::Stuck, explain("has failed", &[&status.reason, &status.message])),
+        None => match status.condition("Ready") {
+            Some(ready) => (Stage::Unready, explain("is not ready", &[&ready.reason, &ready.message])),
+            None => (Stage::Starting, format!("waits for node {} to start it", pod.spec.node_name)),
+        },
+    }
+}
+
+fn container_obstacle(container: &ContainerStatus) -> Option<(Stage, String)> {
+    let name = &container.name;
+    match (&container.state.waiting, &container.state.terminated) {
+        (Some(waiting), _) if matches!(waiting.reason.as_str(), "ContainerCreating" | "PodInitializing") => {
+            Some((Stage::Starting, format!("is starting container {name}")))
+        }
+        (Some(waiting), _) => {
+            Some((Stage::Stuck, explain(&format!("cannot run container {name}"), &[&waiting.reason, &waiting.message])))
+        }
+        (_, Some(ended)) if ended.exit_code == 0 => None,
+        (_, Some(ended)) => {
+            Some((Stage::Stuck, format!("lost container {name}, which exited with code {}", ended.exit_code)))
+        }
+        (None, None) => Some((Stage::Unready, format!("runs container {name}, which is not ready"))),
+    }
+}
+
+fn explain(what: &str, details: &[&str]) -> String {
+    [what].iter().chain(details).filter(|part| !part.is_empty()).copied().collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use setpoint_api::json;
+    use setpoint_api::reflect::Reflect;
+    use setpoint_schema::yaml;
+
+    use super::*;
+
+    fn object<T: Reflect + Default>(text: &str) -> T {
+        json::from_slice(&yaml::to_json(text.as_bytes()).unwrap()).unwrap()
+    }
+
+    fn pod(name: &str, status: &str) -> Arc<Pod> {
+        Arc::new(object(&format!("{{metadata: {{name: {name}}}, spec: {{nodeName: one}}, status: {{{status}}}}}")))
+    }
+
+    fn deployment(status: &str) -> Deployment {
+        object(&format!(
+            "{{metadata: {{generation: 2}}, spec: {{replicas: 3}}, status: {{observedGeneration: {status}}}}}"
+        ))
+    }
+
+    #[test]
+    fn a_deployment_has_converged_when_only_new_pods_are_left_and_all_are_available() {
+        let done = deployment("2, replicas: 3, updatedReplicas: 3, availableReplicas: 3");
+        assert_eq!(of_deployment(&done, &[]), Health::Settled("3 of 3 pods available".into()));
+        let cases = [
+            ("1, replicas: 3, updatedReplicas: 3, availableReplicas: 3", UNSEEN),
+            ("2, replicas: 4, updatedReplicas: 3, availableReplicas: 3", "3 of 3 pods updated, 1 old left"),
+            ("2, replicas: 5, updatedReplicas: 5, availableReplicas: 3", "scaling down from 5 pods to 3"),
+            ("2, replicas: 3, updatedReplicas: 3, availableReplicas: 2", "2 of 3 pods available"),
+            (
+                "2, conditions: [{type: ReplicaFailure, status: 'True', message: denied}]",
+                "0 of 3 pods available; denied",
+            ),
+        ];
+        for (status, expected) in cases {
+            assert_eq!(of_deployment(&deployment(status), &[]), Health::Waiting(expected.into()));
+        }
+    }
+
+    #[test]
+    fn the_pod_in_most_trouble_is_the_reason() {
+        let pods = [
+            pod("a", "containerStatuses: [{name: web, state: {waiting: {reason: ContainerCreating}}}]"),
+            pod("b", "containerStatuses: [{name: web, state: {waiting: {reason: CrashLoopBackOff}}}]"),
+        ];
+        let expected = "0 of 3 pods available; pod b cannot run container web: CrashLoopBackOff";
+        assert_eq!(of_deployment(&deployment("2"), &pods), Health::Waiting(expected.into()));
+    }
+
+    #[test]
+    fn a_pod_says_what_it_waits_for() {
+        let cases = [
+            ("", "it waits for node one to start it"),
+            ("conditions: [{type: PodScheduled, status: 'False', message: full}]", "it has no node: full"),
+            ("containerStatuses: [{name: c, state: {running: {}}}]", "it runs container c, which is not ready"),
+            (
+                "containerStatuses: [{name: c, state: {terminated: {exitCode: 3}}}]",
+                "it lost container c, which exited with code 3",
+            ),
+            ("phase: Failed, reason: Evicted", "it has failed: Evicted"),
+        ];
+        for (status, expected) in cases {
+            assert_eq!(of_pod(&pod("a", status)), Health::Waiting(expected.into()));
+        }
+        assert_eq!(of_pod(&pod("a", "phase: Succeeded")), Health::Settled("succeeded".into()));
+    }
+}

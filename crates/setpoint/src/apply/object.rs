@@ -1,0 +1,87 @@
+//! Applies one object, and records it in the annotation that `kubectl apply` keeps, so the two can take turns.
+
+use serde_json::{Value, json};
+use setpoint_api::{json, table};
+use setpoint_reconcile::{Client, Error, Key, Method, Resource};
+
+use super::manifests::Manifest;
+use super::merge::merge;
+use crate::console;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// A misspelled field is an error, as it is for kubectl.
+const OPTIONS: &str = "?fieldManager=kubectl-client-side-apply&fieldValidation=Strict";
+/// How often to start over when a controller writes the object in between.
+const ATTEMPTS: usize = 20;
+
+/// A manifest, and where on the server it belongs.
+pub(super) struct Target {
+    pub(super) manifest: Manifest,
+    pub(super) resource: Resource,
+    pub(super) key: Key,
+}
+
+impl Target {
+    pub(super) fn new(mut manifest: Manifest, resource: Resource) -> Self {
+        let namespace = match manifest.namespace.as_str() {
+            _ if !resource.namespaced => "",
+            "" => "default",
+            named => named,
+        };
+        if let Some(metadata) = manifest.body["metadata"].as_object_mut() {
+            // A manifest that was exported from a cluster describes the object, not one life of it.
+            metadata.retain(|field, _| !matches!(field.as_str(), "namespace" | "resourceVersion" | "uid"));
+            metadata.extend(resource.namespaced.then(|| ("namespace".into(), namespace.into())));
+            let mut annotations = metadata.get("annotations").and_then(Value::as_object).cloned().unwrap_or_default();
+            annotations.remove(LAST_APPLIED);
+            metadata.insert("annotations".into(), annotations.into());
+        }
+        Self { key: Key::new(namespace, &manifest.name), manifest, resource }
+    }
+
+    /// Such as `deployment shop/web`.
+    pub(super) fn label(&self) -> String {
+        console::inert(&format!("{} {}", self.manifest.kind.to_lowercase(), self.key))
+    }
+
+    /// Returns kubectl's word for what happened, and the object's generation.
+    pub(super) async fn apply(&self, client: &Client) -> Result<(&'static str, i64), Error> {
+        let mut wanted = self.manifest.body.clone();
+        let record = String::from_utf8_lossy(&json::to_vec(&wanted)).into_owned() + "\n";
+        wanted["metadata"]["annotations"][LAST_APPLIED] = record.into();
+        for _ in 1..ATTEMPTS {
+            match self.attempt(client, &wanted).await {
+                Err(error) if error.is_conflict() => {}
+                outcome => return outcome,
+            }
+        }
+        self.attempt(client, &wanted).await
+    }
+
+    async fn attempt(&self, client: &Client, wanted: &Value) -> Result<(&'static str, i64), Error> {
+        let generation = |object: &Value| object["metadata"]["generation"].as_i64().unwrap_or_default();
+        let path = self.resource.object_path(&self.key)?;
+        let mut live = match exchange(client, Method::GET, &path, None).await {
+            Err(error) if error.is_not_found() => {
+                let collection = self.resource.collection_path(self.key.namespace())? + OPTIONS;
+                return Ok(("created", generation(&exchange(client, Method::POST, &collection, Some(wanted)).await?)));
+            }
+            live => live?,
+        };
+        let metadata = &live["metadata"];
+        let (version, uid) = (metadata["resourceVersion"].clone(), metadata["uid"].clone());
+        let last = metadata["annotations"][LAST_APPLIED].as_str().and_then(|last| serde_json::from_str(last).ok());
+        let facts = table::resources().find(|known| Resource::from(*known) == self.resource);
+        merge(&mut live, &last.unwrap_or_default(), wanted, facts.map(|facts| facts.object_type));
+        merge(&mut live, &Value::Null, &json!({"metadata": {"resourceVersion": version, "uid": uid}}), None);
+        let stored = exchange(client, Method::PUT, &(path + OPTIONS), Some(&live)).await?;
+        let outcome = if stored["metadata"]["resourceVersion"] == version { "unchanged" } else { "configured" };
+        Ok((outcome, generation(&stored)))
+    }
+}
+
+async fn exchange(client: &Client, method: Method, path: &str, object: Option<&Value>) -> Result<Value, Error> {
+    let content = object.map(|object| ("application/json", object.to_string().into_bytes()));
+    serde_json::from_slice(client.send(method, path, content).await?.bytes())
+        .map_err(|error| Error::Reply(error.to_string()))
+}

@@ -1,0 +1,66 @@
+//! What the user reads: results on standard output; warnings, errors and the log on standard error.
+//!
+//! A closed pipe or a full disk under either is no reason to stop a cluster, so failed writes are dropped.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub(crate) fn say(text: impl Display) {
+    let _ = io::stdout().write_all(format!("{text}\n").as_bytes());
+}
+
+pub(crate) fn warn(text: impl Display) {
+    let _ = io::stderr().write_all(format!("warning: {text}\n").as_bytes());
+}
+
+pub(crate) fn error(text: impl Display) {
+    let _ = io::stderr().write_all(format!("error: {text}\n").as_bytes());
+}
+
+pub(crate) fn start_log(verbosity: u8) {
+    let ours = match verbosity {
+        0..2 => LevelFilter::WARN,
+        2..4 => LevelFilter::INFO,
+        _ => LevelFilter::DEBUG,
+    };
+    // Libraries log errors that they also return, and those are reported with their context.
+    let libraries = if verbosity < 6 { LevelFilter::OFF } else { LevelFilter::DEBUG };
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let levels = Targets::new().with_default(libraries).with_target("setpoint", ours);
+    tracing_subscriber::registry().with(lines).with(levels).init();
+}
+
+/// Text from an object or a file as one line, with nothing in it that a terminal would obey.
+pub(crate) fn inert(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// `word` as a POSIX shell must be given it.
+pub(crate) fn shell_word(word: &str) -> Cow<'_, str> {
+    if word.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-+@".contains(letter)) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''")).into()
+}
+
+/// Such as `1 node` or `3 nodes`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_quoted_only_where_a_shell_needs_it() {
+        assert_eq!(shell_word("/var/lib/set-point/kubeconfig"), "/var/lib/set-point/kubeconfig");
+        assert_eq!(shell_word("/home/Ann's $files/kubeconfig"), r"'/home/Ann'\''s $files/kubeconfig'");
+    }
+}

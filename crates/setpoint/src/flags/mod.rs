@@ -1,0 +1,248 @@
+//! The commands and their flags, which have upstream's names wherever upstream has the setting.
+
+mod unbuilt;
+mod values;
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+use setpoint_apiserver::Settings;
+use setpoint_node::simulated::MAX_NODES;
+use setpoint_reconcile::RateLimit;
+
+/// Kubernetes, rewritten in Rust as one small binary.
+#[derive(Debug, Parser)]
+#[command(name = "setpoint", version = concat!(env!("CARGO_PKG_VERSION"), " (Kubernetes 1.34)"))]
+#[command(args_override_self = true)]
+pub(crate) struct CommandLine {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// How much to log: 0 for warnings, 2 for notices too, 4 for details, 6 for those of libraries too
+    #[arg(short, long = "v", global = true, default_value_t = 0, value_name = "LEVEL", display_order = 900)]
+    pub(crate) verbosity: u8,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run a whole cluster in this process
+    Up(Up),
+    /// Run the API server and its store alone
+    Apiserver(Server),
+    /// Run the controllers alone, against any Kubernetes 1.34 API server
+    Controllers {
+        #[command(flatten)]
+        remote: Remote,
+        /// Have each controller act as its own ServiceAccount in kube-system, not as the kubeconfig's user
+        #[arg(long, action = ArgAction::Set, default_value_t = false)]
+        use_service_account_credentials: bool,
+        #[command(flatten)]
+        controllers: Controllers,
+    },
+    /// Run the scheduler alone, against any Kubernetes 1.34 API server
+    Scheduler {
+        #[command(flatten)]
+        remote: Remote,
+        #[command(flatten)]
+        scheduler: Scheduler,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Up {
+    /// What stands behind the nodes
+    #[arg(long, default_value = "simulated")]
+    pub(crate) runtime: Runtime,
+    /// How many simulated nodes to start [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=i64::from(MAX_NODES)))]
+    pub(crate) nodes: Option<u16>,
+    /// Apply a file or folder of manifests, and show progress until they have converged; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub(crate) apply: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) server: Server,
+    #[command(flatten)]
+    pub(crate) controllers: Controllers,
+    #[command(flatten)]
+    pub(crate) scheduler: Scheduler,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Runtime {
+    /// Nodes that report pods as running, and run no containers
+    Simulated,
+    /// No node
+    None,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "API server")]
+pub(crate) struct Server {
+    /// Where the cluster's objects, keys and kubeconfig are kept [default: ~/.local/share/setpoint]
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// The port to serve HTTPS on; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 6443)]
+    pub(crate) secure_port: u16,
+    /// The address to listen on [default: 127.0.0.1, or all addresses with --advertise-address]
+    #[arg(long, value_name = "IP")]
+    pub(crate) bind_address: Option<IpAddr>,
+    /// The address at which other machines reach this server
+    #[arg(long, value_name = "IP")]
+    pub(crate) advertise_address: Option<IpAddr>,
+    /// More names or addresses for the serving certificate; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host, conflicts_with = "tls_cert_file")]
+    pub(crate) tls_san: Vec<String>,
+    /// Serve this PEM certificate chain instead of one from the cluster's own authority
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
+    pub(crate) tls_cert_file: Option<PathBuf>,
+    /// The PEM key of --tls-cert-file
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    pub(crate) tls_private_key_file: Option<PathBuf>,
+    /// Trust client certificates from the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) client_ca_file: Option<PathBuf>,
+    /// Let callers without credentials read health and version
+    #[arg(long, action = ArgAction::Set, default_value_t = true)]
+    pub(crate) anonymous_auth: bool,
+    /// Allow privileged containers
+    #[arg(long, action = ArgAction::Set, default_value_t = Settings::default().allow_privileged)]
+    allow_privileged: bool,
+    /// Where Services' addresses come from: one range, or one for each IP family [default: 10.96.0.0/16]
+    #[arg(long, value_name = "CIDR", value_parser = values::service_ranges)]
+    service_cluster_ip_range: Option<values::ServiceRanges>,
+    /// Where node ports come from
+    #[arg(long, value_name = "RANGE", value_parser = values::port_range, default_value = "30000-32767")]
+    service_node_port_range: RangeInclusive<u16>,
+    /// How long Events are kept
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
+    pub(crate) event_ttl: Duration,
+}
+
+impl Server {
+    pub(crate) fn settings(&self) -> Settings {
+        let given = self.service_cluster_ip_range.clone();
+        Settings {
+            service_ranges: given.map_or_else(|| Settings::default().service_ranges, |ranges| ranges.0),
+            node_ports: self.service_node_port_range.clone(),
+            allow_privileged: self.allow_privileged,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Controllers")]
+pub(crate) struct Controllers {
+    /// How often the health of nodes is judged
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "5s")]
+    node_monitor_period: Duration,
+    /// How long a node may be silent before it counts as unreachable
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "50s")]
+    node_monitor_grace_period: Duration,
+    /// The same, for a node that has never reported
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1m")]
+    node_startup_grace_period: Duration,
+}
+
+impl Controllers {
+    pub(crate) fn config(&self) -> setpoint_controllers::Config {
+        setpoint_controllers::Config {
+            node_monitor_period: self.node_monitor_period,
+            node_monitor_grace_period: self.node_monitor_grace_period,
+            node_startup_grace_period: self.node_startup_grace_period,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Scheduler")]
+pub(crate) struct Scheduler {
+    /// Place the pods that have this as their spec.schedulerName
+    #[arg(long, value_name = "NAME", default_value_t = setpoint_scheduler::Config::default().scheduler_name)]
+    scheduler_name: String,
+}
+
+impl Scheduler {
+    pub(crate) fn config(&self) -> setpoint_scheduler::Config {
+        setpoint_scheduler::Config { scheduler_name: self.scheduler_name.clone() }
+    }
+}
+
+/// How a role that runs alone reaches the API server.
+#[derive(Debug, Args)]
+pub(crate) struct Remote {
+    /// The API server to work for, and the credentials to use
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: PathBuf,
+    /// The most requests per second that one client sends [default: no limit]
+    #[arg(long, value_name = "RATE", value_parser = values::rate, allow_negative_numbers = true)]
+    kube_api_qps: Option<f64>,
+    /// How many requests may go at once before --kube-api-qps holds them back
+    #[arg(long, value_name = "N", default_value_t = 30, requires = "kube_api_qps")]
+    kube_api_burst: u32,
+    /// There is no leader election yet; false says that only one copy runs, and silences the warning
+    #[arg(long, action = ArgAction::Set, default_value_t = true)]
+    leader_elect: bool,
+}
+
+impl Remote {
+    pub(crate) fn limit(&self) -> Option<RateLimit> {
+        RateLimit::new(self.kube_api_qps?, self.kube_api_burst)
+    }
+}
+
+/// Why the command line runs nothing.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FlagError {
+    /// Also stands for `--help` and `--version`.
+    #[error("{}", restyle(.0))]
+    Usage(#[from] clap::Error),
+    #[error(transparent)]
+    Unbuilt(#[from] unbuilt::Refusal),
+    #[error("--nodes counts simulated nodes, and --runtime=none starts none\n  Remove one of the two flags.")]
+    NodesWithoutRuntime,
+}
+
+/// Reads the arguments, the first of which is the program. Also returns what the user should be warned of.
+pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(CommandLine, Vec<String>), FlagError> {
+    let given = definition().try_get_matches_from(arguments)?;
+    let line = CommandLine::from_arg_matches(&given)?;
+    let mut warnings = match given.subcommand() {
+        Some((command, given)) => unbuilt::review(command, given)?,
+        None => Vec::new(),
+    };
+    match &line.command {
+        Command::Up(Up { runtime: Runtime::None, nodes: Some(_), .. }) => return Err(FlagError::NodesWithoutRuntime),
+        Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } if remote.leader_elect => {
+            warnings.push("ignoring --leader-elect: there is no leader election yet, so run one copy only".into());
+        }
+        _ => {}
+    }
+    Ok((line, warnings))
+}
+
+fn definition() -> clap::Command {
+    let is_boolean = |flag: &Arg| flag.get_value_parser().type_id() == value_parser!(bool).type_id();
+    CommandLine::command().mut_subcommands(|command| {
+        unbuilt::declare(command.mut_args(|flag| if is_boolean(&flag) { switch(flag) } else { flag }))
+    })
+}
+
+/// Go's boolean flag: alone it means true, and it takes a value only after `=`.
+fn switch(flag: Arg) -> Arg {
+    let flag = flag.value_name("BOOL").value_parser(values::boolean);
+    flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+}
+
+/// Puts clap's message in the form of all others: what failed, and under it what to do.
+fn restyle(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+    lines.filter(|line| !line.is_empty() && !line.starts_with("Usage:")).collect::<Vec<_>>().join("\n  ")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,96 @@
+use super::*;
+
+fn read(line: &str) -> Result<(CommandLine, Vec<String>), FlagError> {
+    parse(["setpoint"].into_iter().chain(line.split(' ')).map(OsString::from))
+}
+
+fn up(flags: &str) -> Up {
+    let Command::Up(up) = read(format!("up {flags}").trim()).unwrap().0.command else { panic!("{flags}") };
+    up
+}
+
+#[test]
+fn the_definition_is_consistent() {
+    definition().debug_assert();
+}
+
+#[test]
+fn defaults_are_those_of_the_roles() {
+    let up = up("");
+    assert_eq!(format!("{:?}", up.controllers.config()), format!("{:?}", setpoint_controllers::Config::default()));
+    assert_eq!(format!("{:?}", up.server.settings()), format!("{:?}", Settings::default()));
+}
+
+#[test]
+fn booleans_read_as_in_go_and_the_last_wins() {
+    let cases = [
+        ("--anonymous-auth", true),
+        ("--anonymous-auth=false", false),
+        ("--anonymous-auth=0", false),
+        ("--anonymous-auth=F --anonymous-auth=True", true),
+    ];
+    for (flags, expected) in cases {
+        assert_eq!(up(flags).server.anonymous_auth, expected, "{flags}");
+    }
+}
+
+#[test]
+fn lists_add_up() {
+    assert_eq!(up("--tls-san=a,b --tls-san c").server.tls_san, ["a", "b", "c"]);
+}
+
+#[test]
+fn flags_that_ask_for_what_happens_anyway_pass_in_silence() {
+    for line in [
+        "up --authorization-mode=RBAC --leader-elect=false --use-service-account-credentials --controllers=*",
+        "apiserver --enable-admission-plugins=NamespaceLifecycle --etcd-servers=",
+        "scheduler --kubeconfig=k --secure-port=0 --leader-elect=false --kube-api-qps -1",
+    ] {
+        assert_eq!(read(line).unwrap().1, [""; 0], "{line}");
+    }
+}
+
+#[test]
+fn flags_that_have_no_effect_are_warned_about_by_name() {
+    let cases = [
+        ("apiserver --authorization-mode=Node,RBAC", "--authorization-mode=Node:"),
+        ("apiserver --enable-admission-plugins=NodeRestriction", "=NodeRestriction:"),
+        (
+            "up --kubelet-client-key=a --kubelet-client-certificate b",
+            "--kubelet-client-certificate, --kubelet-client-key:",
+        ),
+        ("up --leader-elect", "--leader-elect=true:"),
+        ("up --use-service-account-credentials=false", "--use-service-account-credentials=false:"),
+        ("controllers --kubeconfig=k", "--leader-elect:"),
+        ("scheduler --kubeconfig=k --leader-elect=0 --secure-port=10259", "--secure-port=10259:"),
+    ];
+    for (line, expected) in cases {
+        let warnings = read(line).unwrap().1;
+        assert!(matches!(&warnings[..], [only] if only.contains(expected)), "{line}: {warnings:?}");
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    let cases = [
+        ("up --etcd-servers=http://127.0.0.1:1", "--etcd-servers"),
+        ("apiserver --audit-log-path=-", "--audit-log-path"),
+        ("apiserver --encryption-provider-config=keys.yaml", "--encryption-provider-config"),
+        ("up --authorization-mode=RBAC,Webhook", "--authorization-mode=Webhook"),
+        ("up --enable-admission-plugins=PodSecurity --enable-admission-plugins=NodeRestriction", "=PodSecurity"),
+        ("controllers --kubeconfig=k --controllers=*,-garbagecollector", "--controllers=-garbagecollector"),
+        ("up --runtime=cri", "'cri'"),
+        ("up --runtime=none --nodes=2", "--nodes"),
+        ("up --nodes=0", "--nodes"),
+        ("up --event-ttl=10", "--event-ttl"),
+        ("up --anonymous-auth=no", "--anonymous-auth"),
+        ("up --tls-cert-file=c", "--tls-private-key-file"),
+        ("up --tls-cert-file=c --tls-private-key-file=k --tls-san=a", "--tls-san"),
+        ("scheduler --kubeconfig=k --data-dir=d", "--data-dir"),
+        ("scheduler", "--kubeconfig"),
+    ];
+    for (line, expected) in cases {
+        let message = read(line).unwrap_err().to_string();
+        assert!(message.contains(expected) && message.contains("\n  "), "{line}: {message}");
+    }
+}

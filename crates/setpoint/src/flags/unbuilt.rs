@@ -1,0 +1,159 @@
+//! Upstream's flags that Setpoint knows by name and does not act on. None passes in silence.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::values;
+
+/// Flags that one missing feature accounts for.
+struct Unbuilt {
+    /// The commands that take them.
+    commands: &'static [&'static str],
+    names: &'static [&'static str],
+    values: Values,
+    /// A refusal is for a flag whose absence would weaken security or lose data.
+    refused: bool,
+    why: &'static str,
+}
+
+enum Values {
+    /// No value asks for what Setpoint does anyway.
+    Any,
+    /// A boolean; this value asks for what Setpoint does anyway.
+    Switch(bool),
+    /// A list, all of whose items must be among these to pass.
+    Items(&'static [&'static str]),
+    /// A list, which passes unless it has this item.
+    Without(&'static str),
+}
+
+const SERVER: &[&str] = &["up", "apiserver"];
+const CONTROLLERS: &[&str] = &["up", "controllers"];
+const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
+
+const fn warn(commands: &'static [&'static str], names: &'static [&'static str], why: &'static str) -> Unbuilt {
+    Unbuilt { commands, names, values: Values::Any, refused: false, why }
+}
+
+const fn refuse(commands: &'static [&'static str], names: &'static [&'static str], why: &'static str) -> Unbuilt {
+    Unbuilt { refused: true, ..warn(commands, names, why) }
+}
+
+impl Unbuilt {
+    const fn unless(self, values: Values) -> Self {
+        Self { values, ..self }
+    }
+}
+
+#[rustfmt::skip]
+const UNBUILT: &[Unbuilt] = &[
+    refuse(SERVER, &["etcd-servers", "etcd-servers-overrides", "etcd-prefix", "etcd-cafile", "etcd-certfile", "etcd-keyfile"],
+        "objects are stored in the data folder, and nothing would be read from etcd or written to it"),
+    refuse(SERVER, &["audit-policy-file", "audit-log-path", "audit-log-format", "audit-log-maxage", "audit-log-maxbackup",
+        "audit-log-maxsize", "audit-webhook-config-file"],
+        "there is no audit log yet"),
+    refuse(SERVER, &["encryption-provider-config"], "Secrets would be stored unencrypted"),
+    refuse(SERVER, &["authorization-config", "authorization-webhook-config-file", "authorization-policy-file"],
+        "RBAC is the only authorizer"),
+    refuse(SERVER, &["authorization-mode"], "RBAC is the only authorizer, and is always on")
+        .unless(Values::Items(&["Node", "RBAC"])),
+    warn(SERVER, &["authorization-mode"], "there is no Node authorizer yet, so a node has only the rights that RBAC gives it")
+        .unless(Values::Without("Node")),
+    refuse(SERVER, &["authentication-config"], "its limits on who may call would not hold"),
+    refuse(SERVER, &["admission-control-config-file"], "its policies would not be enforced"),
+    refuse(SERVER, &["enable-admission-plugins"], "of the admission plugins, only NamespaceLifecycle is enforced")
+        .unless(Values::Items(&["NamespaceLifecycle", "NodeRestriction"])),
+    warn(SERVER, &["enable-admission-plugins"], "NodeRestriction is not built yet, so only RBAC limits what a node writes")
+        .unless(Values::Without("NodeRestriction")),
+    warn(SERVER, &["disable-admission-plugins"], "admission plugins cannot be turned off"),
+    refuse(SERVER, &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],
+        "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate"),
+    warn(SERVER, &["service-account-issuer", "service-account-key-file", "service-account-signing-key-file", "api-audiences"],
+        "ServiceAccount tokens are not issued or accepted yet"),
+    warn(SERVER, &["token-auth-file", "oidc-issuer-url", "oidc-client-id", "oidc-ca-file", "oidc-username-claim",
+        "oidc-username-prefix", "oidc-groups-claim", "oidc-groups-prefix", "authentication-token-webhook-config-file"],
+        "bearer tokens are not accepted yet"),
+    warn(SERVER, &["enable-bootstrap-token-auth"], "bootstrap tokens are not accepted yet").unless(Values::Switch(false)),
+    warn(SERVER, &["kubelet-client-certificate", "kubelet-client-key", "kubelet-certificate-authority",
+        "kubelet-preferred-address-types"],
+        "the API server does not call nodes yet"),
+    warn(SERVER, &["requestheader-client-ca-file", "requestheader-allowed-names", "requestheader-username-headers",
+        "requestheader-group-headers", "requestheader-extra-headers-prefix", "proxy-client-cert-file",
+        "proxy-client-key-file"],
+        "there is no front proxy or API aggregation yet"),
+    warn(&["up", "apiserver", "controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
+    refuse(CONTROLLERS, &["controllers"], "all controllers run, including those that delete objects")
+        .unless(Values::Items(&["*"])),
+    warn(CONTROLLERS, &["root-ca-file"], "the ConfigMap kube-root-ca.crt is not published yet"),
+    warn(CONTROLLERS, &["service-account-private-key-file"], "token Secrets are not filled in yet"),
+    warn(CONTROLLERS, &["cluster-signing-cert-file", "cluster-signing-key-file"], "certificate requests are not signed yet"),
+    warn(CONTROLLERS, &["cluster-cidr"], "pod ranges are not assigned to nodes yet"),
+    warn(CONTROLLERS, &["allocate-node-cidrs"], "pod ranges are not assigned to nodes yet").unless(Values::Switch(false)),
+    warn(CLIENTS, &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"],
+        "there is no leader election yet"),
+    warn(&["up"], &["leader-elect"], "there is no leader election yet").unless(Values::Switch(false)),
+    warn(&["up"], &["kubeconfig"], "the roles connect inside the process, and your kubeconfig is written to the data folder"),
+    warn(&["up"], &["kube-api-qps", "kube-api-burst"], "requests inside the process have no rate limit"),
+    warn(&["up"], &["use-service-account-credentials"], "each controller always acts as its own ServiceAccount")
+        .unless(Values::Switch(true)),
+    warn(&["controllers", "scheduler"], &["secure-port"], "this role serves no health or metrics endpoints yet")
+        .unless(Values::Items(&["0"])),
+    warn(&["controllers", "scheduler"], &["bind-address", "authentication-kubeconfig", "authorization-kubeconfig"],
+        "this role serves no health or metrics endpoints yet"),
+];
+
+/// Flags that Setpoint cannot honour, and must not run without.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot honour {flags}: {why}\n  Remove it to run without.")]
+pub(crate) struct Refusal {
+    flags: String,
+    why: &'static str,
+}
+
+fn of(command: &str) -> impl Iterator<Item = &'static Unbuilt> {
+    UNBUILT.iter().filter(move |unbuilt| unbuilt.commands.contains(&command))
+}
+
+/// Adds the flags to `command`, out of sight of `--help`.
+pub(super) fn declare(mut command: Command) -> Command {
+    let name = command.get_name().to_owned();
+    for unbuilt in of(&name) {
+        for name in unbuilt.names {
+            if command.get_arguments().any(|known| known.get_id() == name) {
+                continue;
+            }
+            let flag = Arg::new(name).long(name).hide(true).value_name("VALUE").allow_negative_numbers(true);
+            command = command.arg(match unbuilt.values {
+                Values::Switch(_) => super::switch(flag),
+                _ => flag.action(ArgAction::Append).value_delimiter(','),
+            });
+        }
+    }
+    command
+}
+
+/// The warnings that the given flags call for.
+pub(super) fn review(command: &str, given: &ArgMatches) -> Result<Vec<String>, Refusal> {
+    let mut warnings = Vec::new();
+    for unbuilt in of(command) {
+        let flags: Vec<_> = unbuilt.names.iter().filter_map(|name| objection(name, &unbuilt.values, given)).collect();
+        match (flags.join(", "), unbuilt.refused) {
+            (flags, _) if flags.is_empty() => {}
+            (flags, true) => return Err(Refusal { flags, why: unbuilt.why }),
+            (flags, false) => warnings.push(format!("ignoring {flags}: {}", unbuilt.why)),
+        }
+    }
+    Ok(warnings)
+}
+
+/// The flag, with the part of its value that is at fault, if it asks for something that Setpoint does not do.
+fn objection(name: &str, values: &Values, given: &ArgMatches) -> Option<String> {
+    let items: Vec<_> = given.get_raw(name)?.map(|item| item.to_string_lossy()).collect();
+    let mut items = items.iter().map(|item| item.trim()).filter(|item| !item.is_empty());
+    let at_fault = match values {
+        Values::Any => return items.next().map(|_| format!("--{name}")),
+        Values::Switch(usual) => items.next_back().filter(|item| values::boolean(item) != Ok(*usual)),
+        Values::Items(known) => items.find(|item| !known.contains(item)),
+        Values::Without(unknown) => items.find(|item| item == unknown),
+    };
+    at_fault.map(|item| format!("--{name}={}", item.escape_debug()))
+}

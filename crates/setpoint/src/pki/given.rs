@@ -1,0 +1,76 @@
+//! Certificates and keys from the files that flags name.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use setpoint_api::Time;
+
+use super::PkiError;
+use crate::{console, files};
+
+struct Source<'a> {
+    flag: &'static str,
+    path: &'a Path,
+    wanted: &'static str,
+}
+
+impl Source<'_> {
+    fn error(&self, cause: impl Display) -> PkiError {
+        PkiError::Given { flag: self.flag, path: self.path.into(), cause: cause.to_string(), wanted: self.wanted }
+    }
+
+    /// At least one item.
+    fn items<T: PemObject>(&self, noun: &str) -> Result<Vec<T>, PkiError> {
+        let pem = files::read(self.path).map_err(|cause| self.error(cause))?;
+        match T::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).collect::<Result<Vec<_>, _>>()
+        {
+            Ok(items) if items.is_empty() => Err(self.error(format_args!("it holds no {noun}"))),
+            Ok(items) => Ok(items),
+            Err(_) => Err(self.error("it is cut short or garbled")),
+        }
+    }
+
+    fn certificates(&self, now: Time) -> Result<Vec<CertificateDer<'static>>, PkiError> {
+        let certificates: Vec<CertificateDer<'_>> = self.items("certificate")?;
+        for (number, certificate) in (1..).zip(&certificates) {
+            let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
+                .map_err(|_| self.error(format_args!("certificate {number} is malformed")))?;
+            let expiry = parsed.validity().not_after;
+            if expiry.timestamp() < now.unix() {
+                console::warn(format_args!("certificate {number} in {} expired on {expiry}", self.path.display()));
+            }
+        }
+        Ok(certificates)
+    }
+}
+
+pub(crate) fn serving(chain: &Path, key: &Path, now: Time) -> Result<CertifiedKey, PkiError> {
+    let chain = Source { flag: "--tls-cert-file", path: chain, wanted: "the server's certificate, then its issuers'" };
+    let wanted = "that certificate's key, unencrypted: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519";
+    let key = Source { flag: "--tls-private-key-file", path: key, wanted };
+    let certificates = chain.certificates(now)?;
+    let private = key.items::<PrivateKeyDer<'_>>("private key")?.swap_remove(0);
+    let signer = rustls::crypto::ring::sign::any_supported_type(&private)
+        .map_err(|_| key.error("the key is malformed, or of an unsupported type"))?;
+    let pair = CertifiedKey::new(certificates, signer);
+    match pair.keys_match() {
+        Ok(()) => Ok(pair),
+        Err(rustls::Error::InconsistentKeys(_)) => {
+            Err(key.error(format_args!("it is not the key of {}", chain.path.display())))
+        }
+        Err(cause) => Err(chain.error(cause)),
+    }
+}
+
+pub(crate) fn client_roots(path: &Path, now: Time) -> Result<RootCertStore, PkiError> {
+    let source = Source { flag: "--client-ca-file", path, wanted: "the certificates of one or more authorities" };
+    let mut roots = RootCertStore::empty();
+    for certificate in source.certificates(now)? {
+        roots.add(certificate).map_err(|cause| source.error(cause))?;
+    }
+    Ok(roots)
+}

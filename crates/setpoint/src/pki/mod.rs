@@ -1,0 +1,34 @@
+//! Certificates: the cluster's own authority, the one that it serves with, and those that flags name.
+
+mod authority;
+pub(crate) mod given;
+mod serving;
+
+use std::path::PathBuf;
+
+pub(crate) use authority::Authority;
+pub(crate) use serving::{HostAddresses, OWN_NAME, Serving, host_addresses, usual_names};
+
+use crate::files::WriteError;
+
+const DAY: i64 = 24 * 3600;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PkiError {
+    #[error("cannot use {path} as {flag}: {cause}\n  Give a readable PEM file that holds {wanted}.")]
+    Given { flag: &'static str, path: PathBuf, cause: String, wanted: &'static str },
+    #[error(
+        "cannot use the cluster's certificate authority: {path}: {cause}\n  \
+         Restore the file, or remove ca.key and ca.crt to get a new authority, which ends all older kubeconfigs."
+    )]
+    Authority { path: PathBuf, cause: String },
+    #[error("cannot issue a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error("cannot load a certificate that was just issued: {0}")]
+    Load(#[from] rustls::Error),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,201 @@
+//! The API server with all that it stands on: the data folder, the store, the socket and the certificates.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::{self, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fmt};
+
+use rustls::RootCertStore;
+use rustls::sign::CertifiedKey;
+use setpoint_api::Time;
+use setpoint_apiserver::{ApiServer, Config, Tls};
+use setpoint_store::Store;
+
+use crate::files::blocking;
+use crate::kubeconfig::{self, Kubeconfig};
+use crate::pki::{self, Authority, HostAddresses, PkiError, Serving};
+use crate::tasks::Tasks;
+use crate::{Error, console, flags, listen};
+
+/// How often a running server gives its kubeconfig a new certificate, which is valid for a year.
+const KUBECONFIG_RENEWAL: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// When the cluster's own authority is trusted for clients, and signs an administrator's kubeconfig.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Admin {
+    Always,
+    /// As upstream, `--client-ca-file` then names every authority that is trusted.
+    UnlessClientCa,
+}
+
+pub(crate) struct Server {
+    pub(crate) api: ApiServer,
+    pub(crate) tasks: Tasks,
+    store: Store,
+    place: Place,
+    kubeconfig: Option<Kubeconfig>,
+}
+
+#[derive(Clone)]
+struct Place {
+    folder: PathBuf,
+    bound: SocketAddr,
+    advertised: SocketAddr,
+}
+
+/// What the certificate flags name.
+struct Given {
+    serving: Option<CertifiedKey>,
+    client_roots: Option<RootCertStore>,
+}
+
+impl Server {
+    /// Returns once requests are served.
+    pub(crate) async fn start(flags: flags::Server, admin: Admin) -> Result<Self, Error> {
+        let (given, listener, store, place) = blocking({
+            let flags = flags.clone();
+            move || acquire(&flags)
+        })
+        .await?;
+        let config = Config {
+            settings: flags.settings(),
+            event_ttl: flags.event_ttl,
+            advertised: place.advertised,
+            anonymous_auth: flags.anonymous_auth,
+        };
+        // Each of the two waits for the disk.
+        let (credentials, api) = tokio::join!(
+            biased;
+            blocking({
+                let place = place.clone();
+                move || credentials(&flags, given, &place, admin)
+            }),
+            ApiServer::start(store.clone(), config),
+        );
+        let ((tls, kubeconfig), api) = (credentials?, api?);
+        let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::System)?;
+        let mut tasks = Tasks::default();
+        let (serving, stop) = (api.clone(), tasks.token());
+        tasks.try_spawn("the API server", async move { Ok(serving.serve(listener, tls, stop).await?) });
+        Ok(Self { api, tasks, store, place, kubeconfig })
+    }
+
+    /// Writes the kubeconfig, if there is to be one, and tells the user where things are. `details` adds lines.
+    pub(crate) async fn announce(&mut self, title: &str, details: &[(&str, String)]) -> Result<(), Error> {
+        let usual = [("API server", self.place.to_string()), ("Data", self.place.folder.display().to_string())];
+        let mut text = format!("{title}\n");
+        text.extend(usual.iter().chain(details).map(|(name, value)| format!("  {name:<12}{value}\n")));
+        if let Some(kubeconfig) = self.kubeconfig.clone() {
+            write(&kubeconfig).await?;
+            text += &format!("\nexport KUBECONFIG={}\n", console::shell_word(&kubeconfig.path.to_string_lossy()));
+            let renewal = self.tasks.token().run_until_cancelled_owned(renew(kubeconfig));
+            self.tasks.spawn("the renewal of the kubeconfig", async { _ = renewal.await });
+        }
+        console::say(text);
+        Ok(())
+    }
+
+    /// Finishes open requests, then closes the store.
+    pub(crate) async fn stop(self) {
+        self.tasks.stop().await;
+        self.store.close().await;
+    }
+}
+
+/// Takes the port and the folder. The folder comes last, so that no other mistake leaves one behind.
+fn acquire(flags: &flags::Server) -> Result<(Given, TcpListener, Store, Place), Error> {
+    let now = Time::now();
+    let pair = flags.tls_cert_file.as_ref().zip(flags.tls_private_key_file.as_ref());
+    let given = Given {
+        serving: pair.map(|(chain, key)| pki::given::serving(chain, key, now)).transpose()?,
+        client_roots: flags.client_ca_file.as_ref().map(|path| pki::given::client_roots(path, now)).transpose()?,
+    };
+    let folder = flags.data_dir.clone().or_else(default_folder).ok_or(Error::NoHome)?;
+    let address = listen::bind_address(flags.bind_address, flags.advertise_address);
+    let last_port = kubeconfig::last_server(&folder).map(|server| server.port());
+    let (listener, port) = match listen::listen(SocketAddr::new(address, flags.secure_port), last_port) {
+        // If the last cluster here is still running, the store names its process.
+        Err(error) if last_port.is_some() => {
+            return Err(Store::open(&folder).map_or_else(Error::from, |_| error.into()));
+        }
+        other => other?,
+    };
+    let store = Store::open(&folder)?;
+    let advertised =
+        listen::advertised_address(flags.advertise_address, address, || pki::host_addresses().unwrap_or_default());
+    let place = Place {
+        folder: path::absolute(folder).map_err(Error::System)?,
+        bound: SocketAddr::new(address, port),
+        advertised: SocketAddr::new(advertised, port),
+    };
+    Ok((given, listener, store, place))
+}
+
+fn default_folder() -> Option<PathBuf> {
+    let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("setpoint"))
+}
+
+fn credentials(
+    flags: &flags::Server,
+    given: Given,
+    place: &Place,
+    admin: Admin,
+) -> Result<(Tls, Option<Kubeconfig>), PkiError> {
+    let has_admin = admin == Admin::Always || given.client_roots.is_none();
+    let mut client_roots = given.client_roots.unwrap_or_else(RootCertStore::empty);
+    let serving = match given.serving {
+        Some(serving) if !has_admin => {
+            let certificate = Arc::new(rustls::sign::SingleCertAndKey::from(serving));
+            return Ok((Tls { certificate, client_roots }, None));
+        }
+        serving => serving,
+    };
+    let now = Time::now();
+    let authority = Arc::new(Authority::open(&place.folder, now)?);
+    let mut kubeconfig = None;
+    if has_admin {
+        client_roots.add(authority.certificate.clone())?;
+        let server_name = serving.is_some().then_some(pki::OWN_NAME);
+        kubeconfig = Some(Kubeconfig::claim(&place.folder, authority.clone(), place.local(), server_name));
+    }
+    let mut names = pki::usual_names(&flags.settings().service_ranges);
+    names.extend([place.local(), place.advertised].map(|address| address.ip().to_string()));
+    names.extend_from_slice(&flags.tls_san);
+    let follow = place.bound.ip().is_unspecified().then(|| Box::new(pki::host_addresses) as HostAddresses);
+    let certificate = Arc::new(Serving::new(authority, names, follow, serving, now)?);
+    Ok((Tls { certificate, client_roots }, kubeconfig))
+}
+
+async fn write(kubeconfig: &Kubeconfig) -> Result<(), PkiError> {
+    let kubeconfig = kubeconfig.clone();
+    blocking(move || kubeconfig.write(Time::now())).await
+}
+
+async fn renew(kubeconfig: Kubeconfig) {
+    loop {
+        tokio::time::sleep(KUBECONFIG_RENEWAL).await;
+        if let Err(error) = write(&kubeconfig).await {
+            console::warn(error);
+        }
+    }
+}
+
+impl Place {
+    fn local(&self) -> SocketAddr {
+        SocketAddr::new(listen::local_address(self.bound.ip()), self.bound.port())
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bound.ip() {
+            address if address.is_unspecified() => {
+                write!(formatter, "https://{}, and all other addresses", self.advertised)
+            }
+            address if address.is_loopback() => write!(formatter, "https://{}, for this machine only", self.bound),
+            _ => write!(formatter, "https://{}", self.bound),
+        }
+    }
+}
