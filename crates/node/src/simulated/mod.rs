@@ -1,11 +1,33 @@
 //! Nodes that use the API as any node does, and run nothing.
+//!
+//! Each has its own identity, a watch of its Node and one of its pods (`agent`), and a Lease. It keeps no state of its
+//! own: the next status of a pod follows from the stored pod and the time (`pod`, `container`), as the pod's
+//! annotations direct (`script`). So a restart carries on where the last process stopped.
+
+mod addresses;
+mod agent;
+mod container;
+mod lease;
+mod pod;
+mod registration;
+mod script;
+#[cfg(test)]
+mod tests;
 
 use setpoint_reconcile::{CancellationToken, Client};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use self::addresses::Block;
+use self::agent::Agent;
 
 /// The most nodes that one process simulates.
 pub const MAX_NODES: u16 = 10_000;
 /// The groups of a simulated node, whose user name is `system:node:NAME`.
 pub const GROUPS: [&str; 2] = ["system:nodes", "setpoint:simulated-nodes"];
+
+/// This many nodes renew their Leases together, and so share a wake-up and a write to disk.
+const BEATING_TOGETHER: u16 = 50;
 
 /// The simulation's settings.
 #[derive(Clone, Debug)]
@@ -20,11 +42,25 @@ impl Default for Config {
     }
 }
 
-/// Runs the nodes until `shutdown`. `clients` gives the client that a node uses, from the node's name.
+/// Runs the nodes `simulated-1` and up until `shutdown`. `clients` gives the client that a node uses, from its name.
 pub async fn run(
-    _config: Config,
-    _clients: impl Fn(&str) -> Client + Send + Sync + 'static,
+    config: Config,
+    clients: impl Fn(&str) -> Client + Send + Sync + 'static,
     shutdown: CancellationToken,
 ) {
+    if config.nodes > MAX_NODES {
+        tracing::error!(asked = config.nodes, "cannot simulate that many nodes; starting {MAX_NODES}");
+    }
+    let (count, began) = (config.nodes.min(MAX_NODES), Instant::now());
+    let groups = count.div_ceil(BEATING_TOGETHER);
+    let mut agents = JoinSet::new();
+    for number in 1..=count {
+        let name = format!("simulated-{number}");
+        let first_beat = began + lease::PERIOD * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
+        let agent = Agent { client: clients(&name), name, block: Block::of_node(number), first_beat };
+        // A token for each node, since every poll of a watch takes its token's lock.
+        agents.spawn(agent.run(shutdown.child_token()));
+    }
     shutdown.cancelled().await;
+    agents.shutdown().await;
 }

@@ -1,0 +1,73 @@
+//! The I/O of one node: its two watches, its driver and its heartbeat.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use setpoint_api::core::v1::{Node, Pod};
+use setpoint_reconcile::{Cache, Caches, CancellationToken, Client, Driver, Key, Query, Recorder};
+use tokio::time::Instant;
+
+use super::addresses::{Block, Pool};
+use super::pod::Network;
+use super::{lease, pod, registration, script};
+
+/// What a node looks after.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Subject {
+    Node,
+    Pod(Key),
+}
+
+pub(super) struct Agent {
+    pub name: String,
+    pub block: Block,
+    pub client: Client,
+    /// When it first renews its Lease.
+    pub first_beat: Instant,
+}
+
+impl Agent {
+    /// Works until this future is dropped. The watches end with `stop`.
+    pub(super) async fn run(self, stop: CancellationToken) {
+        let Self { name, block, client, first_beat } = self;
+        let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
+        let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
+        let recorder = Recorder::core(client.clone(), "kubelet", &name);
+        // The driver has no shared cache to wait for. Each write names the version or uid that it rests on instead.
+        let driver =
+            Driver::with_recorder("node", client.clone(), &Caches::new(client.clone(), stop), recorder.clone());
+
+        let queue = driver.queue().clone();
+        queue.add(Subject::Node);
+        nodes.on_change(move |_, _| queue.add(Subject::Node));
+        let queue = driver.queue().clone();
+        pods.on_change(move |before, after| {
+            let warnings = after.map(|pod| script::warnings(before.map(Arc::as_ref), pod));
+            warnings.into_iter().flatten().for_each(|note| recorder.record(note));
+            if let Some(pod) = after.or(before) {
+                queue.add(Subject::Pod(Key::of(&**pod)));
+            }
+        });
+        tokio::join!(nodes.synced(), pods.synced());
+
+        let pool = Mutex::new(Pool::new(block, pods.all().iter().map(Arc::as_ref)));
+        let (key, queue) = (Key::cluster(&name), driver.queue().clone());
+        let (own_key, own_node) = (key.clone(), nodes.clone());
+        let work = driver.run(move |subject, turn| {
+            let Subject::Pod(key) = subject else {
+                return registration::decide(&name, block.node(), own_node.get(&own_key).as_deref(), turn.now.into());
+            };
+            match pods.get(key) {
+                Some(live) if !live.is_finished() => {
+                    let network = Network { node: block.node(), pod: pool.lock().assign(key, &live) };
+                    pod::run(&live, network, turn)
+                }
+                over => {
+                    pool.lock().release(key).into_iter().for_each(|waiting| queue.add(Subject::Pod(waiting)));
+                    over.as_deref().map(pod::clear_away).unwrap_or_default()
+                }
+            }
+        });
+        tokio::join!(work, lease::keep(&client, &nodes, &key, first_beat));
+    }
+}
