@@ -45,6 +45,10 @@ impl Connection {
             // A watch may be silent for long, and only the caller knows whether a write is safe to repeat.
             config.read_timeout = None;
             config.default_retry = false;
+            // As for kubectl, `HTTPS_PROXY` does not apply to this machine.
+            if matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+                config.proxy_url = None;
+            }
             let user = config.clone().try_into()?;
             config.auth_info = AuthInfo::default();
             Ok(Self { user, anonymous: config.try_into()?, limit })
