@@ -1,1 +1,47 @@
-//! Setpoint's Kubernetes API server.
+//! Setpoint's Kubernetes API server: the only way to the store.
+//!
+//! Every request takes the same road, whether it came over TLS or from inside the process:
+//!
+//! ```text
+//! transport ─▶ route ─▶ authorize ─┬▶ read   get, list, watch ─────────┬▶ render
+//! (who calls)                      ├▶ write  create, update, patch,    │
+//!                                  │         delete                    │
+//!                                  └▶ system discovery, health, OpenAPI┘
+//! ```
+//!
+//! The server knows kinds only through [`setpoint_kinds`]. Objects leave the store as the JSON that they were written
+//! in; a read decodes one only to show it in another form.
+
+#![warn(missing_docs)]
+
+mod auth;
+mod body;
+mod bootstrap;
+mod dispatch;
+mod error;
+mod media;
+mod query;
+mod read;
+mod registry;
+mod render;
+mod route;
+mod server;
+mod system;
+mod transport;
+mod write;
+
+pub use auth::User;
+pub use body::Body;
+pub use server::{ApiServer, Config, StartError};
+pub use setpoint_kinds::Settings;
+pub use transport::{LocalService, ServeError, Tls};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Response = http::Response<Body>;
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

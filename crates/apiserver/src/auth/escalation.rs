@@ -1,0 +1,99 @@
+//! Nobody grants what they do not hold, unless they were given the verb `escalate` or `bind`.
+
+use setpoint_api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef};
+use setpoint_api::{Kind, Object, json};
+use setpoint_kinds::rbac::{Access, uncovered};
+
+use super::rbac::Policy;
+use crate::error::{About, ApiError};
+use crate::server::Call;
+
+const GROUP: &str = Role::RESOURCE.group;
+/// A refusal lists at most this many of the missing rules.
+const MAX_LISTED: usize = 20;
+
+/// Passes any write that is not of a role or a binding.
+pub(crate) fn prevent_escalation(call: &Call, new: &dyn Object, old: Option<&dyn Object>) -> Result<(), ApiError> {
+    if call.served.resource().group != GROUP || call.user.is_master() || old.is_some_and(|old| grants_same(new, old)) {
+        return Ok(());
+    }
+    let check = Check { call, policy: &call.server.rbac.current(), name: &new.metadata().name };
+    if let Some(role) = new.downcast_ref::<Role>() {
+        check.role(role.rules())
+    } else if let Some(role) = new.downcast_ref::<ClusterRole>() {
+        let gathers = |role: &ClusterRole| role.aggregation_rule.is_some();
+        // Its selectors can gather any rule at all.
+        let unlimited = gathers(role) || old.and_then(|old| old.downcast_ref()).is_some_and(gathers);
+        if unlimited { check.role(&everything()) } else { check.role(role.rules()) }
+    } else if let Some(binding) = new.downcast_ref::<RoleBinding>() {
+        check.binding(&binding.role_ref)
+    } else if let Some(binding) = new.downcast_ref::<ClusterRoleBinding>() {
+        check.binding(&binding.role_ref)
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether only owners and finalizers change, as when the garbage collector writes.
+fn grants_same(new: &dyn Object, old: &dyn Object) -> bool {
+    let essence = |object: &dyn Object| {
+        let mut copy = object.clone_object();
+        let metadata = copy.metadata_mut();
+        metadata.owner_references.clear();
+        metadata.finalizers.clear();
+        metadata.resource_version.clear();
+        json::to_vec(&*copy)
+    };
+    essence(new) == essence(old)
+}
+
+fn everything() -> [PolicyRule; 2] {
+    let all = || vec!["*".into()];
+    let any_verb = || PolicyRule { verbs: Some(all()), ..PolicyRule::default() };
+    [
+        PolicyRule { api_groups: all(), resources: all(), ..any_verb() },
+        PolicyRule { non_resource_urls: all(), ..any_verb() },
+    ]
+}
+
+struct Check<'a> {
+    call: &'a Call,
+    policy: &'a Policy,
+    name: &'a str,
+}
+
+impl Check<'_> {
+    fn role(&self, rules: &[PolicyRule]) -> Result<(), ApiError> {
+        // The name in the URL: as with `create`, a right limited to some names does not cover a POST.
+        if self.may("escalate", self.call.served.resource().plural, &self.call.name) {
+            Ok(())
+        } else {
+            self.holds(rules)
+        }
+    }
+
+    fn binding(&self, role: &RoleRef) -> Result<(), ApiError> {
+        let resource = if role.kind == "Role" { Role::RESOURCE } else { ClusterRole::RESOURCE };
+        if self.may("bind", resource.plural, &role.name) {
+            return Ok(());
+        }
+        let rules = self.policy.rules_behind(role, &self.call.namespace);
+        self.holds(rules.ok_or_else(|| ApiError::not_found(About::object(resource, &role.name)))?)
+    }
+
+    fn may(&self, verb: &str, resource: &str, name: &str) -> bool {
+        let access = Access::Resource { verb, group: GROUP, resource, subresource: "", name };
+        self.policy.allows(&self.call.user, &self.call.namespace, &access)
+    }
+
+    fn holds(&self, wanted: &[PolicyRule]) -> Result<(), ApiError> {
+        let held = Vec::from_iter(self.policy.rules_of(&self.call.user, &self.call.namespace));
+        let missing = uncovered(&held, wanted);
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let (who, listed) = (self.call.user.name(), &missing[..missing.len().min(MAX_LISTED)]);
+        let why = format_args!("user {who:?} is attempting to grant RBAC permissions not currently held: {listed:?}");
+        Err(ApiError::forbidden(About::object(self.call.served.resource(), self.name), why))
+    }
+}

@@ -1,0 +1,70 @@
+//! A request's selectors, matched against the store's index so that no object is parsed to filter it.
+
+use setpoint_api::{FieldSelector, Selector};
+use setpoint_store::{Object, Scope};
+
+use crate::error::ApiError;
+use crate::query::Query;
+use crate::server::Call;
+
+const NAME: &str = "metadata.name";
+const NAMESPACE: &str = "metadata.namespace";
+
+pub(super) struct Filter {
+    /// What the store can narrow down by itself. It may cover more than the filter matches.
+    pub(super) scope: Scope,
+    labels: Selector,
+    fields: Vec<(Field, bool, String)>,
+}
+
+enum Field {
+    Name,
+    Namespace,
+    Indexed(usize),
+}
+
+impl Filter {
+    pub(super) fn parse(call: &Call, query: &Query) -> Result<Self, ApiError> {
+        let unreadable = |name, cause| ApiError::bad_request(format_args!("cannot read the {name}: {cause}"));
+        let labels = query.text("labelSelector").parse().map_err(|cause| unreadable("labelSelector", cause))?;
+        let mut selector: FieldSelector =
+            query.text("fieldSelector").parse().map_err(|cause| unreadable("fieldSelector", cause))?;
+        if !call.name.is_empty() {
+            selector.0.extend(FieldSelector::equal(NAME, &call.name).0);
+        }
+        let required = |field| selector.required_value(field).map(String::from);
+        let scope = Scope {
+            namespace: Some(call.namespace.clone()).filter(|name| !name.is_empty()).or_else(|| required(NAMESPACE)),
+            name: required(NAME),
+            node: required("spec.nodeName"),
+        };
+        let locate = |field: &str| match field {
+            NAME => Ok(Field::Name),
+            NAMESPACE => Ok(Field::Namespace),
+            _ => call
+                .served
+                .endpoint
+                .field_position(field)
+                .map(Field::Indexed)
+                .ok_or_else(|| ApiError::bad_request(format_args!("field label not supported: {field}"))),
+        };
+        let fields = selector.0.into_iter().map(|term| Ok((locate(&term.field)?, term.equal, term.value)));
+        Ok(Self { scope, labels, fields: fields.collect::<Result<_, ApiError>>()? })
+    }
+
+    /// Whether it matches everything in its namespace.
+    pub(super) fn is_empty(&self) -> bool {
+        self.labels.is_empty() && self.fields.is_empty()
+    }
+
+    /// The object is already known to be in the scope's namespace.
+    pub(super) fn matches(&self, object: &Object) -> bool {
+        let value_of = |field: &Field| match *field {
+            Field::Name => object.name(),
+            Field::Namespace => object.namespace(),
+            Field::Indexed(position) => object.index().field(position).unwrap_or_default(),
+        };
+        self.fields.iter().all(|(field, equal, value)| (value_of(field) == value) == *equal)
+            && self.labels.matches_with(|key| object.index().label(key))
+    }
+}

@@ -1,0 +1,91 @@
+//! Between typed objects and what the store keeps: JSON, and an index for selectors.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memchr::memmem;
+use setpoint_api::Object;
+use setpoint_api::json::{self, DecodeError};
+use setpoint_kinds::Endpoint;
+use setpoint_store::{Codec, CodecError, Draft, Index};
+
+/// The codec of one collection.
+pub(crate) enum JsonCodec {
+    /// For the kind behind an endpoint.
+    Served { endpoint: Arc<dyn Endpoint>, node_field: Option<u8> },
+    /// For records that have no selectable fields.
+    Plain(fn() -> Box<dyn Object>),
+}
+
+impl JsonCodec {
+    pub(crate) fn of_endpoint(endpoint: Arc<dyn Endpoint>) -> Self {
+        let node_field = endpoint.stored().field_position("spec.nodeName").and_then(|at| at.try_into().ok());
+        Self::Served { endpoint, node_field }
+    }
+
+    pub(crate) fn of_type<T: Object + Default>() -> Self {
+        Self::Plain(|| Box::<T>::default())
+    }
+
+    pub(crate) fn read(&self, json: &[u8]) -> Result<Box<dyn Object>, DecodeError> {
+        let mut object = match self {
+            Self::Served { endpoint, .. } => endpoint.stored().blank(),
+            Self::Plain(blank) => blank(),
+        };
+        json::decode(json, &mut *object).map(|_| object)
+    }
+
+    /// `object` has a `uid` and no `resourceVersion`.
+    pub(crate) fn draft(&self, object: &dyn Object) -> Result<Draft, CodecError> {
+        self.describe(object, json::to_vec(object).into())
+    }
+
+    fn describe(&self, object: &dyn Object, json: Bytes) -> Result<Draft, CodecError> {
+        let labels = &object.metadata().labels;
+        let index = match self {
+            Self::Served { endpoint, node_field } => {
+                let index = Index::new(labels, endpoint.stored().field_values(object));
+                node_field.iter().copied().fold(index, Index::with_node)
+            }
+            Self::Plain(_) => Index::new(labels, None::<&str>),
+        };
+        Ok(Draft { version_at: end_of_uid(&json).ok_or("it has no metadata.uid")?, json, index })
+    }
+}
+
+impl Codec for JsonCodec {
+    fn decode(&self, _key: &str, persisted: Bytes) -> Result<Draft, CodecError> {
+        self.describe(&*self.read(&persisted)?, persisted)
+    }
+}
+
+/// Where `resourceVersion` belongs. Only strings come before `metadata.uid`, and a quote in one is escaped, so the
+/// first match is the right one.
+fn end_of_uid(json: &[u8]) -> Option<usize> {
+    const OPENS: &[u8] = br#""uid":""#;
+    let start = memmem::find(json, OPENS)? + OPENS.len();
+    Some(start + memchr::memchr(b'"', &json[start..])? + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use setpoint_api::core::v1::ConfigMap;
+    use setpoint_api::meta::v1::ObjectMeta;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_name_misplaces_the_version(name in r#"("uid":"|"uid|\\|"|:|,|a){1,6}"#) {
+            let metadata = ObjectMeta { uid: "u".into(), generate_name: name.clone(), ..ObjectMeta::named("n", &name) };
+            let mut map = ConfigMap { metadata, ..ConfigMap::default() };
+            let draft = JsonCodec::of_type::<ConfigMap>().draft(&map).unwrap();
+            let (head, tail) = draft.json.split_at(draft.version_at);
+            map.metadata.resource_version = "7".into();
+            prop_assert_eq!([head, br#","resourceVersion":"7""#, tail].concat(), json::to_vec(&map));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The state that all requests share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use setpoint_kinds::Settings;
+use setpoint_store::{LoadError, Store};
+
+use crate::auth::{Rbac, User};
+use crate::registry::{Registry, Served};
+use crate::render::RenderCache;
+use crate::system::OpenApi;
+use crate::write::{Claims, Turns};
+use crate::{BoxError, bootstrap};
+
+/// The server's settings.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// What shapes objects.
+    pub settings: Settings,
+    /// How long an Event outlives its last write.
+    pub event_ttl: Duration,
+    /// Where discovery says that the server is.
+    pub advertised: SocketAddr,
+    /// Whether a caller without credentials is `system:anonymous`, and not refused outright.
+    pub anonymous_auth: bool,
+}
+
+/// Why the server cannot start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The stored objects cannot be read.
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    /// An object that every cluster has cannot be written.
+    #[error("cannot set up {what}: {cause}")]
+    Bootstrap {
+        /// The object.
+        what: String,
+        /// What went wrong.
+        cause: BoxError,
+    },
+}
+
+/// An API server over one store. Clones share it.
+#[derive(Clone)]
+pub struct ApiServer(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) store: Store,
+    pub(crate) config: Config,
+    pub(crate) registry: Registry,
+    pub(crate) rbac: Rbac,
+    pub(crate) claims: Claims,
+    pub(crate) turns: Turns,
+    pub(crate) rendered: RenderCache,
+    pub(crate) openapi: OpenApi,
+}
+
+impl ApiServer {
+    /// Loads `store`, and writes the system namespaces and the default roles where they are missing.
+    pub async fn start(store: Store, config: Config) -> Result<Self, StartError> {
+        let loading = tokio::task::spawn_blocking(|| Shared::load(store, config));
+        let shared = loading
+            .await
+            .map_err(|cause| StartError::Bootstrap { what: "the store".into(), cause: cause.into() })??;
+        let shared = Arc::new(shared);
+        bootstrap::run(&shared).await?;
+        Ok(Self(shared))
+    }
+}
+
+impl Shared {
+    fn load(store: Store, config: Config) -> Result<Self, LoadError> {
+        let registry = Registry::load(&store)?;
+        Ok(Self {
+            rbac: Rbac::new(&registry),
+            claims: Claims::load(&store, config.settings.node_ports.clone())?,
+            turns: Turns::default(),
+            rendered: RenderCache::default(),
+            openapi: OpenApi::default(),
+            registry,
+            store,
+            config,
+        })
+    }
+}
+
+/// An authorized request for a resource: who asks, and about what.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) server: Arc<Shared>,
+    pub(crate) user: User,
+    pub(crate) served: Arc<Served>,
+    /// Empty for a cluster-wide resource, and across namespaces.
+    pub(crate) namespace: String,
+    /// Empty for a collection.
+    pub(crate) name: String,
+}

@@ -1,0 +1,80 @@
+//! Accepting connections, and letting them drain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::server::{ResolvesServerCert, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{self, Door};
+use crate::auth::DeferredVerifier;
+use crate::{ApiServer, BoxError};
+
+/// Further connections are closed at once.
+const MAX_CONNECTIONS: usize = 32_768;
+/// Requests whose reply has not begun. Further ones get 429.
+const MAX_IN_FLIGHT: usize = 4096;
+/// How long requests get to finish at shutdown.
+const DRAIN: Duration = Duration::from_secs(2);
+/// The pause after a failed accept, which mostly means that the process is out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// What the server shows and trusts in a TLS handshake.
+pub struct Tls {
+    /// Asked for each connection, so the certificate can change while the server runs.
+    pub certificate: Arc<dyn ResolvesServerCert>,
+    /// The authorities whose client certificates name a user.
+    pub client_roots: RootCertStore,
+}
+
+/// The TLS settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot set up TLS: {0}")]
+pub struct ServeError(BoxError);
+
+impl ApiServer {
+    /// Serves HTTPS until `shutdown`. Then it ends all watches, and gives other requests two seconds to finish.
+    pub async fn serve(&self, listener: TcpListener, tls: Tls, shutdown: CancellationToken) -> Result<(), ServeError> {
+        let door = Arc::new(self.door(tls).map_err(ServeError)?);
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                () = shutdown.cancelled() => break,
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept() => match accepted {
+                    Ok((socket, _)) if connections.len() < MAX_CONNECTIONS => {
+                        connections.spawn(connection::serve(socket, door.clone(), shutdown.child_token()));
+                    }
+                    Ok((_, peer)) => tracing::debug!(%peer, "over the limit of {MAX_CONNECTIONS} connections"),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        let _ = tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await;
+        connections.shutdown().await;
+        Ok(())
+    }
+
+    fn door(&self, tls: Tls) -> Result<Door, BoxError> {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let trust = WebPkiClientVerifier::builder_with_provider(tls.client_roots.into(), provider.clone()).build()?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(Arc::new(DeferredVerifier(trust.clone())))
+            .with_cert_resolver(tls.certificate);
+        config.alpn_protocols = vec![connection::HTTP2.into(), b"http/1.1".into()];
+        // Kubernetes' clients keep their connections and never resume one.
+        config.send_tls13_tickets = 0;
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        Ok(Door { server: self.0.clone(), acceptor, trust, in_flight: Semaphore::new(MAX_IN_FLIGHT) })
+    }
+}

@@ -1,0 +1,92 @@
+//! The last step of every write and deletion.
+
+use std::sync::Arc;
+
+use setpoint_api::Object;
+use setpoint_api::core::v1::Namespace;
+use setpoint_store::{Commit, Expect, Outcome};
+
+use crate::error::ApiError;
+use crate::render::Item;
+use crate::server::Call;
+
+/// Above any object that one request can make: a megabyte of control characters is six in JSON.
+const MAX_OBJECT_BYTES: usize = 8 << 20;
+
+/// An object as one attempt found it.
+pub(super) struct Current {
+    pub(super) stored: Arc<setpoint_store::Object>,
+    pub(super) object: Box<dyn Object>,
+}
+
+impl Current {
+    pub(super) fn read(call: &Call, name: &str) -> Result<Option<Self>, ApiError> {
+        let Some(stored) = call.served.collection.get(&call.namespace, name) else { return Ok(None) };
+        Ok(Some(Self { object: call.served.decode(stored.json())?, stored }))
+    }
+}
+
+/// What one attempt has decided.
+pub(super) struct Step {
+    pub(super) current: Option<Current>,
+    /// What to store. If the object is removed instead, it is only what the client is shown.
+    pub(super) new: Box<dyn Object>,
+    pub(super) removes: bool,
+    /// A Namespace that must not have changed.
+    pub(super) namespace: Option<Arc<setpoint_store::Object>>,
+}
+
+impl Step {
+    /// Gives what the client is shown, or `None` if something that the attempt read has changed.
+    pub(super) async fn carry_out(self, call: &Call, dry_run: bool) -> Result<Option<Item>, ApiError> {
+        let Self { current, mut new, removes, namespace } = self;
+        let (served, server) = (&call.served, &call.server);
+        let stored = current.as_ref().map(|current| &*current.stored);
+        let (name, expect) = (new.metadata().name.clone(), Expect::unchanged(stored));
+
+        let version = std::mem::take(&mut new.metadata_mut().resource_version);
+        let mut commit = if removes {
+            Commit::new().delete(&served.collection, &call.namespace, &name, expect)
+        } else {
+            let draft = served.codec.draft(&*new).map_err(ApiError::internal)?;
+            if let Some(same) = stored.filter(|stored| stored.same_as(&draft)) {
+                return Ok(Some(Item::of(same)));
+            }
+            if draft.json.len() > MAX_OBJECT_BYTES {
+                return Err(ApiError::too_large(format_args!("the object would be over {MAX_OBJECT_BYTES} bytes")));
+            }
+            let lifetime = served.stored().habits().expires.then_some(server.config.event_ttl);
+            Commit::new().put(&served.collection, &call.namespace, &name, expect, draft, lifetime)
+        };
+        new.metadata_mut().resource_version = version;
+        if dry_run {
+            return Ok(Some(Item::unsaved(&*new)));
+        }
+
+        if let Some(namespace) = namespace {
+            let namespaces = &server.registry.of::<Namespace>().collection;
+            commit = commit.check(namespaces, "", namespace.name(), Expect::At(namespace.revision()));
+        }
+        let held = current.map(|current| served.stored().claims(&*current.object)).unwrap_or_default();
+        let wanted = if removes { Vec::new() } else { served.stored().claims(&*new) };
+        let Some(commit) = server.claims.transfer(commit, &*new, &held, &wanted)? else { return Ok(None) };
+        // Typed objects are large, and many writes may be waiting for the disk.
+        let mut removed = removes.then_some(new);
+
+        match server.store.commit(commit).await {
+            Outcome::Committed { revision, objects } => Ok(Some(match (&mut removed, objects.first()) {
+                (Some(last), _) => {
+                    last.metadata_mut().resource_version = revision.to_string();
+                    Item::unsaved(&**last)
+                }
+                (None, Some(Some(written))) => Item::of(written),
+                (None, _) => return Err(ApiError::internal("the store did not return what it wrote")),
+            })),
+            Outcome::Conflict { .. } => Ok(None),
+            Outcome::Failed(failure) => Err(failure.into()),
+            Outcome::Unknown(failure) => {
+                Err(ApiError::timeout(format_args!("the write may or may not have taken effect: {failure}")))
+            }
+        }
+    }
+}

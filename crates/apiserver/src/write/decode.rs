@@ -1,0 +1,182 @@
+//! From a request's body to a typed object.
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use serde_json::Value;
+use setpoint_api::Object;
+use setpoint_api::json::{self, Stray};
+use setpoint_api::meta::v1::{DeleteOptions, TypeMeta};
+use setpoint_api::reflect::Struct;
+use setpoint_kinds::Findings;
+use setpoint_schema::patch::{self, PatchError};
+use setpoint_schema::protobuf::{self, Envelope};
+use setpoint_schema::{Schema, yaml};
+
+use super::options::Strays;
+use crate::body::RequestBody;
+use crate::error::{About, ApiError};
+use crate::media::{self, Encoding};
+use crate::server::Call;
+
+const JSON_PATCH: &str = "application/json-patch+json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+pub(crate) const PATCH_TYPES: &[&str] = &[JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH];
+
+/// A body, kept as bytes because each attempt starts from it afresh.
+pub(crate) struct Content {
+    format: Format,
+    bytes: Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Json,
+    Protobuf,
+    JsonPatch,
+    MergePatch,
+    StrategicPatch,
+}
+
+impl Content {
+    pub(crate) fn of(object: &dyn Object) -> Self {
+        Self { format: Format::Json, bytes: json::to_vec(object).into() }
+    }
+
+    pub(super) async fn read_object(headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {
+        let encoding = Encoding::of_request(headers)?;
+        Self::object(encoding, body.read().await?)
+    }
+
+    /// `None` if there is no body.
+    pub(super) async fn read_optional(headers: &HeaderMap, body: &mut RequestBody) -> Result<Option<Self>, ApiError> {
+        let bytes = body.read().await?;
+        (!bytes.is_empty()).then(|| Self::object(Encoding::of_request(headers)?, bytes)).transpose()
+    }
+
+    pub(super) async fn read_patch(headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {
+        let format = match media::content_type(headers) {
+            JSON_PATCH => Format::JsonPatch,
+            MERGE_PATCH => Format::MergePatch,
+            STRATEGIC_PATCH => Format::StrategicPatch,
+            other => return Err(ApiError::unsupported_media_type(other, PATCH_TYPES)),
+        };
+        Ok(Self { format, bytes: without_bom(body.read().await?) })
+    }
+
+    fn object(encoding: Encoding, bytes: Bytes) -> Result<Self, ApiError> {
+        let unreadable = |cause| ApiError::bad_request(format_args!("the body is not valid YAML: {cause}"));
+        Ok(match encoding {
+            Encoding::Json => Self { format: Format::Json, bytes: without_bom(bytes) },
+            Encoding::Yaml => Self { format: Format::Json, bytes: yaml::to_json(&bytes).map_err(unreadable)?.into() },
+            Encoding::Protobuf => Self { format: Format::Protobuf, bytes },
+        })
+    }
+
+    /// The body as the kind that the endpoint takes.
+    pub(super) fn decode(
+        &self,
+        call: &Call,
+        policy: Strays,
+        warnings: &mut Vec<String>,
+    ) -> Result<Box<dyn Object>, ApiError> {
+        let (mut sent, (api_version, kind)) = (call.served.endpoint.blank(), call.served.shown_kind());
+        let unfit =
+            |why| ApiError::bad_request(format_args!("the body cannot be handled as a {kind} of {api_version}: {why}"));
+        let (strays, envelope) = self.fill(&mut *sent).map_err(unfit)?;
+        check_kind(call, envelope.as_ref().unwrap_or(sent.type_meta())).map_err(unfit)?;
+        report(strays, policy, warnings).map_err(unfit)?;
+        Ok(sent)
+    }
+
+    pub(super) fn delete_options(&self) -> Result<DeleteOptions, ApiError> {
+        let mut options = DeleteOptions::default();
+        let unfit = |why| ApiError::bad_request(format_args!("the body cannot be handled as DeleteOptions: {why}"));
+        let (_, envelope) = self.fill(&mut options).map_err(unfit)?;
+        match envelope.as_ref().unwrap_or(&options.type_meta).kind.as_str() {
+            "" | "DeleteOptions" => Ok(options),
+            other => Err(unfit(format!("its kind is {other:?}"))),
+        }
+    }
+
+    /// What the endpoint shows of `stored`, with this patch applied.
+    pub(super) fn patched(
+        &self,
+        call: &Call,
+        stored: &setpoint_store::Object,
+        policy: Strays,
+        warnings: &mut Vec<String>,
+    ) -> Result<Box<dyn Object>, ApiError> {
+        let served = &call.served;
+        let mut tree: Value = if served.endpoint.shows_stored() {
+            serde_json::from_slice(stored.json()).map_err(ApiError::internal)?
+        } else {
+            json::to_value(&*served.show(stored.json())?)
+        };
+        let applied = match self.format {
+            Format::JsonPatch => patch::json(&mut tree, &self.bytes),
+            Format::StrategicPatch => patch::strategic(&mut tree, &self.bytes, Schema::of(served.shown_type())),
+            _ => patch::merge(&mut tree, &self.bytes),
+        };
+        let mut strays = applied.map_err(unusable_patch)?;
+        let unfit = |why: String| {
+            let causes =
+                Findings::collect(|problems| problems.at("patch").invalid(String::from_utf8_lossy(&self.bytes), why));
+            ApiError::invalid(About { group: "", kind: "", name: "" }, causes.causes)
+        };
+        let mut sent = served.endpoint.blank();
+        strays.extend(json::decode_value(&tree, &mut *sent).map_err(|cause| unfit(cause.to_string()))?);
+        check_kind(call, sent.type_meta()).map_err(unfit)?;
+        report(strays, policy, warnings).map_err(unfit)?;
+        Ok(sent)
+    }
+
+    /// Gives the stray fields and, for protobuf, the kind on the envelope.
+    fn fill(&self, target: &mut dyn Struct) -> Result<(Vec<Stray>, Option<TypeMeta>), String> {
+        if self.format != Format::Protobuf {
+            return Ok((json::decode(&self.bytes, target).map_err(|cause| cause.to_string())?, None));
+        }
+        let envelope = Envelope::parse(&self.bytes).map_err(|cause| cause.to_string())?;
+        protobuf::decode(envelope.message, target).map_err(|cause| cause.to_string())?;
+        Ok((Vec::new(), Some(TypeMeta::new(envelope.api_version, envelope.kind))))
+    }
+}
+
+fn without_bom(bytes: Bytes) -> Bytes {
+    bytes.strip_prefix("\u{feff}".as_bytes()).map(|rest| bytes.slice_ref(rest)).unwrap_or(bytes)
+}
+
+/// Both parts may be left out, since the URL implies them.
+fn check_kind(call: &Call, given: &TypeMeta) -> Result<(), String> {
+    let (api_version, kind) = call.served.shown_kind();
+    for (field, given, expected) in [("kind", &given.kind, kind), ("apiVersion", &given.api_version, api_version)] {
+        if !given.is_empty() && given != expected {
+            return Err(format!("its {field} is {given:?}, not {expected:?}"));
+        }
+    }
+    Ok(())
+}
+
+fn report(strays: Vec<Stray>, policy: Strays, warnings: &mut Vec<String>) -> Result<(), String> {
+    let found = strays.iter().map(Stray::to_string);
+    match policy {
+        // kubectl matches on this phrase.
+        Strays::Refuse if !strays.is_empty() => {
+            return Err(format!("strict decoding error: {}", Vec::from_iter(found).join(", ")));
+        }
+        Strays::Warn => warnings.extend(found),
+        Strays::Refuse | Strays::Ignore => {}
+    }
+    Ok(())
+}
+
+fn unusable_patch(error: PatchError) -> ApiError {
+    match error {
+        PatchError::Malformed(why) => ApiError::bad_request(why),
+        PatchError::Inapplicable(why) => {
+            ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", why).detailed(|_| {})
+        }
+        PatchError::TooLarge(why) => ApiError::too_large(why),
+        PatchError::Unmergeable(why) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "", why),
+    }
+}

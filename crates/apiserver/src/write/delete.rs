@@ -1,0 +1,117 @@
+//! Deleting one object, or all that a query selects.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use setpoint_api::core::v1::Namespace;
+use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta};
+use setpoint_api::{Kind, Time};
+
+use super::commit::{Current, Step};
+use super::deletion::{self, Fate};
+use super::{Content, admit, missing, options};
+use crate::Response;
+use crate::dispatch::Exchange;
+use crate::error::{About, ApiError};
+use crate::read::Page;
+use crate::render::{self, Item, Renderer, Reply};
+use crate::server::Call;
+
+const LASTING_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
+/// How many deletions of one collection wait for the disk together.
+const AT_ONCE: usize = 128;
+
+struct Deleted {
+    item: Item,
+    uid: String,
+    is_gone: bool,
+}
+
+pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
+    let content = Content::read_optional(exchange.headers, exchange.body).await?;
+    let options = Arc::new(options::delete_options(content, exchange.query)?);
+    let deleted = delete_to_the_end(call.clone(), options.clone()).await?;
+    if deleted.is_gone && !call.served.stored().habits().delete_returns_object {
+        let mut details = About::object(call.served.resource(), &call.name).details();
+        details.uid = deleted.uid;
+        return Ok(render::status(&render::success(Some(details)), StatusCode::OK, renderer.form));
+    }
+    let is_pending = !deleted.is_gone && options.orphan_dependents == Some(false);
+    renderer.reply(&deleted.item, if is_pending { StatusCode::ACCEPTED } else { StatusCode::OK })
+}
+
+/// Answers with the objects as they were listed.
+pub(crate) async fn delete_collection(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::List)?;
+    let content = Content::read_optional(exchange.headers, exchange.body).await?;
+    let options = Arc::new(options::delete_options(content, exchange.query)?);
+    let page = Page::read(&call, exchange.query).await?;
+    let calls = Vec::from_iter(page.objects.iter().map(|object| Call { name: object.name().into(), ..call.clone() }));
+    let deletions = stream::iter(calls).map(Ok).try_for_each_concurrent(AT_ONCE, |call| {
+        let deletion = delete_to_the_end(call, options.clone());
+        async {
+            match deletion.await {
+                Err(error) if error.code() != StatusCode::NOT_FOUND => Err(error),
+                _ => Ok(()),
+            }
+        }
+    });
+    deletions.await?;
+    page.render(renderer).await
+}
+
+/// A deletion can take two commits, so it runs as a task that a client cannot stop halfway by hanging up.
+async fn delete_to_the_end(call: Call, options: Arc<DeleteOptions>) -> Result<Deleted, ApiError> {
+    tokio::spawn(async move { delete_one(&call, &options).await }).await.map_err(ApiError::internal)?
+}
+
+async fn delete_one(call: &Call, options: &DeleteOptions) -> Result<Deleted, ApiError> {
+    let resource = call.served.resource();
+    if std::ptr::eq(resource.object_type, Namespace::RESOURCE.object_type) && LASTING_NAMESPACES.contains(&&*call.name)
+    {
+        return Err(ApiError::forbidden(About::object(resource, &call.name), "this namespace may not be deleted"));
+    }
+    let (dry_run, mut turn) = (!options.dry_run.is_empty(), None);
+    // Set between the two commits. Whoever removes the object in that gap has only finished this deletion.
+    let mut marked = None::<Deleted>;
+    loop {
+        let current = Current::read(call, &call.name)?;
+        let is_same =
+            |marked: &Deleted| current.as_ref().is_some_and(|found| found.object.metadata().uid == marked.uid);
+        if let Some(finished) = marked.take_if(|marked| !is_same(marked)) {
+            return Ok(finished);
+        }
+        let current = current.ok_or_else(|| missing(call, &call.name))?;
+        if marked.is_none() {
+            check_preconditions(call, options, current.object.metadata())?;
+        }
+        let mut new = current.object.clone_object();
+        let fate = deletion::mark(call.served.stored(), &mut *new, options, Time::now());
+        let uid = new.metadata().uid.clone();
+        let step = Step { current: Some(current), new, removes: fate == Fate::Removed, namespace: None };
+        match step.carry_out(call, dry_run).await? {
+            Some(item) if fate == Fate::MarkedThenRemoved && !dry_run => {
+                marked = Some(Deleted { item, uid, is_gone: true })
+            }
+            Some(item) => return Ok(Deleted { item, uid, is_gone: fate != Fate::Marked }),
+            None => call.server.turns.wait(call, &mut turn).await,
+        }
+    }
+}
+
+fn check_preconditions(call: &Call, options: &DeleteOptions, found: &ObjectMeta) -> Result<(), ApiError> {
+    let Some(expected) = &options.preconditions else { return Ok(()) };
+    let about = About::kind(call.served.resource(), &call.name);
+    if let Some(uid) = expected.uid.as_ref().filter(|uid| **uid != found.uid) {
+        return Err(admit::other_uid(about, uid, &found.uid));
+    }
+    match expected.resource_version.as_ref().filter(|version| **version != found.resource_version) {
+        None => Ok(()),
+        Some(version) => Err(ApiError::conflict(
+            about,
+            format_args!("the precondition names resourceVersion {version}, but it is {}", found.resource_version),
+        )),
+    }
+}

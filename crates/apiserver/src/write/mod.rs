@@ -1,0 +1,175 @@
+//! The one write path, for every kind, verb and subresource:
+//!
+//! ```text
+//! decode or patch ─▶ default ─▶ admit ─▶ the kind's rules ─▶ nothing changed? stop ─▶ commit, else start over
+//! ```
+//!
+//! An attempt reads what is stored, decides without I/O, and commits only if what it read still holds.
+
+mod admit;
+mod claims;
+mod commit;
+mod decode;
+mod delete;
+mod deletion;
+mod options;
+mod turns;
+
+pub(crate) use claims::Claims;
+use commit::{Current, Step};
+pub(crate) use decode::Content;
+pub(crate) use decode::PATCH_TYPES;
+pub(crate) use delete::{delete, delete_collection};
+use http::StatusCode;
+pub(crate) use options::WriteOptions;
+use setpoint_api::{Object, Time, names};
+use setpoint_kinds::{Context, Refusal};
+pub(crate) use turns::Turns;
+
+use crate::Response;
+use crate::auth::prevent_escalation;
+use crate::dispatch::Exchange;
+use crate::error::{About, ApiError};
+use crate::render::{self, Item, Renderer, Reply};
+use crate::route::Verb;
+use crate::server::Call;
+
+/// How many generated names are tried before a create fails as a clash.
+const NAME_TRIES: usize = 8;
+
+/// A create, update or patch.
+pub(crate) struct Write {
+    pub(crate) verb: Verb,
+    pub(crate) content: Content,
+    pub(crate) options: WriteOptions,
+}
+
+pub(crate) async fn write(call: Call, verb: Verb, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
+    let content = match verb {
+        Verb::Patch => Content::read_patch(exchange.headers, exchange.body).await?,
+        _ => Content::read_object(exchange.headers, exchange.body).await?,
+    };
+    let write = Write { verb, content, options: WriteOptions::parse(verb, exchange.query)? };
+    let (item, is_new) = write.run(&call, exchange.warnings).await?;
+    if verb == Verb::Create && call.served.is_action() {
+        let mut done = render::success(None);
+        done.code = StatusCode::CREATED.as_u16().into();
+        return Ok(render::status(&done, StatusCode::CREATED, renderer.form));
+    }
+    renderer.reply(&item, if is_new { StatusCode::CREATED } else { StatusCode::OK })
+}
+
+impl Write {
+    /// Gives the object as it then is, and whether it is new.
+    pub(crate) async fn run(&self, call: &Call, warnings: &mut Vec<String>) -> Result<(Item, bool), ApiError> {
+        let mut turn = None;
+        loop {
+            warnings.clear();
+            let step = self.decide(call, warnings)?;
+            let is_new = step.current.is_none();
+            if let Some(item) = step.carry_out(call, self.options.dry_run).await? {
+                return Ok((item, is_new));
+            }
+            call.server.turns.wait(call, &mut turn).await;
+        }
+    }
+
+    fn decide(&self, call: &Call, warnings: &mut Vec<String>) -> Result<Step, ApiError> {
+        let endpoint = &call.served.endpoint;
+        let (mut sent, current) = self.propose(call, warnings)?;
+        endpoint.apply_defaults(&mut *sent);
+        if !std::mem::take(&mut sent.metadata_mut().managed_fields).is_empty() {
+            warnings.push("metadata.managedFields: ignored, since this server does not track field ownership".into());
+        }
+        let name = sent.metadata().name.clone();
+        let old = current.as_ref().map(|current| &*current.object);
+        let namespace = match old {
+            Some(old) => {
+                admit::as_replacement(call, self.verb, &*sent, old)?;
+                admit::into_namespace(call, &name, self.verb == Verb::Create)?
+            }
+            None => {
+                let namespace = admit::into_namespace(call, &name, true)?;
+                admit::as_new(call, self.verb, sent.metadata_mut())?;
+                namespace
+            }
+        };
+
+        let is_taken = |claim| call.server.claims.is_taken(claim);
+        let context = Context { now: Time::now(), settings: &call.server.config.settings, is_taken: &is_taken };
+        let stray_version = std::mem::replace(&mut sent.metadata_mut().resource_version, version_of(old));
+        let new = endpoint.accept(sent, old, &context).map_err(|refusal| refused(call, &name, refusal))?;
+        prevent_escalation(call, &*new, old)?;
+        let findings = endpoint.validate(&*new, old, &context);
+        if !findings.causes.is_empty() {
+            let about = About::kind(call.served.resource(), &new.metadata().name);
+            return Err(ApiError::invalid(about, findings.causes));
+        }
+        warnings.extend(findings.warnings);
+        if old.is_none() && self.verb == Verb::Create {
+            admit::as_unclaimed(call, &new.metadata().name, &stray_version, self.options.dry_run)?;
+        }
+        let removes = old.is_some_and(|old| deletion::is_released(call.served.stored(), &*new, old));
+        Ok(Step { current, new, removes, namespace })
+    }
+
+    /// What the client wants, with its name and namespace settled, and the stored object that it concerns.
+    fn propose(&self, call: &Call, warnings: &mut Vec<String>) -> Result<(Box<dyn Object>, Option<Current>), ApiError> {
+        let (mut sent, current) = if self.verb == Verb::Patch {
+            let current = Current::read(call, &call.name)?.ok_or_else(|| missing(call, &call.name))?;
+            (self.content.patched(call, &current.stored, self.options.strays, warnings)?, Some(current))
+        } else {
+            (self.content.decode(call, self.options.strays, warnings)?, None)
+        };
+        admit::at_address(call, sent.metadata_mut())?;
+        let metadata = sent.metadata_mut();
+        let current = match self.verb {
+            Verb::Patch => current,
+            Verb::Create if !call.served.is_action() => {
+                if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
+                    metadata.name = unused_name(call, &metadata.generate_name);
+                }
+                None
+            }
+            _ => match Current::read(call, &metadata.name)? {
+                None if call.served.is_action() || !call.served.stored().habits().create_on_update => {
+                    return Err(missing(call, &metadata.name));
+                }
+                current => current,
+            },
+        };
+        Ok((sent, current))
+    }
+}
+
+fn unused_name(call: &Call, prefix: &str) -> String {
+    let mut names = std::iter::repeat_with(|| names::generate(prefix)).take(NAME_TRIES - 1);
+    names
+        .find(|name| call.served.collection.get(&call.namespace, name).is_none())
+        .unwrap_or_else(|| names::generate(prefix))
+}
+
+fn version_of(old: Option<&dyn Object>) -> String {
+    old.map(|old| old.metadata().resource_version.clone()).unwrap_or_default()
+}
+
+fn missing(call: &Call, name: &str) -> ApiError {
+    let resource = if call.served.is_action() { call.served.stored().resource() } else { call.served.resource() };
+    ApiError::not_found(About::object(resource, name))
+}
+
+fn refused(call: &Call, name: &str, refusal: Refusal) -> ApiError {
+    let (api_version, kind) = call.served.shown_kind();
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    match refusal {
+        Refusal::Invalid(causes) => ApiError::invalid(About { group, kind, name }, causes),
+        Refusal::BadRequest(why) => ApiError::bad_request(why),
+        Refusal::Conflict(why) if kind == "Binding" => {
+            ApiError::conflict(About { group, kind: "pods/binding", name }, why)
+        }
+        Refusal::Conflict(why) => ApiError::conflict(About::object(call.served.resource(), name), why),
+        Refusal::Exhausted(why) => ApiError::internal(why),
+        Refusal::Missing => missing(call, name),
+    }
+}
