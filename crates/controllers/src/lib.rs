@@ -7,7 +7,10 @@
 
 mod claim;
 mod deployment;
+#[cfg(test)]
+mod fixtures;
 mod replica_set;
+mod service_account;
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -20,7 +23,7 @@ use tokio::task::JoinSet;
 /// The controllers' settings. The defaults are upstream's.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// How often the health of nodes is judged (`--node-monitor-period`).
+    /// How long a node must have been failing before it is tainted for eviction (`--node-monitor-period`).
     pub node_monitor_period: Duration,
     /// How long a node may be silent before it counts as unreachable (`--node-monitor-grace-period`).
     pub node_monitor_grace_period: Duration,
@@ -50,6 +53,7 @@ pub async fn run(
 ) {
     let context = Context { config, caches, clients: Arc::new(clients) };
     let mut controllers = JoinSet::new();
+    controllers.spawn(service_account::run(context.clone()));
     controllers.spawn(replica_set::run(context.clone()));
     controllers.spawn(deployment::run(context.clone()));
     shutdown.cancelled().await;
