@@ -9,6 +9,8 @@ mod claim;
 mod deployment;
 #[cfg(test)]
 mod fixtures;
+mod garbage;
+mod inventory;
 mod replica_set;
 mod service_account;
 
@@ -56,6 +58,10 @@ pub async fn run(
     controllers.spawn(service_account::run(context.clone()));
     controllers.spawn(replica_set::run(context.clone()));
     controllers.spawn(deployment::run(context.clone()));
+    // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
+    let inventory = inventory::Inventory::default();
+    controllers.spawn(garbage::run(context.clone(), inventory.clone()));
+    controllers.spawn(inventory.run(context));
     shutdown.cancelled().await;
     controllers.shutdown().await;
 }

@@ -93,6 +93,11 @@ impl<K: Cached + ?Sized> Cache<K> {
         self.mirror.objects.read().by_key.get(key).cloned().and_then(K::cast)
     }
 
+    /// The object with `uid`, in any namespace.
+    pub fn with_uid(&self, uid: &str) -> Option<Arc<K>> {
+        self.mirror.objects.read().find(By::Uid, uid).next().cloned().and_then(K::cast)
+    }
+
     /// All objects, in the order of their keys.
     pub fn all(&self) -> Vec<Arc<K>> {
         cast_all(self.mirror.objects.read().by_key.values())

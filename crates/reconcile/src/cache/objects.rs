@@ -16,7 +16,7 @@ pub(super) struct Objects {
     /// In order, which makes it the index by namespace.
     pub(super) by_key: BTreeMap<Key, Shared>,
     /// One for each [`By`], built on first use, so a cache pays only for what its readers ask.
-    indexes: [OnceLock<Index>; 3],
+    indexes: [OnceLock<Index>; 4],
 }
 
 /// What objects can be looked up by.
@@ -25,10 +25,11 @@ pub(super) enum By {
     Owner,
     Node,
     Label,
+    Uid,
 }
 
 impl By {
-    const ALL: [Self; 3] = [Self::Owner, Self::Node, Self::Label];
+    const ALL: [Self; 4] = [Self::Owner, Self::Node, Self::Label, Self::Uid];
 
     fn terms(self, object: &dyn Object) -> Vec<String> {
         let metadata = object.metadata();
@@ -36,6 +37,7 @@ impl By {
             Self::Owner => metadata.owner_references.iter().map(|owner| owner.uid.clone()).collect(),
             Self::Node => node_of(object).map(str::to_owned).into_iter().collect(),
             Self::Label => metadata.labels.iter().map(|(key, value)| label_term(key, value)).collect(),
+            Self::Uid => vec![metadata.uid.clone()],
         }
     }
 
@@ -44,6 +46,7 @@ impl By {
             Self::Owner => one.metadata().owner_references == other.metadata().owner_references,
             Self::Node => node_of(one) == node_of(other),
             Self::Label => one.metadata().labels == other.metadata().labels,
+            Self::Uid => one.metadata().uid == other.metadata().uid,
         }
     }
 }
