@@ -11,6 +11,7 @@ mod deployment;
 mod fixtures;
 mod garbage;
 mod inventory;
+mod namespace;
 mod replica_set;
 mod service_account;
 
@@ -61,6 +62,7 @@ pub async fn run(
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
     let inventory = inventory::Inventory::default();
     controllers.spawn(garbage::run(context.clone(), inventory.clone()));
+    controllers.spawn(namespace::run(context.clone(), inventory.clone()));
     controllers.spawn(inventory.run(context));
     shutdown.cancelled().await;
     controllers.shutdown().await;
