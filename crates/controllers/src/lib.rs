@@ -12,6 +12,7 @@ mod fixtures;
 mod garbage;
 mod inventory;
 mod namespace;
+mod node;
 mod replica_set;
 mod service_account;
 
@@ -59,6 +60,11 @@ pub async fn run(
     controllers.spawn(service_account::run(context.clone()));
     controllers.spawn(replica_set::run(context.clone()));
     controllers.spawn(deployment::run(context.clone()));
+    controllers.spawn(node::heartbeat::run(context.clone()));
+    controllers.spawn(node::readiness::run(context.clone()));
+    controllers.spawn(node::taints::run(context.clone()));
+    controllers.spawn(node::eviction::run(context.clone()));
+    controllers.spawn(node::stranded::run(context.clone()));
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
     let inventory = inventory::Inventory::default();
     controllers.spawn(garbage::run(context.clone(), inventory.clone()));
