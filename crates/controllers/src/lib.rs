@@ -14,6 +14,7 @@ mod inventory;
 mod namespace;
 mod node;
 mod replica_set;
+mod role_aggregation;
 mod service_account;
 
 use std::fmt::Debug;
@@ -65,6 +66,7 @@ pub async fn run(
     controllers.spawn(node::taints::run(context.clone()));
     controllers.spawn(node::eviction::run(context.clone()));
     controllers.spawn(node::stranded::run(context.clone()));
+    controllers.spawn(role_aggregation::run(context.clone()));
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
     let inventory = inventory::Inventory::default();
     controllers.spawn(garbage::run(context.clone(), inventory.clone()));
