@@ -22,3 +22,6 @@ pub use schema::Schema;
 /// How many lists and objects may enclose a value. The JSON parser has the same limit, so whatever comes in by
 /// another way can be stored as JSON and read back.
 const MAX_DEPTH: usize = 127;
+
+#[cfg(test)]
+mod tests;

@@ -128,3 +128,6 @@ fn group_version_kind(api_version: &str, kind: &str) -> Value {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     json!({"group": group, "version": version, "kind": kind})
 }
+
+#[cfg(test)]
+mod tests;

@@ -42,13 +42,34 @@ impl PatchError {
 }
 
 /// Applies a JSON merge patch (RFC 7386), which must be an object.
+///
+/// Unlike the RFC, Kubernetes also drops null entries from the objects in a list, unless the list replaces an object.
 pub fn merge(target: &mut Value, patch: &[u8]) -> Result<Vec<Stray>, PatchError> {
     let (patch, strays) = parse::parse(patch)?;
     if !patch.is_object() {
         return Err(PatchError::Malformed("a merge patch must be a JSON object".into()));
     }
-    json_patch::merge(target, &patch);
+    merge_value(target, patch);
     Ok(strays)
+}
+
+fn merge_value(target: &mut Value, patch: Value) {
+    match (target, patch) {
+        (Value::Object(entries), Value::Object(patch)) => {
+            for (key, value) in patch {
+                match value {
+                    Value::Null => _ = entries.remove(&key),
+                    value => merge_value(entries.entry(key).or_insert(Value::Null), value),
+                }
+            }
+        }
+        (target, mut patch) => {
+            if !target.is_object() {
+                drop_nulls(&mut patch);
+            }
+            *target = patch;
+        }
+    }
 }
 
 /// Removes every entry whose value is null, at any depth.
@@ -72,3 +93,6 @@ impl Budget {
         Some(())
     }
 }
+
+#[cfg(test)]
+mod tests;

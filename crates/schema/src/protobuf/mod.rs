@@ -58,3 +58,6 @@ impl From<Cause> for Error {
         Self { path: String::new(), cause }
     }
 }
+
+#[cfg(test)]
+mod tests;

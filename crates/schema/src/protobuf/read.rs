@@ -1,5 +1,7 @@
+use std::borrow::Cow;
+
 use setpoint_api::reflect::{List, Map, Slot, Struct};
-use setpoint_api::table::{Element, Form};
+use setpoint_api::table::{Element, Field, Form};
 use setpoint_api::{IntOrString, MicroTime, RawJson};
 
 use super::wire::{Payload, Reader};
@@ -16,14 +18,29 @@ pub fn decode(message: &[u8], target: &mut dyn Struct) -> Result<(), Error> {
 fn read_struct(message: &[u8], target: &mut dyn Struct, depth: usize) -> Result<(), Error> {
     let facts = target.facts();
     let depth = if facts.form == Form::Object { deeper(depth)? } else { depth };
-    let mut reader = Reader(message);
+    let (mut reader, mut previous, mut grown) = (Reader(message), 0, 0_u64);
     while let Some((number, payload)) = reader.field()? {
-        if let Some((index, field)) = facts.fields.iter().enumerate().find(|(_, field)| field.number == Some(number)) {
-            read(payload, target.field_mut(index).slot(), field.element, depth)
-                .map_err(|error| error.within(field.name))?;
+        let Some(index) = find_field(facts.fields, number, previous) else { continue };
+        let (field, slot) = (&facts.fields[index], target.field_mut(index).slot());
+        // A list has spare room from its second item on. It gets here only once, however often its message repeats.
+        if matches!(&slot, Slot::List(list) if list.len() == 1) {
+            grown |= 1 << index;
         }
+        read(payload, slot, field.element, depth).map_err(|error| error.within(field.name))?;
+        previous = index;
+    }
+    while grown != 0 {
+        if let Slot::List(list) = target.field_mut(grown.trailing_zeros() as usize).slot() {
+            list.shrink();
+        }
+        grown &= grown - 1;
     }
     Ok(())
+}
+
+/// Fields mostly arrive in the table's order, so the search starts at the `previous` one.
+fn find_field(fields: &[Field], number: u32, previous: usize) -> Option<usize> {
+    (previous..fields.len()).chain(0..previous).find(|index| fields[*index].number == Some(number))
 }
 
 fn deeper(depth: usize) -> Result<usize, Cause> {
@@ -52,7 +69,7 @@ fn read_items(payload: Payload<'_>, list: &mut dyn List, element: Element, depth
 
 fn read_entry(payload: Payload<'_>, map: &mut dyn Map, element: Element, depth: usize) -> Result<(), Error> {
     let [key, value] = payload.parts()?;
-    let target = map.insert_blank(key.map_or(Ok(String::new()), text)?);
+    let target = map.insert_blank(text_or_empty(key)?);
     value.map_or(Ok(()), |value| read(value, target.slot(), element, depth))
 }
 
@@ -63,7 +80,7 @@ fn read_scalar(payload: Payload<'_>, slot: Slot<'_>) -> Result<(), Error> {
         Slot::Int64(slot) => *slot = payload.integer()?,
         Slot::Double(slot) if payload.double()?.is_finite() => *slot = payload.double()?,
         Slot::Double(_) => return Err(Error::invalid("the number is not finite")),
-        Slot::String(slot) => *slot = text(payload)?,
+        Slot::String(slot) => *slot = text(payload)?.into_owned(),
         Slot::Bytes(slot) => slot.0 = payload.bytes()?.to_vec(),
         Slot::Time(slot) => *slot = time(payload)?.into(),
         Slot::MicroTime(slot) => *slot = time(payload)?,
@@ -86,9 +103,14 @@ fn read_scalar(payload: Payload<'_>, slot: Slot<'_>) -> Result<(), Error> {
 }
 
 /// Go clients cut long messages in the middle of a character, and expect them to be taken.
-fn text(payload: Payload<'_>) -> Result<String, Cause> {
+fn text(payload: Payload<'_>) -> Result<Cow<'_, str>, Cause> {
     let bytes = payload.bytes()?;
-    Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned))
+    // The strict check is the quicker one.
+    Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed))
+}
+
+fn text_or_empty(part: Option<Payload<'_>>) -> Result<String, Cause> {
+    Ok(part.map(text).transpose()?.unwrap_or_default().into_owned())
 }
 
 fn integer_or_zero(part: Option<Payload<'_>>) -> Result<i64, Cause> {
@@ -110,7 +132,7 @@ fn int_or_string(payload: Payload<'_>) -> Result<IntOrString, Error> {
     let [kind, integer, string] = payload.parts()?;
     match integer_or_zero(kind)? {
         0 => Ok(IntOrString::Int(integer_or_zero(integer)? as i32)),
-        1 => Ok(IntOrString::String(string.map_or(Ok(String::new()), text)?)),
+        1 => Ok(IntOrString::String(text_or_empty(string)?)),
         _ => Err(Error::invalid("neither a number nor a string")),
     }
 }

@@ -1,6 +1,8 @@
+use std::io::Write;
+
 use setpoint_api::reflect::{Struct, View};
 use setpoint_api::table::Container;
-use setpoint_api::{IntOrString, MicroTime};
+use setpoint_api::{IntOrString, MicroTime, Quantity};
 
 use super::wire::{self, DELIMITED, FIXED64, VARINT};
 
@@ -58,7 +60,7 @@ impl Writer<'_> {
             View::Bytes(bytes) => wire::put_bytes(number, bytes, self.out),
             View::Time(time) => self.time(number, time.into()),
             View::MicroTime(time) => self.time(number, time),
-            View::Quantity(quantity) => self.message(number, |writer| writer.text(1, &quantity.to_string())),
+            View::Quantity(quantity) => self.quantity(number, quantity),
             View::IntOrString(value) => self.int_or_string(number, value),
             View::Raw(raw) if raw.is_null() => self.message(number, |_| {}),
             View::Raw(raw) => self.message(number, |writer| writer.text(1, raw.as_str())),
@@ -90,6 +92,11 @@ impl Writer<'_> {
                 writer.integer(2, time.unix_micros().rem_euclid(1_000_000) * 1000);
             }
         });
+    }
+
+    fn quantity(&mut self, number: u32, quantity: &Quantity) {
+        // A string is framed like a message, so it can be formatted in place. Memory takes any write.
+        self.message(number, |writer| writer.message(1, |writer| _ = write!(writer.out, "{quantity}")));
     }
 
     fn int_or_string(&mut self, number: u32, value: &IntOrString) {

@@ -3,6 +3,7 @@
 //! So `yes` and `off` are booleans, `0644` is octal and `<<` merges; a timestamp stays a string, and every key becomes
 //! one. Nesting is limited to 127 levels. Aliases may add 3 MiB, or the size of the input if that is more.
 
+mod dialect;
 mod read;
 mod scalar;
 mod text;
@@ -11,7 +12,6 @@ mod write;
 use serde_json::Value;
 
 use crate::MAX_DEPTH;
-use read::Reader;
 
 /// Text that cannot be translated.
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ enum Cause {
     ControlCharacter(char),
     #[error("nested more than {MAX_DEPTH} deep")]
     TooDeep,
-    #[error("anchors and aliases repeat more than {0} bytes")]
+    #[error("anchors, aliases and merges repeat more than {0} bytes")]
     TooRepetitive(usize),
     #[error("an alias refers to a value that contains it")]
     Cycle,
@@ -50,7 +50,7 @@ enum Cause {
 /// A key that is given twice appears twice, so that the JSON decoder reports it.
 pub fn to_json(yaml: &[u8]) -> Result<Vec<u8>, Error> {
     let text = text::decode(yaml)?;
-    Ok(Reader::new(&text)?.document()?.unwrap_or_else(|| "null".into()).into_bytes())
+    Ok(read::documents(&text, 1)?.pop().unwrap_or_else(|| "null".into()).into_bytes())
 }
 
 /// The documents of a manifest file, without the empty ones. The file is YAML or a series of JSON objects, in UTF-8
@@ -64,19 +64,18 @@ pub fn documents(file: &[u8]) -> Result<Vec<Value>, Error> {
     {
         return Ok(objects);
     }
-    let (mut reader, mut documents) = (Reader::new(&text)?, Vec::new());
-    while let Some(json) = reader.document()? {
-        match serde_json::from_str(&json).map_err(|error| reader.error(Cause::Syntax(error.to_string())))? {
-            Value::Null => {}
-            document => documents.push(document),
-        }
-    }
-    Ok(documents)
+    let documents = read::documents(&text, usize::MAX)?;
+    documents.iter().filter(|json| *json != "null").map(|json| parse_json(json.as_bytes())).collect()
 }
 
 /// `json` as one YAML document, with sorted keys.
 pub fn from_json(json: &[u8]) -> Result<Vec<u8>, Error> {
-    let value = serde_json::from_slice(json)
-        .map_err(|error| Error { line: error.line(), cause: Cause::Syntax(error.to_string()) })?;
-    Ok(write::document(&value).into_bytes())
+    Ok(write::document(&parse_json(json)?).into_bytes())
 }
+
+fn parse_json(json: &[u8]) -> Result<Value, Error> {
+    serde_json::from_slice(json).map_err(|error| Error { line: error.line(), cause: Cause::Syntax(error.to_string()) })
+}
+
+#[cfg(test)]
+mod tests;

@@ -2,30 +2,56 @@
 //!
 //! This works below serde, whose data model has no place for a repeated key or for the style of a scalar.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::mem;
 use std::ops::Range;
+use std::{iter, mem};
 
 use serde_json::value::RawValue;
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, StrInput, Tag};
 
+use super::dialect::Respelling;
 use super::scalar::{Scalar, write_json_string};
 use super::{Cause, Error, text};
 use crate::MAX_DEPTH;
 
+const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// How much aliases may add to a small input: the size of the largest request.
 const ALIAS_ALLOWANCE: usize = 3 << 20;
-/// Anchors nest, and each keeps its own text, so together they may hold this many times the allowance.
-const ANCHOR_FACTOR: usize = 8;
+/// Anchors and merges nest, and each copies its own text, so together they may copy this many times the allowance.
+const COPY_FACTOR: usize = 8;
+/// Each respelling starts the reading again. It stops once this much text, and JSON made from it, has been discarded.
+const MAX_REREAD: usize = 16 << 20;
 
-pub(super) struct Reader<'a> {
+/// The first `count` documents of `text`, each as JSON.
+pub(super) fn documents(text: &str, count: usize) -> Result<Vec<String>, Error> {
+    text::check_printable(text)?;
+    let (mut text, mut reread) = (Cow::Borrowed(text), 0);
+    loop {
+        let mut reader = Reader::new(&text);
+        let outcome = iter::from_fn(|| reader.document().transpose()).take(count).collect::<Result<_, _>>();
+        reread += text.len() + reader.aliased_bytes + reader.copied_bytes;
+        match reader.respelling.take() {
+            Some(respelling) if reread <= MAX_REREAD => {
+                drop(reader);
+                respelling.apply(text.to_mut());
+            }
+            _ => return outcome.map_err(|cause| Error { line: reader.line, cause }),
+        }
+    }
+}
+
+struct Reader<'a> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
+    /// What would get the parser past its error.
+    respelling: Option<Respelling>,
     line: usize,
     json: String,
     anchors: HashMap<usize, Anchored>,
     allowance: usize,
     aliased_bytes: usize,
-    anchored_bytes: usize,
+    copied_bytes: usize,
 }
 
 struct Anchored {
@@ -40,30 +66,23 @@ struct Entry {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(text: &'a str) -> Result<Self, Error> {
-        text::check_printable(text)?;
+    fn new(text: &'a str) -> Self {
         let options = granit_parser::options! { emit_comments: false, block_scalar_eof_without_line_feed: true };
-        Ok(Self {
+        Self {
+            text,
+            respelling: None,
             parser: Parser::new_from_str_with_options(text, options),
             line: 1,
             json: String::new(),
             anchors: HashMap::new(),
             allowance: text.len().max(ALIAS_ALLOWANCE),
             aliased_bytes: 0,
-            anchored_bytes: 0,
-        })
+            copied_bytes: 0,
+        }
     }
 
     /// The next document as JSON.
-    pub(super) fn document(&mut self) -> Result<Option<String>, Error> {
-        self.next_document().map_err(|cause| self.error(cause))
-    }
-
-    pub(super) fn error(&self, cause: Cause) -> Error {
-        Error { line: self.line, cause }
-    }
-
-    fn next_document(&mut self) -> Result<Option<String>, Cause> {
+    fn document(&mut self) -> Result<Option<String>, Cause> {
         loop {
             match self.event()? {
                 Event::StreamStart | Event::DocumentStart(..) => self.anchors.clear(),
@@ -83,6 +102,7 @@ impl<'a> Reader<'a> {
             }
             Some(Err(error)) => {
                 self.line = error.marker().line();
+                self.respelling = Respelling::after(&error, self.text);
                 Err(Cause::Syntax(error.info()))
             }
         }
@@ -102,11 +122,14 @@ impl<'a> Reader<'a> {
             _ => Err(Cause::Syntax("a value is missing".into())),
         }?;
         if let Some(anchor) = anchor {
-            let json = &self.json[start..];
-            charge(&mut self.anchored_bytes, json.len(), self.allowance.saturating_mul(ANCHOR_FACTOR))?;
-            self.anchors.insert(anchor, Anchored { json: json.into(), height });
+            self.charge_copy_from(start)?;
+            self.anchors.insert(anchor, Anchored { json: self.json[start..].into(), height });
         }
         Ok(height)
+    }
+
+    fn charge_copy_from(&mut self, start: usize) -> Result<(), Cause> {
+        charge(&mut self.copied_bytes, self.json.len() - start, self.allowance.saturating_mul(COPY_FACTOR))
     }
 
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<usize, Cause> {
@@ -140,7 +163,7 @@ impl<'a> Reader<'a> {
         loop {
             let key = match self.event()? {
                 Event::MappingEnd => break,
-                Event::Scalar(text, ScalarStyle::Plain, _, None) if text == "<<" => None,
+                Event::Scalar(text, style, _, tag) if is_merge_key(&text, style, tag.as_deref()) => None,
                 key => Some(self.key(key, depth)?),
             };
             self.json.push(':');
@@ -150,6 +173,7 @@ impl<'a> Reader<'a> {
             self.json.push(',');
         }
         if entries.iter().any(|entry| entry.key.is_none()) {
+            self.charge_copy_from(start)?;
             let merged = merge(&self.json, &entries)?;
             self.json.replace_range(start + 1.., &merged);
         }
@@ -174,10 +198,16 @@ impl<'a> Reader<'a> {
 
 fn scalar<'a>(text: &'a str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar<'a>, Cause> {
     match tag {
-        Some(tag) => Scalar::tagged(text, &tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default()),
+        Some(tag) => Scalar::tagged(text, &tag.suffix_in_namespace(STANDARD_TAGS).unwrap_or_default()),
         None if style == ScalarStyle::Plain => Ok(Scalar::plain(text)),
         None => Ok(Scalar::String(text.into())),
     }
+}
+
+/// yq writes the tag out.
+fn is_merge_key(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> bool {
+    let says_merge = |tag: &Tag| tag.suffix_in_namespace(STANDARD_TAGS).is_some_and(|name| name == "merge");
+    text == "<<" && tag.map_or(style == ScalarStyle::Plain, says_merge)
 }
 
 fn charge(spent: &mut usize, bytes: usize, limit: usize) -> Result<(), Cause> {
