@@ -63,6 +63,10 @@ impl Rules for Node {
         validate_taints(&self.spec.taints, &problems.at("metadata.taints"));
         validate_pod_ranges(&self.spec.pod_cidrs, &problems.at("spec.podCIDRs"));
         validate_amounts(&self.status, problems);
+        if let Some(bytes @ ..=0) = self.status.node_info.swap.as_ref().and_then(|swap| swap.capacity) {
+            // Kubernetes' path for `status.nodeInfo.swap`.
+            problems.at("metadata.nodeSwapStatus.capacity").invalid(bytes, "must be at least 1");
+        }
         if !self.spec.external_id.is_empty() {
             problems.at("spec.externalID").warn("deprecated; nothing reads it");
         }
@@ -180,10 +184,6 @@ fn validate_amounts(status: &NodeStatus, problems: &Problems) {
     for (field, amounts) in [("status.capacity", &status.capacity), ("status.allocatable", &status.allocatable)] {
         amounts.iter().for_each(|(name, amount)| problems.at(field).at(name).resource_amount(name, amount));
     }
-    if let Some(bytes @ ..=0) = status.node_info.swap.as_ref().and_then(|swap| swap.capacity) {
-        // Kubernetes' path for `status.nodeInfo.swap`.
-        problems.at("metadata.nodeSwapStatus.capacity").invalid(bytes, "must be at least 1");
-    }
 }
 
 fn validate_addresses(status: &NodeStatus, problems: &Problems) {
@@ -266,5 +266,12 @@ mod tests {
         let ready = update::<StatusOf<Node>>(&blank, both).stored();
         assert_eq!(ready.cells(now())[1], "Ready");
         assert_eq!(ready.status.allocatable["cpu"].units(), 2);
+    }
+
+    #[test]
+    fn a_heartbeat_may_report_no_swap() {
+        let no_swap = json!({"status": {"nodeInfo": {"swap": {"capacity": 0}}}});
+        assert_eq!(create::<Whole<Node>>(no_swap.clone()).problems(), "metadata.nodeSwapStatus.capacity Invalid");
+        assert_eq!(update::<StatusOf<Node>>(&create::<Whole<Node>>(json!({})).stored(), no_swap).problems(), "");
     }
 }

@@ -143,6 +143,11 @@ fn what_was_allocated_cannot_be_swapped() {
     let stored = local_balancer();
     for (spec, expected) in [
         (json!({"clusterIP": "10.96.0.9"}), "spec.clusterIPs[0] Invalid"),
+        (
+            json!({"type": "ExternalName", "externalName": "a", "clusterIP": "10.96.0.9", "clusterIPs": null}),
+            "spec.clusterIPs Forbidden",
+        ),
+        (json!({"healthCheckNodePort": -1}), "spec.healthCheckNodePort Forbidden, spec.healthCheckNodePort Invalid"),
         (json!({"healthCheckNodePort": 30001}), "spec.healthCheckNodePort Forbidden"),
         (json!({"loadBalancerClass": "a"}), "spec.loadBalancerClass Invalid"),
     ] {

@@ -59,7 +59,7 @@ fn validate_type(spec: &ServiceSpec, at: &Problems) {
     }
     if spec.type_ == EXTERNAL_NAME {
         let fields = [
-            ("clusterIPs", !spec.cluster_ips.is_empty()),
+            ("clusterIPs", !spec.cluster_ips.is_empty() || !spec.cluster_ip.is_empty()),
             ("ipFamilies", !spec.ip_families.is_empty()),
             ("ipFamilyPolicy", spec.ip_family_policy.is_some()),
         ];
@@ -139,7 +139,9 @@ fn validate_balancer(spec: &ServiceSpec, at: &Problems) {
     } else if let Some(class) = &spec.load_balancer_class {
         at.at("loadBalancerClass").name(class, names::qualified_name);
     }
-    if spec.health_check_node_port != 0 && !spec.needs_health_check() {
+    if spec.needs_health_check() {
+        at.at("healthCheckNodePort").port_number(spec.health_check_node_port);
+    } else if spec.health_check_node_port != 0 {
         let why = "only a LoadBalancer whose externalTrafficPolicy is Local can have it";
         at.at("healthCheckNodePort").invalid(spec.health_check_node_port, why);
     }
