@@ -23,6 +23,9 @@ const MAX_VISITS: usize = 5_000_000;
 type Object = Map<String, Value>;
 
 /// Applies a strategic merge patch to an object of the type that `schema` describes.
+///
+/// Lists come out in Kubernetes' order, except where a set already holds a value twice, or a `$setElementOrder` is
+/// empty beside new items. There its order follows no rule that a client could rely on.
 pub fn strategic(target: &mut Value, patch: &[u8], schema: &Schema) -> Result<Vec<Stray>, PatchError> {
     let (patch, strays) = parse(patch)?;
     match (target, patch) {

@@ -58,13 +58,18 @@ pub fn to_json(yaml: &[u8]) -> Result<Vec<u8>, Error> {
 pub fn documents(file: &[u8]) -> Result<Vec<Value>, Error> {
     // Joining files leaves their byte order marks at the starts of lines.
     let text = text::decode(file)?.replace("\n\u{feff}", "\n");
-    // YAML may also start with a brace.
-    if text.trim_start().starts_with('{')
-        && let Ok(objects) = serde_json::Deserializer::from_str(&text).into_iter().collect()
-    {
-        return Ok(objects);
+    if !text.trim_start().starts_with('{') {
+        return yaml_documents(&text);
     }
-    let documents = read::documents(&text, usize::MAX)?;
+    // YAML may also start with a brace, but without a separator the file was more likely meant as JSON.
+    let objects = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>();
+    objects.or_else(|as_json| {
+        yaml_documents(&text).map_err(|as_yaml| if text.contains("\n---") { as_yaml } else { json_error(as_json) })
+    })
+}
+
+fn yaml_documents(text: &str) -> Result<Vec<Value>, Error> {
+    let documents = read::documents(text, usize::MAX)?;
     documents.iter().filter(|json| *json != "null").map(|json| parse_json(json.as_bytes())).collect()
 }
 
@@ -74,7 +79,13 @@ pub fn from_json(json: &[u8]) -> Result<Vec<u8>, Error> {
 }
 
 fn parse_json(json: &[u8]) -> Result<Value, Error> {
-    serde_json::from_slice(json).map_err(|error| Error { line: error.line(), cause: Cause::Syntax(error.to_string()) })
+    serde_json::from_slice(json).map_err(json_error)
+}
+
+fn json_error(error: serde_json::Error) -> Error {
+    let (line, column) = (error.line(), error.column());
+    let reason = error.to_string().replace(&format!(" at line {line} column {column}"), "");
+    Error { line, cause: Cause::Syntax(format!("not valid JSON at column {column}: {reason}")) }
 }
 
 #[cfg(test)]

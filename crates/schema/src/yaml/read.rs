@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
             Some(Err(error)) => {
                 self.line = error.marker().line();
                 self.respelling = Respelling::after(&error, self.text);
-                Err(Cause::Syntax(error.info()))
+                Err(Cause::Syntax(error.info() + &text::no_break_space_hint(self.text, self.line).unwrap_or_default()))
             }
         }
     }

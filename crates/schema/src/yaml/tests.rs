@@ -67,6 +67,7 @@ fn a_repeated_key_stays_for_field_validation_to_report() {
 fn errors_name_the_line_and_the_cause() {
     for (yaml, reason) in [
         (&b"a: 1\nb: c: d"[..], "line 2: mapping values are not allowed"),
+        (b"a:\xc2\xa01\nb: 2", "line 1 has a no-break space"),
         (b"a:\n\tb: 1", "line 2: tabs"),
         (b"a: 1\nb: .inf", "line 2: JSON has no infinity"),
         (b"a: 1\nb: \xe9", "line 2: the text is neither UTF-8"),
@@ -144,7 +145,17 @@ fn a_file_is_split_into_its_documents() {
     ] {
         assert_eq!(Value::from(documents(file.as_bytes()).unwrap()), expected, "{file}");
     }
-    assert!(documents(b"a: 1\n---\n\nb: *a").unwrap_err().to_string().starts_with("line 4: "));
+}
+
+#[test]
+fn an_error_in_a_file_is_that_of_its_format() {
+    for (file, expected) in [
+        ("a: 1\n---\n\nb: *a", "line 4: while parsing node, found unknown anchor"),
+        ("{}\n---\n\nb: *a", "line 4: while parsing node, found unknown anchor"),
+        ("{}\n{}\n{\"a\" 1}", "line 3: not valid JSON at column 6: expected `:`"),
+    ] {
+        assert_eq!(documents(file.as_bytes()).unwrap_err().to_string(), expected);
+    }
 }
 
 #[test]

@@ -37,6 +37,13 @@ pub(super) fn check_printable(text: &str) -> Result<(), Error> {
     }
 }
 
+/// Text copied from a web page can have no-break spaces, which break the syntax on their line or the next, unseen.
+pub(super) fn no_break_space_hint(text: &str, error_line: usize) -> Option<String> {
+    let mut nearby = (1..=error_line).zip(text.lines()).skip(error_line.saturating_sub(2));
+    let (line, _) = nearby.find(|(_, text)| text.contains('\u{a0}'))?;
+    Some(format!("; line {line} has a no-break space (U+00A0), which YAML does not count as a space"))
+}
+
 fn error_after(before: &[u8], cause: Cause) -> Error {
     Error { line: before.split(|byte| *byte == b'\n').count(), cause }
 }
