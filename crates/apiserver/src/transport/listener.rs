@@ -65,6 +65,7 @@ impl ApiServer {
     }
 
     fn door(&self, tls: Tls) -> Result<Door, BoxError> {
+        #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let trust = WebPkiClientVerifier::builder_with_provider(tls.client_roots.into(), provider.clone()).build()?;
         let mut config = ServerConfig::builder_with_provider(provider)
