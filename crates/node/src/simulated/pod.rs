@@ -33,7 +33,9 @@ pub(super) fn run(pod: &Pod, network: Network, turn: &Turn) -> Decision {
 
 /// Completes the deletion of a finished pod. Its last status is stored by then, for whoever holds a finalizer.
 pub(super) fn clear_away(pod: &Pod) -> Decision {
-    if !pod.metadata.is_deleting() || pod.metadata.deletion_grace_period_seconds == Some(0) {
+    // With no finalizer, a grace period of zero is a deletion that was cut off half way, and is repeated.
+    let is_held = pod.metadata.deletion_grace_period_seconds == Some(0) && !pod.metadata.finalizers.is_empty();
+    if !pod.metadata.is_deleting() || is_held {
         return Decision::default();
     }
     let at_once = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };

@@ -235,6 +235,8 @@ fn a_deleted_pod_finishes_and_is_then_removed() {
         assert_eq!(life.until(60), [last]);
         assert_eq!(pod::clear_away(&life.pod).summary(), ["delete pods shop/web"]);
         life.pod.metadata.deletion_grace_period_seconds = Some(0);
+        assert_eq!(pod::clear_away(&life.pod).summary().len(), 1, "the deletion was cut off");
+        life.pod.metadata.finalizers.push("example.com/hold".into());
         assert!(pod::clear_away(&life.pod).summary().is_empty(), "only a finalizer holds it now");
     }
 }
