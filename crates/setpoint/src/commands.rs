@@ -86,8 +86,7 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
         Runtime::None => "none: pods stay Pending until a node joins".into(),
         Runtime::Simulated => {
             let (api, nodes) = (server.api.clone(), flags.nodes.unwrap_or(1));
-            let groups = ["system:nodes", "setpoint:simulated-nodes"];
-            let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &groups);
+            let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &simulated::GROUPS);
             roles.spawn("the simulated nodes", simulated::run(simulated::Config { nodes }, clients, roles.token()));
             format!("{nodes} simulated: pods are reported as Running, and no container runs")
         }

@@ -135,6 +135,7 @@ impl Server {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Controllers")]
+#[group(skip)]
 pub(crate) struct Controllers {
     /// How often the health of nodes is judged
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "5s")]
@@ -159,6 +160,7 @@ impl Controllers {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Scheduler")]
+#[group(skip)]
 pub(crate) struct Scheduler {
     /// Place the pods that have this as their spec.schedulerName
     #[arg(long, value_name = "NAME", default_value_t = setpoint_scheduler::Config::default().scheduler_name)]

@@ -19,6 +19,7 @@ use time::OffsetDateTime;
 use super::{DAY, PkiError};
 use crate::files::{self, Outlives};
 
+const NAME: &str = "setpoint-ca";
 const AUTHORITY_LIFETIME: i64 = 3650 * DAY;
 pub(super) const LIFETIME: i64 = 365 * DAY;
 /// A certificate is valid from this long before it is issued, for clients whose clocks are behind.
@@ -100,8 +101,6 @@ impl Authority {
         Ok(Issued { certificate: params.signed_by(&key, &self.issuer)?, key })
     }
 }
-
-const NAME: &str = "setpoint-ca";
 
 fn params(name: &str, now: Time, lifetime: i64) -> Result<CertificateParams, rcgen::Error> {
     let date =

@@ -22,6 +22,7 @@ fn day(number: i64) -> Time {
 fn accepts(authority: &Authority, presented: &CertifiedKey, host: &str, now: Time) -> bool {
     let mut roots = RootCertStore::empty();
     roots.add(authority.certificate.clone()).unwrap();
+    #[allow(deprecated, reason = "ring is the provider that the server uses")]
     let provider = rustls::crypto::ring::default_provider().into();
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().unwrap();
     let now = UnixTime::since_unix_epoch(Duration::from_secs(now.unix().unsigned_abs()));

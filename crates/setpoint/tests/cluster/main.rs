@@ -1,0 +1,16 @@
+//! The real program, with its real store, driven as its users drive it: by flags, signals and HTTPS on loopback.
+//!
+//! No test depends on how long anything takes. Each waits for a state, and gives up only after minutes.
+
+// Lets the helpers, too, fail by panicking.
+#![cfg(test)]
+
+mod access;
+mod api;
+mod apply;
+mod crashes;
+mod first_run;
+mod layers;
+mod process;
+mod refusals;
+mod roles;
