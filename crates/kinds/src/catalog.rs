@@ -8,7 +8,7 @@ use setpoint_api::core::v1 as core;
 use setpoint_api::rbac::v1 as rbac;
 
 use crate::core::namespace::Finalize;
-use crate::core::pod::{Bindings, PodBinding};
+use crate::core::pod::{Bindings, EphemeralContainers, PodBinding, Resize};
 use crate::endpoint::{Endpoint, erase};
 use crate::events::EventView;
 use crate::facets::{ScaleOf, StatusOf, Whole};
@@ -33,6 +33,8 @@ pub fn catalog() -> Vec<Arc<dyn Endpoint>> {
         erase::<EventView>(),
         erase::<Whole<core::Pod>>(),
         erase::<PodBinding>(),
+        erase::<EphemeralContainers>(),
+        erase::<Resize>(),
         erase::<StatusOf<core::Pod>>(),
         erase::<Bindings>(),
         // Workloads.

@@ -205,6 +205,13 @@ impl Problems<'_> {
         }
     }
 
+    /// Runs `check`, and tells whether it reported no problem.
+    pub fn passes(&self, check: impl FnOnce()) -> bool {
+        let before = self.findings.borrow().causes.len();
+        check();
+        self.findings.borrow().causes.len() == before
+    }
+
     #[cold]
     fn report(&self, reason: &str, what: fmt::Arguments, why: &dyn Display) {
         let causes = &mut self.findings.borrow_mut().causes;

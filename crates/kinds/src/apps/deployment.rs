@@ -69,10 +69,10 @@ impl Rules for Deployment {
         }
         validate_strategy(&spec.strategy, &at.at("strategy"));
         workload::validate_pods(spec.selector.as_deref(), &spec.template, context, &at);
-        match old {
-            Some(old) => at.at("selector").immutable(&spec.selector.as_deref(), &old.spec.selector.as_deref()),
-            None => workload::warn_of_name(&self.metadata.name, problems),
+        if let Some(old) = old {
+            at.at("selector").immutable(&spec.selector.as_deref(), &old.spec.selector.as_deref());
         }
+        workload::warn(&self.metadata, old.map(|old| &old.metadata), &spec.template, problems);
     }
 
     fn cells(&self, now: Time) -> Vec<Value> {

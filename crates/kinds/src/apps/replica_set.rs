@@ -50,10 +50,10 @@ impl Rules for ReplicaSet {
         at.at("replicas").non_negative(self.replicas());
         at.at("minReadySeconds").non_negative(spec.min_ready_seconds);
         workload::validate_pods(spec.selector.as_deref(), &spec.template, context, &at);
-        match old {
-            Some(old) => at.at("selector").immutable(&spec.selector.as_deref(), &old.spec.selector.as_deref()),
-            None => workload::warn_of_name(&self.metadata.name, problems),
+        if let Some(old) = old {
+            at.at("selector").immutable(&spec.selector.as_deref(), &old.spec.selector.as_deref());
         }
+        workload::warn(&self.metadata, old.map(|old| &old.metadata), &spec.template, problems);
     }
 
     fn cells(&self, now: Time) -> Vec<Value> {

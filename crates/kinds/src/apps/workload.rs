@@ -3,7 +3,7 @@
 use serde_json::Value;
 use setpoint_api::Selector;
 use setpoint_api::core::v1::{Container, PodTemplateSpec};
-use setpoint_api::meta::v1::LabelSelector;
+use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
 
 use crate::core::pod;
 use crate::{Column, Context, Problems, metadata};
@@ -73,10 +73,13 @@ pub(super) fn validate_counts(replicas: i32, part: (&str, i32), ready: i32, avai
     }
 }
 
-/// Pods get their host names from the workload's name.
-pub(super) fn warn_of_name(name: &str, problems: &Problems) {
-    if let Err(why) = setpoint_api::names::dns_label(name) {
-        problems.at("metadata.name").warn(format_args!("becomes part of pods' host names, which {why}"));
+/// Warns of the name when it is given, and of the template whenever the spec changes.
+pub(super) fn warn(meta: &ObjectMeta, old: Option<&ObjectMeta>, template: &PodTemplateSpec, problems: &Problems) {
+    if old.is_none() {
+        pod::warn_of_name(&meta.name, problems);
+    }
+    if old.is_none_or(|old| old.generation != meta.generation) {
+        pod::warn_of_template(template, &problems.at("spec.template"));
     }
 }
 

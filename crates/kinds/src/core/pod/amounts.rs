@@ -1,5 +1,7 @@
 //! What a pod asks for as a whole, and the quality of service that follows.
 
+use std::collections::BTreeMap;
+
 use setpoint_api::core::v1::{PodSpec, ResourceRequirements};
 use setpoint_api::{Map, Quantity};
 
@@ -17,24 +19,24 @@ pub(super) fn is_pod_level(resource: &str) -> bool {
     COMPUTE.contains(&resource) || is_huge_pages(resource)
 }
 
-/// The most of `resource` that the containers need at any one time, by the list that `pick` chooses.
-/// `None` if no container names it.
-pub(super) fn peak(
-    spec: &PodSpec,
-    resource: &str,
-    pick: fn(&ResourceRequirements) -> &Map<Quantity>,
-) -> Option<Quantity> {
-    let plus = |sum: Option<Quantity>, more: Option<Quantity>| sum.into_iter().chain(more).reduce(|a, b| a + b);
-    let (mut sidecars, mut starting) = (None, None);
-    for container in &spec.init_containers {
-        let now = plus(sidecars, pick(&container.resources).get(resource).copied());
-        if container.is_sidecar() {
-            sidecars = now;
+/// The most of each resource that the containers need at any one time, by the list that `pick` chooses.
+pub(super) fn peaks(spec: &PodSpec, pick: fn(&ResourceRequirements) -> &Map<Quantity>) -> BTreeMap<&str, Quantity> {
+    let (mut running, mut starting) = (BTreeMap::<&str, Quantity>::new(), BTreeMap::<&str, Quantity>::new());
+    let inits = spec.init_containers.iter().map(|container| (container, container.is_sidecar()));
+    for (container, stays) in inits.chain(spec.containers().iter().map(|container| (container, true))) {
+        for (name, amount) in pick(&container.resources) {
+            let sum = running.get(name.as_str()).copied().unwrap_or_default() + *amount;
+            if stays {
+                running.insert(name, sum);
+            } else {
+                starting.entry(name).and_modify(|most| *most = sum.max(*most)).or_insert(sum);
+            }
         }
-        starting = now.max(starting);
     }
-    let amounts = spec.containers().iter().map(|container| pick(&container.resources).get(resource).copied());
-    starting.max(plus(amounts.fold(None, plus), sidecars))
+    for (name, sum) in starting {
+        running.entry(name).and_modify(|most| *most = sum.max(*most)).or_insert(sum);
+    }
+    running
 }
 
 /// `Guaranteed`, `Burstable` or `BestEffort`.
@@ -91,8 +93,7 @@ mod tests {
         for (init, expected) in [("1", "7"), ("9", "10")] {
             let inits = [asking("a", "1", Some("Always")), asking("b", init, None), asking("c", "2", Some("Always"))];
             let spec = pod(json!({"initContainers": inits, "containers": [asking("d", "4", None)]})).stored().spec;
-            assert_eq!(peak(&spec, "cpu", |it| &it.requests), expected.parse().ok());
-            assert_eq!(peak(&spec, "memory", |it| &it.requests), None);
+            assert_eq!(peaks(&spec, |it| &it.requests), [("cpu", expected.parse().unwrap())].into());
         }
     }
 }

@@ -5,6 +5,7 @@ use setpoint_api::Time;
 use setpoint_api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 use setpoint_api::meta::v1::TableRowCondition;
 
+use super::checks::Seen;
 use crate::columns::{Column, age, elapsed, or_none};
 
 pub(super) const COLUMNS: &[Column] = &[
@@ -22,7 +23,8 @@ pub(super) const COLUMNS: &[Column] = &[
 pub(super) fn cells(pod: &Pod, now: Time) -> Vec<Value> {
     let (spec, status, summary) = (&pod.spec, &pod.status, Summary::of(pod));
     let lasting = spec.containers().len() + spec.init_containers.iter().filter(|init| init.is_sidecar()).count();
-    let open = spec.readiness_gates.iter().filter(|gate| status.holds(&gate.condition_type)).count();
+    let holding = Seen::from_iter(status.conditions.iter().filter(|it| it.status == "True").map(|it| &it.type_));
+    let open = spec.readiness_gates.iter().filter(|gate| holding.contains(&gate.condition_type)).count();
     let gates =
         if spec.readiness_gates.is_empty() { "".into() } else { format!("{open}/{}", spec.readiness_gates.len()) };
     vec![
@@ -57,9 +59,8 @@ struct Summary<'a> {
 impl<'a> Summary<'a> {
     fn of(pod: &'a Pod) -> Self {
         let status = &pod.status;
-        let is_sidecar = |init: &&ContainerStatus| {
-            pod.spec.init_containers.iter().any(|container| container.is_sidecar() && container.name == init.name)
-        };
+        let sidecars = Seen::from_iter(pod.spec.init_containers.iter().filter(|it| it.is_sidecar()).map(|it| &it.name));
+        let is_sidecar = |init: &&ContainerStatus| sidecars.contains(&init.name);
         let is_serving = |init: &&ContainerStatus| init.started == Some(true) && is_sidecar(init);
         let has_succeeded =
             |init: &ContainerStatus| init.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);

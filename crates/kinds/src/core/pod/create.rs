@@ -4,7 +4,7 @@ use setpoint_api::core::v1::{Pod, PodAffinityTerm, PodCondition, PodSpec, PodSta
 use setpoint_api::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use setpoint_api::{Map, Time};
 
-use super::{amounts, gates};
+use super::{amounts, annotations, gates};
 
 pub(super) fn prepare(pod: &mut Pod, now: Time) {
     pod.metadata.generation = 1;
@@ -22,6 +22,7 @@ pub(super) fn prepare(pod: &mut Pod, now: Time) {
         });
     }
     resolve_label_keys(&mut pod.spec, &pod.metadata.labels);
+    annotations::adopt_app_armor(pod);
 }
 
 /// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements on the values that the pod's own labels have.

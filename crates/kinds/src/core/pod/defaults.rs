@@ -1,7 +1,5 @@
 //! What is filled in when a pod or a template leaves it out.
 
-use std::collections::BTreeSet;
-
 use setpoint_api::core::v1::{
     Container, DownwardAPIVolumeFile, HTTPGetAction, ObjectFieldSelector, Pod, PodIP, PodSpec, PodStatus,
     PodTemplateSpec, Probe, ResourceRequirements, VolumeSource,
@@ -200,17 +198,16 @@ fn complete_pod_resources(own: &mut ResourceRequirements, spec: &PodSpec) {
     if own.limits.is_empty() && own.requests.is_empty() {
         return;
     }
-    let limited = walk::planned(spec).flat_map(|container| container.resources.limits.keys());
-    for name in BTreeSet::from_iter(limited.filter(|name| amounts::is_huge_pages(name))) {
-        if !own.requests.contains_key(name) && !own.limits.contains_key(name) {
-            own.limits.extend(amounts::peak(spec, name, |it| &it.limits).map(|peak| (name.clone(), peak)));
+    for (name, peak) in amounts::peaks(spec, |it| &it.limits) {
+        if amounts::is_huge_pages(name) && !own.requests.contains_key(name) {
+            own.limits.entry(name.into()).or_insert(peak);
         }
     }
     if own.limits.is_empty() {
         return;
     }
-    for name in amounts::COMPUTE {
-        if let Some(peak) = amounts::peak(spec, name, |it| &it.requests) {
+    for (name, peak) in amounts::peaks(spec, |it| &it.requests) {
+        if amounts::COMPUTE.contains(&name) {
             own.requests.entry(name.into()).or_insert(peak);
         }
     }
@@ -262,7 +259,7 @@ mod tests {
             (shared, "/resources/requests", json!({"cpu": "1", "memory": "1Gi"})),
             (json!({"volumes": [{"name": "v"}]}), "/volumes/0/emptyDir", json!({})),
             (
-                json!({"volumes": [token]}),
+                json!({"serviceAccountName": "a", "volumes": [token]}),
                 "/volumes/0/projected/sources/0/serviceAccountToken/expirationSeconds",
                 json!(3600),
             ),

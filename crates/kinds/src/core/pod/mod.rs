@@ -1,25 +1,45 @@
 //! Pod, and the pod templates of workloads.
 
+mod affinity;
 mod amounts;
+mod annotations;
 mod binding;
+mod checks;
 mod columns;
+mod containers;
 mod create;
 mod defaults;
+mod dns;
+mod downward;
+mod env;
 mod gates;
 mod image;
+mod mounts;
+mod platform;
+mod probes;
+mod resources;
+mod running;
+mod security;
+mod spec;
 mod status;
 #[cfg(test)]
 mod testing;
+mod tolerations;
+mod update;
+mod volumes;
 mod walk;
+mod warnings;
 
 use serde_json::Value;
 use setpoint_api::Time;
-use setpoint_api::core::v1::{Pod, PodTemplateSpec};
+use setpoint_api::core::v1::{Pod, PodSpec, PodTemplateSpec};
 use setpoint_api::meta::v1::TableRowCondition;
 
 pub(crate) use self::binding::{Bindings, PodBinding};
 pub(crate) use self::defaults::apply_to_template as default_template;
 pub(crate) use self::gates::drop_disabled;
+pub(crate) use self::running::{EphemeralContainers, Resize};
+pub(crate) use self::warnings::warn_of_name;
 use crate::rules::{Rules, SelectableField};
 use crate::{Column, Context, Habits, Problems, Refusal, metadata};
 
@@ -53,8 +73,16 @@ impl Rules for Pod {
         Ok(())
     }
 
-    fn validate(&self, _: Option<&Self>, _: &Context, problems: &Problems) {
-        validate_spec(&self.spec, &problems.at("spec"));
+    fn validate(&self, old: Option<&Self>, context: &Context, problems: &Problems) {
+        let (meta, at_annotations) = (&self.metadata, problems.at("metadata.annotations"));
+        annotations::validate(&meta.annotations, &self.spec, &at_annotations);
+        let Some(old) = old else { return validate_new(self, context, problems) };
+        annotations::validate_update(&meta.annotations, &old.metadata.annotations, &at_annotations);
+        // Most updates are to labels, owners or finalizers, and the stored spec has been checked.
+        if meta.generation != old.metadata.generation {
+            validate_spec(self, context, problems);
+            update::validate(&self.spec, &old.spec, &problems.at("spec"));
+        }
     }
 
     fn cells(&self, now: Time) -> Vec<Value> {
@@ -75,21 +103,52 @@ impl Rules for Pod {
     }
 }
 
-/// Checks a workload's template.
-pub(crate) fn validate_template(template: &PodTemplateSpec, _: &Context, at: &Problems) {
-    metadata::validate_labels(&template.metadata.labels, &at.at("labels"));
-    metadata::validate_annotations(&template.metadata.annotations, &at.at("annotations"));
-    validate_spec(&template.spec, &at.at("spec"));
+/// Checks a workload's template, apart from the restart policies that its kind allows.
+pub(crate) fn validate_template(template: &PodTemplateSpec, context: &Context, at: &Problems) {
+    let (meta, at_annotations, at_spec) = (&template.metadata, at.at("annotations"), at.at("spec"));
+    metadata::validate_labels(&meta.labels, &at.at("labels"));
+    metadata::validate_annotations(&meta.annotations, &at_annotations);
+    annotations::validate(&meta.annotations, &template.spec, &at_annotations);
+    annotations::validate_agreement(&meta.annotations, &template.spec, &at_spec);
+    spec::validate(&template.spec, None, context, &at_spec);
+    forbid_ephemeral(&template.spec, &at_spec);
 }
 
-fn validate_spec(spec: &setpoint_api::core::v1::PodSpec, at: &Problems) {
-    if spec.containers().is_empty() {
-        at.at("containers").required("");
+/// Points out what is unwise in a workload's template.
+pub(crate) fn warn_of_template(template: &PodTemplateSpec, at: &Problems) {
+    warnings::warn(&template.metadata, &template.spec, at);
+}
+
+fn validate_new(pod: &Pod, context: &Context, problems: &Problems) {
+    let at = problems.at("spec");
+    validate_spec(pod, context, problems);
+    annotations::validate_agreement(&pod.metadata.annotations, &pod.spec, &at);
+    forbid_ephemeral(&pod.spec, &at);
+    if !pod.spec.node_name.is_empty() && !pod.spec.scheduling_gates.is_empty() {
+        at.at("nodeName").forbidden("cannot be set while the pod has scheduling gates");
     }
-    walk::visit(spec, at, |container, at| {
-        at.at("name").name(&container.name, setpoint_api::names::dns_label);
-        at.at("image").present(&container.image);
-    });
+    warn_of_name(&pod.metadata.name, problems);
+    warnings::warn(&pod.metadata, &pod.spec, problems);
+}
+
+/// The checks of a template's spec, and those that wait until admission has completed a pod.
+fn validate_spec(pod: &Pod, context: &Context, problems: &Problems) {
+    let (spec, at) = (&pod.spec, problems.at("spec"));
+    spec::validate(spec, Some(&pod.metadata), context, &at);
+    for (field, list) in walk::lists(spec) {
+        at.at(field).each(list).for_each(|(container, at)| containers::validate_final_image(container, &at));
+    }
+    for (volume, at) in at.at("volumes").each(&spec.volumes).filter(|_| spec.service_account_name.is_empty()) {
+        let parts = volume.volume_source.projected.as_ref().map_or(&[][..], |projected| projected.sources());
+        for (part, at) in at.at("projected.sources").each(parts) {
+            at.none_set(&[("serviceAccountToken", part.service_account_token.is_some())], "needs a serviceAccountName");
+        }
+    }
+}
+
+fn forbid_ephemeral(spec: &PodSpec, at: &Problems) {
+    let why = "they are added to an existing pod, through its ephemeralcontainers subresource";
+    at.none_set(&[("ephemeralContainers", !spec.ephemeral_containers.is_empty())], why);
 }
 
 #[cfg(test)]

@@ -32,14 +32,25 @@ pub(super) fn planned(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     spec.init_containers.iter().chain(spec.containers())
 }
 
+/// The two lists of [`planned`], with their fields.
+pub(super) fn lists(spec: &PodSpec) -> [(&'static str, &[Container]); 2] {
+    [("initContainers", &spec.init_containers), ("containers", spec.containers())]
+}
+
 /// [`planned`], to change.
 pub(super) fn planned_mut(spec: &mut PodSpec) -> impl Iterator<Item = &mut Container> {
     spec.init_containers.iter_mut().chain(spec.containers.iter_mut().flatten())
 }
 
+/// The name of every container.
+pub(super) fn names(spec: &PodSpec) -> impl Iterator<Item = &str> {
+    let ephemeral = spec.ephemeral_containers.iter().map(|it| it.ephemeral_container_common.name.as_str());
+    planned(spec).map(|container| container.name.as_str()).chain(ephemeral)
+}
+
 /// Visits every container with its place, given the place of the spec.
 pub(super) fn visit(spec: &PodSpec, at: &Problems, mut each: impl FnMut(&Container, &Problems)) {
-    for (field, list) in [("initContainers", &*spec.init_containers), ("containers", spec.containers())] {
+    for (field, list) in lists(spec) {
         at.at(field).each(list).for_each(|(container, at)| each(container, &at));
     }
     let ephemeral = at.at("ephemeralContainers");
