@@ -26,5 +26,6 @@ pub use catalog::catalog;
 pub use columns::Column;
 pub use context::{Claim, Context, Settings};
 pub use endpoint::{Endpoint, Stored};
+pub use metadata::drop_repeated_owners;
 pub use problems::{Findings, Problems, Refusal};
 pub use rules::Habits;

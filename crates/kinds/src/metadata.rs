@@ -4,13 +4,21 @@ use std::collections::HashSet;
 
 use setpoint_api::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use setpoint_api::names::{self, NameRule};
-use setpoint_api::{Map, Time};
+use setpoint_api::{Map, Time, json};
 
 use crate::Problems;
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 /// The finalizers that need no domain.
 const STANDARD_FINALIZERS: [&str; 3] = ["kubernetes", ObjectMeta::ORPHAN, ObjectMeta::FOREGROUND_DELETION];
+
+/// Removes each owner reference that repeats an earlier one exactly, and gives a warning if there was any.
+pub fn drop_repeated_owners(meta: &mut ObjectMeta) -> Option<String> {
+    let (owners, mut seen) = (&mut meta.owner_references, HashSet::new());
+    let count = Some(owners.len()).filter(|count| *count > 1)?;
+    owners.retain(|owner| seen.insert(json::to_vec(owner)));
+    (owners.len() < count).then(|| "metadata.ownerReferences: repeated entries were dropped".into())
+}
 
 /// Overwrites what only the server may say about a new object.
 pub(crate) fn prepare_create(meta: &mut ObjectMeta, now: Time) {
@@ -173,6 +181,14 @@ mod tests {
         ] {
             assert_eq!(create::<Whole<ConfigMap>>(json!({"metadata": metadata})).problems(), expected, "{metadata}");
         }
+    }
+
+    #[test]
+    fn only_an_exact_repeat_of_an_owner_is_dropped() {
+        let owners = json!([{"uid": "a"}, {"uid": "a", "controller": true}, {"uid": "a"}]);
+        let mut meta = setpoint_api::json::from_value(json!({"ownerReferences": owners})).unwrap();
+        assert!(super::drop_repeated_owners(&mut meta).is_some());
+        assert_eq!((super::drop_repeated_owners(&mut meta), meta.owner_references.len()), (None, 2));
     }
 
     #[test]

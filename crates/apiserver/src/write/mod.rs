@@ -16,7 +16,7 @@ mod options;
 mod turns;
 
 pub(crate) use claims::Claims;
-use commit::{Current, Step};
+use commit::{Current, Effect, Step};
 pub(crate) use decode::Content;
 pub(crate) use decode::PATCH_TYPES;
 pub(crate) use delete::{delete, delete_collection};
@@ -79,6 +79,7 @@ impl Write {
         let endpoint = &call.served.endpoint;
         let (mut sent, current) = self.propose(call, warnings)?;
         endpoint.apply_defaults(&mut *sent);
+        warnings.extend(setpoint_kinds::drop_repeated_owners(sent.metadata_mut()));
         if !std::mem::take(&mut sent.metadata_mut().managed_fields).is_empty() {
             warnings.push("metadata.managedFields: ignored, since this server does not track field ownership".into());
         }
@@ -103,15 +104,15 @@ impl Write {
         prevent_escalation(call, &*new, old)?;
         let findings = endpoint.validate(&*new, old, &context);
         if !findings.causes.is_empty() {
-            let about = About::kind(call.served.resource(), &new.metadata().name);
+            let about = About::kind(call.served.stored().resource(), &new.metadata().name);
             return Err(ApiError::invalid(about, findings.causes));
         }
         warnings.extend(findings.warnings);
         if old.is_none() && self.verb == Verb::Create {
             admit::as_unclaimed(call, &new.metadata().name, &stray_version, self.options.dry_run)?;
         }
-        let removes = old.is_some_and(|old| deletion::is_released(call.served.stored(), &*new, old));
-        Ok(Step { current, new, removes, namespace })
+        let is_released = old.is_some_and(|old| deletion::is_released(call.served.stored(), &*new, old));
+        Ok(Step { current, new, effect: if is_released { Effect::Release } else { Effect::Store }, namespace })
     }
 
     /// What the client wants, with its name and namespace settled, and the stored object that it concerns.
