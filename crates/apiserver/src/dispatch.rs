@@ -115,7 +115,7 @@ fn add_warnings(headers: &mut HeaderMap, warnings: &[String]) {
         let Some(left) = room.checked_sub(text.len()) else { break };
         room = left;
         let quoted = text.replace('\\', r"\\").replace('"', r#"\""#).replace(char::is_control, " ");
-        headers.extend(HeaderValue::try_from(format!("299 - \"{quoted}\"")).map(|value| (WARNING, value)));
+        headers.extend(HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()).map(|value| (WARNING, value)));
     }
 }
 

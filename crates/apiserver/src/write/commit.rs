@@ -29,17 +29,27 @@ impl Current {
 /// What one attempt has decided.
 pub(super) struct Step {
     pub(super) current: Option<Current>,
-    /// What to store. If the object is removed instead, it is only what the client is shown.
     pub(super) new: Box<dyn Object>,
-    pub(super) removes: bool,
+    pub(super) effect: Effect,
     /// A Namespace that must not have changed.
     pub(super) namespace: Option<Arc<setpoint_store::Object>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    /// The new object is stored.
+    Store,
+    /// An update took the last finalizer away: the object goes, and the client is shown the new one all the same.
+    Release,
+    /// The object goes, and the client is shown its last state.
+    Delete,
 }
 
 impl Step {
     /// Gives what the client is shown, or `None` if something that the attempt read has changed.
     pub(super) async fn carry_out(self, call: &Call, dry_run: bool) -> Result<Option<Item>, ApiError> {
-        let Self { current, mut new, removes, namespace } = self;
+        let Self { current, mut new, effect, namespace } = self;
+        let removes = effect != Effect::Store;
         let (served, server) = (&call.served, &call.server);
         let stored = current.as_ref().map(|current| &*current.stored);
         let (name, expect) = (new.metadata().name.clone(), Expect::unchanged(stored));
@@ -71,17 +81,15 @@ impl Step {
         let wanted = if removes { Vec::new() } else { served.stored().claims(&*new) };
         let Some(commit) = server.claims.transfer(commit, &*new, &held, &wanted)? else { return Ok(None) };
         // Typed objects are large, and many writes may be waiting for the disk.
-        let mut removed = removes.then_some(new);
+        let released = (effect == Effect::Release).then(|| Item::unsaved(&*new));
+        drop(new);
 
         match server.store.commit(commit).await {
-            Outcome::Committed { revision, objects } => Ok(Some(match (&mut removed, objects.first()) {
-                (Some(last), _) => {
-                    last.metadata_mut().resource_version = revision.to_string();
-                    Item::unsaved(&**last)
-                }
-                (None, Some(Some(written))) => Item::of(written),
-                (None, _) => return Err(ApiError::internal("the store did not return what it wrote")),
-            })),
+            Outcome::Committed { revision, objects } => match objects.first() {
+                Some(Some(written)) if effect == Effect::Store => Ok(Some(Item::of(written))),
+                Some(Some(last)) => Ok(Some(released.unwrap_or_else(|| Item::gone(last, revision)))),
+                _ => Err(ApiError::internal("the store did not return what it wrote")),
+            },
             Outcome::Conflict { .. } => Ok(None),
             Outcome::Failed(failure) => Err(failure.into()),
             Outcome::Unknown(failure) => {

@@ -8,7 +8,7 @@ use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta};
 use setpoint_api::{Kind, Time};
 
-use super::commit::{Current, Step};
+use super::commit::{Current, Effect, Step};
 use super::deletion::{self, Fate};
 use super::{Content, admit, missing, options};
 use crate::Response;
@@ -90,7 +90,8 @@ async fn delete_one(call: &Call, options: &DeleteOptions) -> Result<Deleted, Api
         let mut new = current.object.clone_object();
         let fate = deletion::mark(call.served.stored(), &mut *new, options, Time::now());
         let uid = new.metadata().uid.clone();
-        let step = Step { current: Some(current), new, removes: fate == Fate::Removed, namespace: None };
+        let effect = if fate == Fate::Removed { Effect::Delete } else { Effect::Store };
+        let step = Step { current: Some(current), new, effect, namespace: None };
         match step.carry_out(call, dry_run).await? {
             Some(item) if fate == Fate::MarkedThenRemoved && !dry_run => {
                 marked = Some(Deleted { item, uid, is_gone: true })

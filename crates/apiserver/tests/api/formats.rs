@@ -1,0 +1,90 @@
+use serde_json::{Value, json};
+use setpoint_api::core::v1::{ConfigMap, ConfigMapList};
+use setpoint_api::json;
+use setpoint_api::meta::v1::{PartialObjectMetadataList, Status};
+use setpoint_api::reflect::Struct;
+use setpoint_schema::protobuf::{self, Envelope};
+
+use crate::harness::*;
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+fn open<T: Struct + Default>(bytes: &[u8], kind: &str) -> Value {
+    let (envelope, mut value) = (Envelope::parse(bytes).unwrap(), T::default());
+    assert_eq!(envelope.kind, kind);
+    protobuf::decode(envelope.message, &mut value).unwrap();
+    json::to_value(&value)
+}
+
+#[tokio::test]
+async fn protobuf_carries_what_json_does() {
+    let api = Api::start().await;
+    let binary = api.with("accept", PROTOBUF).with("content-type", PROTOBUF);
+    // Large enough for the list to span chunks.
+    for name in ["a", "b", "c"] {
+        let map: ConfigMap = json::from_value(with(named(name), json!({"data": {"k": name.repeat(50_000)}}))).unwrap();
+        let (mut message, mut body) = (Vec::new(), Vec::new());
+        protobuf::encode(&map, &mut message);
+        Envelope { api_version: "v1", kind: "ConfigMap", message: &message }.write(&mut body);
+        assert_eq!(binary.send_bytes("POST cm", body).await.code, 201);
+    }
+    let items = api.get("cm").await["items"].clone();
+    assert_eq!(open::<ConfigMapList>(&binary.send("GET cm", NONE).await.bytes, "ConfigMapList")["items"], items);
+    let single = binary.send("GET cm/a", NONE).await.bytes;
+    assert_eq!(open::<ConfigMap>(&single, "ConfigMap"), items[0]);
+    assert_eq!(open::<Status>(&binary.send("GET cm/z", NONE).await.bytes, "Status")["code"], 404);
+
+    let mut frame = Vec::new();
+    protobuf::write_watch_frame("ADDED", &single, &mut frame);
+    assert!(binary.watch("cm?watch=1").await.chunk().await.unwrap().starts_with(&frame));
+
+    let metadata = api.with("accept", &format!("{PROTOBUF};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"));
+    let list =
+        open::<PartialObjectMetadataList>(&metadata.send("GET cm", NONE).await.bytes, "PartialObjectMetadataList");
+    assert_eq!(list["items"][2], json!({"metadata": items[2]["metadata"]}));
+}
+
+#[tokio::test]
+async fn text_works_as_people_save_it() {
+    let api = Api::start().await;
+    let yaml = api.with("content-type", "application/yaml").with("accept", "application/yaml");
+    let reply = yaml.send_bytes("POST cm", "\u{feff}metadata:\r\n  name: a\r\ndata: {k: 'no'}\r\n").await;
+    assert!(reply.text().contains("data:\n  k: \"no\"\n"), "{}", reply.text());
+    assert!(yaml.send("GET cm", NONE).await.text().contains("kind: ConfigMapList\n"));
+    assert_eq!(api.send_bytes("POST cm", format!("\u{feff}{}\r\n", named("b"))).await.code, 201);
+
+    let pretty = api.send("GET cm?pretty=true", NONE).await;
+    assert!(pretty.text().starts_with("{\n  \"kind\": \"ConfigMapList\",\n"));
+    assert_eq!(pretty.json(), api.get("cm").await);
+}
+
+#[tokio::test]
+async fn tables_and_metadata_leave_the_content_out_unless_asked() {
+    let api = Api::start().await;
+    let created = api.create("cm", with(named("a"), json!({"data": {"k": "}\"metadata\":"}}))).await;
+    let partial =
+        json!({"kind": "PartialObjectMetadata", "apiVersion": "meta.k8s.io/v1", "metadata": created["metadata"]});
+    let shaped = |kind| api.with("accept", &format!("application/json;as={kind};g=meta.k8s.io;v=v1"));
+    assert_eq!(shaped("PartialObjectMetadata").get("cm/a").await, partial);
+    assert_eq!(shaped("PartialObjectMetadataList").get("cm").await["items"], json!([partial]));
+    for (query, object) in [("", &partial), ("?includeObject=Object", &created), ("?includeObject=None", &NONE)] {
+        assert_eq!(&shaped("Table").get(&format!("cm{query}")).await["rows"][0]["object"], object);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_reply_cannot_be_sent_changes_nothing() {
+    let api = Api::start().await;
+    api.with("accept", "text/html").expect(406, "POST cm", named("a")).await;
+    api.with("content-type", "text/plain").expect(415, "POST cm", named("a")).await;
+    assert!(names(&api.get("cm").await).is_empty());
+}
+
+#[tokio::test]
+async fn one_event_is_served_by_both_groups() {
+    let api = Api::start().await;
+    let about = json!({"message": "hello", "involvedObject": {"namespace": "default", "name": "web"}});
+    api.create("ns/default/events", with(named("a"), about)).await;
+    let list = api.get("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name=web").await;
+    assert_eq!((&list["apiVersion"], &list["items"][0]["note"]), (&json!("events.k8s.io/v1"), &json!("hello")));
+}

@@ -1,0 +1,151 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::ring::sign::any_supported_type;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore};
+use setpoint_apiserver::{Config, Tls};
+use setpoint_store::Store;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio_rustls::TlsConnector;
+use tokio_util::sync::CancellationToken;
+
+use crate::harness::{Api, config};
+
+struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.der().clone()).unwrap();
+        roots
+    }
+
+    fn issue(&self, name: &str, group: &str) -> CertifiedKey {
+        let (mut params, key) = (CertificateParams::new(["localhost".into()]).unwrap(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        let signer = any_supported_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into())).unwrap();
+        CertifiedKey::new(vec![params.signed_by(&key, &self.0).unwrap().der().clone()], signer)
+    }
+}
+
+struct Listening {
+    authority: Authority,
+    address: SocketAddr,
+    shutdown: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl Listening {
+    async fn start(config: Config) -> Self {
+        let (server, authority) = (Api::on(Store::in_memory(), config).await.server, Authority::new());
+        let certificate = Arc::new(SingleCertAndKey::from(authority.issue("server", "none")));
+        let tls = Tls { certificate, client_roots: authority.roots() };
+        let (listener, shutdown) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), CancellationToken::new());
+        let (address, stop) = (listener.local_addr().unwrap(), shutdown.clone());
+        let task = tokio::spawn(async move { server.serve(listener, tls, stop).await.unwrap() });
+        Self { authority, address, shutdown, task }
+    }
+
+    async fn send(
+        &self,
+        protocol: &str,
+        key: Option<CertifiedKey>,
+        request: http::request::Builder,
+    ) -> Option<Response<Incoming>> {
+        #[allow(deprecated, reason = "ring is the only provider in the build")]
+        let builder = ClientConfig::builder().with_root_certificates(self.authority.roots());
+        let mut config = match key {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![protocol.into()];
+        let socket = TcpStream::connect(self.address).await.unwrap();
+        let stream =
+            TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), socket).await.ok()?;
+        let request = request.body(Empty::<Bytes>::new()).unwrap();
+        if protocol == "h2" {
+            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.ok()?;
+            tokio::spawn(connection);
+            sender.send_request(request).await.ok()
+        } else {
+            let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.ok()?;
+            tokio::spawn(connection);
+            sender.send_request(request).await.ok()
+        }
+    }
+}
+
+fn get(path: &str) -> http::request::Builder {
+    Request::get(format!("https://localhost{path}"))
+}
+
+#[tokio::test]
+async fn only_a_certificate_from_the_authority_opens_the_door() {
+    let server = Listening::start(config()).await;
+    let admin = server.authority.issue("admin", "system:masters");
+    let forged = Authority::new().issue("admin", "system:masters");
+    let borrowed = CertifiedKey::new(admin.cert.clone(), forged.key.clone());
+    for protocol in ["h2", "http/1.1"] {
+        for (key, request, expected) in [
+            (Some(admin.clone()), get("/api/v1/secrets"), Some(200)),
+            (Some(server.authority.issue("ann", "dev")), get("/api/v1/secrets"), Some(403)),
+            (Some(server.authority.issue("ann", "dev")), get("/api/v1"), Some(200)),
+            (Some(forged.clone()), get("/version"), Some(401)),
+            (Some(borrowed.clone()), get("/version"), None),
+            (None, get("/version").header("authorization", "Bearer guess"), Some(401)),
+            (None, get("/version"), Some(200)),
+            (None, get("/readyz"), Some(200)),
+            (None, get("/api/v1"), Some(403)),
+            (None, get("/openapi/v3"), Some(403)),
+        ] {
+            let case = format!("{protocol} {:?}", request.uri_ref());
+            let code = server.send(protocol, key, request).await.map(|reply| reply.status().as_u16());
+            assert_eq!(code, expected, "{case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn anonymous_callers_can_be_shut_out() {
+    let server = Listening::start(Config { anonymous_auth: false, ..config() }).await;
+    assert_eq!(server.send("h2", None, get("/version")).await.unwrap().status(), 401);
+}
+
+#[tokio::test]
+async fn plain_http_is_told_to_use_https() {
+    let server = Listening::start(config()).await;
+    let (mut socket, mut reply) = (TcpStream::connect(server.address).await.unwrap(), String::new());
+    socket.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+    socket.read_to_string(&mut reply).await.unwrap();
+    assert!(reply.starts_with("HTTP/1.0 400") && reply.contains("https://"));
+}
+
+#[tokio::test]
+async fn a_shutdown_ends_watches_in_good_order() {
+    for protocol in ["h2", "http/1.1"] {
+        let server = Listening::start(config()).await;
+        let admin = server.authority.issue("admin", "system:masters");
+        let watch = server.send(protocol, Some(admin), get("/api/v1/pods?watch=1")).await.unwrap();
+        server.shutdown.cancel();
+        assert!(watch.into_body().collect().await.unwrap().to_bytes().is_empty());
+        server.task.await.unwrap();
+    }
+}

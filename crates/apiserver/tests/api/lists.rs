@@ -1,0 +1,88 @@
+use serde_json::json;
+use setpoint_store::{Options, Store};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn selectors_pick_by_label_and_by_field() {
+    let api = Api::start().await;
+    api.create("po", with(pod("a"), json!({"metadata": {"labels": {"tier": "web"}}, "spec": {"nodeName": "one"}})))
+        .await;
+    api.create("po", pod("b")).await;
+    api.create("ns/kube-system/pods", pod("a")).await;
+    for (path, expected) in [
+        ("po?labelSelector=tier", &["a"][..]),
+        ("po?labelSelector=tier!=web", &["b"]),
+        ("po?fieldSelector=spec.nodeName=", &["b"]),
+        ("po?fieldSelector=metadata.name=a&labelSelector=!tier", &[]),
+        ("po?fieldSelector=metadata.namespace=kube-system", &[]),
+        ("/api/v1/pods?fieldSelector=metadata.name=a", &["a", "a"]),
+        ("/api/v1/pods?fieldSelector=metadata.namespace!=default", &["a"]),
+        ("/api/v1/pods?fieldSelector=spec.nodeName=one", &["a"]),
+    ] {
+        assert_eq!(names(&api.get(path).await), expected, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn bad_parameters_are_refused() {
+    let api = Api::start().await;
+    for (query, code) in [
+        ("labelSelector=a+b", 400),
+        ("fieldSelector=data.k=v", 400),
+        ("limit=many", 400),
+        ("continue=nonsense", 400),
+        ("resourceVersion=x", 400),
+        ("resourceVersionMatch=Exact", 422),
+        ("sendInitialEvents=true", 422),
+        ("watch=1&sendInitialEvents=true", 422),
+    ] {
+        api.expect(code, &format!("GET cm?{query}"), NONE).await;
+    }
+}
+
+#[tokio::test]
+async fn all_pages_show_one_moment() {
+    let api = Api::start().await;
+    for name in ["a", "c", "d"] {
+        api.create("cm", named(name)).await;
+    }
+    let first = api.get("cm?limit=1").await;
+    assert_eq!((names(&first), &first["metadata"]["remainingItemCount"]), (vec!["a"], &json!(2)));
+    api.create("cm", named("b")).await;
+    api.expect(200, "DELETE cm/c", NONE).await;
+    let second = api.get(&format!("cm?limit=2&continue={}", first["metadata"]["continue"].as_str().unwrap())).await;
+    assert_eq!(
+        (names(&second), version(&second), &second["metadata"]["continue"]),
+        (vec!["c", "d"], version(&first), &NONE)
+    );
+
+    let exact = api.get(&format!("cm?resourceVersion={}&resourceVersionMatch=Exact", version(&first))).await;
+    assert_eq!(names(&exact), ["a", "c", "d"]);
+    assert_eq!(names(&api.get("cm?limit=1&resourceVersion=0").await), ["a", "b", "d"]);
+}
+
+#[tokio::test]
+async fn an_expired_page_offers_a_token_for_the_rest_as_it_is_now() {
+    let api = Api::on(Store::in_memory_with(Options { history_bytes: 1 }), config()).await;
+    api.create("cm", named("a")).await;
+    api.create("cm", named("b")).await;
+    let token = api.get("cm?limit=1").await["metadata"]["continue"].clone();
+    // The store keeps only the snapshots that were paged most recently.
+    for number in 0..20 {
+        api.create("cm", named(&format!("c{number}"))).await;
+        api.get("cm?limit=1").await;
+    }
+    let expired = api.expect(410, &format!("GET cm?continue={}", token.as_str().unwrap()), NONE).await;
+    let rest = api.get(&format!("cm?limit=2&continue={}", expired["metadata"]["continue"].as_str().unwrap())).await;
+    assert_eq!(names(&rest), ["b", "c0"]);
+}
+
+#[tokio::test]
+async fn a_version_from_the_future_times_out() {
+    let api = Api::start().await;
+    tokio::time::pause();
+    let reply = api.send("GET cm?resourceVersion=999999", NONE).await;
+    assert_eq!((reply.code, reply.headers["retry-after"].to_str().unwrap()), (504, "1"));
+    assert_eq!(reply.json()["details"]["causes"][0]["reason"], "ResourceVersionTooLarge");
+}

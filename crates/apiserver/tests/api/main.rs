@@ -1,0 +1,13 @@
+//! The API as its clients see it, on the real store.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail the test that calls them")]
+
+mod access;
+mod deletion;
+mod formats;
+mod harness;
+mod https;
+mod lists;
+mod services;
+mod system;
+mod watches;
+mod writes;
