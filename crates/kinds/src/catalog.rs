@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use setpoint_api::coordination::v1 as coordination;
 use setpoint_api::apps::v1 as apps;
+use setpoint_api::coordination::v1 as coordination;
 use setpoint_api::core::v1 as core;
 use setpoint_api::rbac::v1 as rbac;
 

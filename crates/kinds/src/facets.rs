@@ -132,7 +132,7 @@ impl<K: ScaleRules> Facet for ScaleOf<K> {
     type Shown = Scale;
     const SUBRESOURCE: &'static str = "scale";
     const COLUMNS: &'static [Column] = &[
-        Column::NAME,
+        Column::text("Name", "The object's name."),
         Column::integer("Desired", "How many replicas are wanted."),
         Column::integer("Available", "How many replicas there are."),
         Column::AGE,

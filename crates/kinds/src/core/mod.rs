@@ -3,8 +3,8 @@
 mod config_map;
 pub(crate) mod event;
 pub(crate) mod namespace;
-pub(crate) mod pod;
 mod node;
+pub(crate) mod pod;
 mod secret;
 mod service;
 mod service_account;

@@ -20,7 +20,7 @@ pub(super) fn allocate(service: &mut Service, old: Option<&ServiceSpec>, context
     let mut allocator = Allocator {
         context,
         // Services that are created at once start their searches far apart, and so rarely collide at the commit.
-        seed: BuildHasherDefault::<DefaultHasher>::new().hash_one(&meta.uid),
+        seed: BuildHasherDefault::<DefaultHasher>::new().hash_one((&meta.uid, &meta.resource_version)),
         is_api_server: meta.namespace == "default" && meta.name == "kubernetes",
         own_ports: spec.node_ports().chain([spec.health_check_node_port]).collect(),
     };
