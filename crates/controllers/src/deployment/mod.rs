@@ -12,6 +12,8 @@ mod strategy;
 mod template;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod world;
 
 use std::sync::Arc;
 
@@ -115,7 +117,7 @@ fn decide(deployment: &Deployment, sets: &[Arc<ReplicaSet>], around: &impl Surro
     }
     // Shrinking comes first, so that the sizes never add up to more than they did before or will after.
     let (growing, others) = plan.updates();
-    let decision = decision.then(others).then(growing).then(revision::expired(&plan));
+    let decision = decision.then(others).then(growing).then(revision::expired(&plan, around));
 
     match &turn.failure {
         // The same write is likely to fail again, so the status tells what is, and not what the plan would make of it.

@@ -5,7 +5,7 @@ use setpoint_api::apps::v1::ReplicaSet;
 use setpoint_reconcile::Write;
 
 use super::plan::{DESIRED_REPLICAS, MAX_REPLICAS, Plan};
-use super::status;
+use super::{Surroundings, status, strategy};
 
 /// On a set, its place in the history; on a Deployment, that of its current set.
 pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -57,7 +57,7 @@ pub(super) fn annotate_current(annotations: &mut Map<String>, plan: &Plan<'_>) {
 }
 
 /// Deletes the old sets beyond `revisionHistoryLimit`, but not during a rollout, which may yet be undone.
-pub(super) fn expired(plan: &Plan<'_>) -> Vec<Write> {
+pub(super) fn expired(plan: &Plan<'_>, around: &impl Surroundings) -> Vec<Write> {
     let spec = &plan.deployment.spec;
     let limit = spec.revision_history_limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
     if plan.old.len() <= limit || !(spec.paused || status::is_complete(plan)) {
@@ -66,5 +66,8 @@ pub(super) fn expired(plan: &Plan<'_>) -> Vec<Write> {
     let mut history: Vec<_> = plan.old.iter().filter(|member| !member.set.metadata.is_deleting()).collect();
     history.sort_by_key(|member| of(member.set));
     history.truncate(history.len().saturating_sub(limit));
-    history.iter().filter(|member| member.is_empty()).map(|member| Write::delete(member.set)).collect()
+    // `Recreate` finds the pods that it must wait for through their set.
+    let waits = strategy::recreates(plan.deployment);
+    history.retain(|member| if waits { strategy::has_stopped(member, around) } else { member.is_empty() });
+    history.iter().map(|member| Write::delete(member.set)).collect()
 }

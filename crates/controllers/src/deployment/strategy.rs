@@ -60,7 +60,8 @@ fn recreate(plan: &mut Plan<'_>, around: &impl Surroundings) {
     }
 }
 
-fn has_stopped(member: &Member<'_>, around: &impl Surroundings) -> bool {
+/// Whether it has no pods left, not even terminating ones.
+pub(super) fn has_stopped(member: &Member<'_>, around: &impl Surroundings) -> bool {
     member.is_empty() && !around.runs_pods(member.set)
 }
 
@@ -102,20 +103,25 @@ fn scale(plan: &mut Plan<'_>, is_scaled: bool, around: &impl Surroundings) {
     let (bounds, recreates) = (plan.bounds, recreates(plan.deployment));
     let is_whole = |current: Member<'_>| current.size == bounds.desired && current.available() == bounds.desired;
     match plan.members().filter(|member| member.size > 0).count() {
-        0 if recreates && !plan.members().all(|member| has_stopped(member, around)) => {}
-        0 => {
-            let last_used = plan.old.iter_mut().max_by_key(|member| revision::of(member.set));
-            if let Some(latest) = plan.current.as_mut().or(last_used) {
-                latest.size = bounds.desired;
-            }
-        }
-        1 => plan.members_mut().filter(|member| member.size > 0).for_each(|only| only.size = bounds.desired),
+        0 | 1 => scale_one(plan, around),
         _ if plan.current.is_some_and(|current| is_whole(current) && !current.predates_scaling(bounds)) => {
             plan.old.iter_mut().for_each(|member| member.size = 0);
         }
         _ if is_scaled && !recreates => share_out(plan),
         _ => {}
     }
+}
+
+/// Scales the one set that has a size, or else the one that had it last, as soon as the pods of the others make room.
+fn scale_one(plan: &mut Plan<'_>, around: &impl Surroundings) {
+    let (Bounds { desired, most, .. }, recreates) = (plan.bounds, recreates(plan.deployment));
+    let current = plan.current.map(|current| &current.set.metadata.name);
+    let mut others: Vec<_> = plan.members_mut().collect();
+    others.sort_by_key(|it| (it.size > 0, Some(&it.set.metadata.name) == current, revision::of(it.set)));
+    let Some(chosen) = others.pop() else { return };
+    let may_grow = others.iter().all(|other| if recreates { has_stopped(other, around) } else { other.is_observed() });
+    let room = if may_grow { most - others.iter().map(|other| occupied(other)).sum::<i64>() } else { 0 };
+    chosen.size = chosen.size.max(room).min(desired);
 }
 
 /// Scales in mid-rollout. Each set keeps its share of the whole, so a bad release gets no more of the pods than it had.
