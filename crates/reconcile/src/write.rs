@@ -159,6 +159,19 @@ impl Write {
         }
     }
 
+    /// The `resourceVersion` that the object must still have, if the write names one.
+    pub(crate) fn based_on(&self) -> Option<&str> {
+        let version = match &self.action {
+            Action::Create(_) | Action::Patch(Patch::Json(_)) => None,
+            Action::Update(object) => Some(object.metadata().resource_version.as_str()),
+            Action::Patch(Patch::Merge(patch) | Patch::Strategic(patch)) => {
+                patch["metadata"]["resourceVersion"].as_str()
+            }
+            Action::Delete(options) => options.preconditions.as_ref()?.resource_version.as_deref(),
+        };
+        version.filter(|version| !version.is_empty())
+    }
+
     /// The object that a create or an update sends, if it is a `T`.
     pub fn object<T: Object>(&self) -> Option<&T> {
         match &self.action {

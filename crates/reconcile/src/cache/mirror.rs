@@ -69,6 +69,12 @@ impl Mirror {
         self.until(|_| self.uid_at(key).is_none_or(|held| held != uid)).await;
     }
 
+    /// Waits until the object at `key` is gone, or is at another `version`.
+    pub(crate) async fn moved_on(&self, key: &Key, version: &str) {
+        let differs = |held: &Shared| held.metadata().resource_version != version;
+        self.until(|_| self.objects.read().by_key.get(key).is_none_or(differs)).await;
+    }
+
     pub(crate) fn uid_at(&self, key: &Key) -> Option<String> {
         self.objects.read().by_key.get(key).map(|object| object.metadata().uid.clone())
     }

@@ -54,6 +54,11 @@ impl Error {
         self.has_cause("NamespaceTerminating")
     }
 
+    /// Whether a write that ended this way may have happened all the same.
+    pub(crate) fn leaves_doubt(&self) -> bool {
+        matches!(self, Self::Transport(_) | Self::Timeout(_)) || self.code().is_some_and(|code| code >= 500)
+    }
+
     pub(crate) fn has_cause(&self, reason: &str) -> bool {
         let details = self.status().and_then(|status| status.details.as_deref());
         details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == reason))

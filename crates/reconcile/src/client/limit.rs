@@ -43,3 +43,27 @@ impl Bucket {
         self.0 = self.0.max(now) + limit.interval;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_goes_at_once_and_the_rest_at_the_rate() {
+        let (limit, start) = (RateLimit::new(10.0, 3).unwrap(), Instant::now());
+        let mut bucket = Bucket::full(start);
+        let waits = [0, 0, 0, 0, 0, 60, 60, 60, 60].map(|seconds| {
+            let now = start + Duration::from_secs(seconds);
+            let wait = bucket.wait(limit, now);
+            bucket.take(limit, now);
+            wait.as_millis()
+        });
+        assert_eq!(waits, [0, 0, 0, 100, 200, 0, 0, 0, 100]);
+    }
+
+    #[test]
+    fn only_a_rate_above_zero_is_a_limit() {
+        let rates = [f64::NAN, -1.0, 0.0, f64::MIN_POSITIVE, f64::INFINITY];
+        assert_eq!(rates.map(|rate| RateLimit::new(rate, 0).is_some()), [false, false, false, true, true]);
+    }
+}

@@ -128,7 +128,9 @@ impl Executor {
             // Everything in the namespace is about to go, the object that this decision is for as well.
             Err(error) if error.is_namespace_terminating() => return false,
             Err(error) => {
-                self.fail(write, &error, &mut report.lock());
+                let report = &mut report.lock();
+                mirrors.into_iter().for_each(|(_, mirror)| report.written.failed(mirror, write, &error));
+                self.fail(write, &error, report);
                 return false;
             }
         };

@@ -3,16 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Key;
+use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
+use tokio::time::{sleep, timeout};
+
+use crate::backoff::Backoff;
 use crate::cache::Mirror;
+use crate::{Action, Client, Error, Key, Query, Resource, Write};
 
 /// How long a stalled cache can hold a key back.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The same after a conflict. Admission can answer with one too, and then no newer object is on its way.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(1);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 
 #[derive(Default)]
 pub(super) struct Written {
     revisions: Vec<(Arc<Mirror>, u64)>,
     removals: Vec<(Arc<Mirror>, Key, String)>,
+    /// Objects, and the versions of them that the server has called out of date.
+    conflicts: Vec<(Arc<Mirror>, Key, String)>,
+    /// Where to look for objects that may or may not have been created.
+    doubts: Vec<(Arc<Mirror>, Resource, Query)>,
 }
 
 impl Written {
@@ -30,8 +41,33 @@ impl Written {
         self.removals.push((mirror, key, uid));
     }
 
+    /// Even a failure can tell that the cache is behind.
+    pub(super) fn failed(&mut self, mirror: Arc<Mirror>, write: &Write, error: &Error) {
+        if let Some(version) = write.based_on().filter(|_| error.is_conflict()) {
+            self.conflicts.push((mirror, write.key.clone(), version.into()));
+        } else if let Action::Create(object) = &write.action
+            // With a name of its own, a second one would be refused.
+            && write.key.name().is_empty()
+            && error.leaves_doubt()
+        {
+            let query = alike(object.metadata());
+            let is_known = self.doubts.iter().any(|(known, _, asked)| {
+                Arc::ptr_eq(known, &mirror) && asked.namespace == query.namespace && asked.labels == query.labels
+            });
+            if !is_known {
+                self.doubts.push((mirror, write.resource.clone(), query));
+            }
+        }
+    }
+
     /// Waits until the caches show all of it. False if they did not in time.
-    pub(super) async fn shown(self) -> bool {
+    pub(super) async fn shown(self, client: &Client) -> bool {
+        let conflicts = async {
+            for (mirror, key, version) in &self.conflicts {
+                mirror.moved_on(key, version).await;
+            }
+        };
+        let _ = timeout(CONFLICT_PATIENCE, conflicts).await;
         let all = async {
             for (mirror, revision) in &self.revisions {
                 mirror.reached(*revision).await;
@@ -39,7 +75,31 @@ impl Written {
             for (mirror, key, uid) in &self.removals {
                 mirror.dropped(key, uid).await;
             }
+            for (mirror, resource, query) in &self.doubts {
+                // Boxed, since every turn would otherwise carry room for a request.
+                mirror.reached(Box::pin(newest(client, resource, query)).await).await;
+            }
         };
-        tokio::time::timeout(PATIENCE, all).await.is_ok()
+        timeout(PATIENCE, all).await.is_ok()
+    }
+}
+
+fn alike(object: &ObjectMeta) -> Query {
+    let labels = LabelSelector { match_labels: object.labels.clone(), ..LabelSelector::default() };
+    Query { labels: (&labels).try_into().unwrap_or_default(), ..Query::in_namespace(&object.namespace) }
+}
+
+/// The revision of the last write to any object that `query` selects. Zero if the server will not say.
+async fn newest(client: &Client, resource: &Resource, query: &Query) -> u64 {
+    let mut failures = 0;
+    loop {
+        match client.list_metadata(resource, query).await {
+            Ok(found) => {
+                return found.iter().filter_map(|it| it.metadata.resource_version.parse().ok()).fold(0, u64::max);
+            }
+            Err(error) if error.leaves_doubt() => sleep(RETRY.jittered(failures)).await,
+            Err(_) => return 0,
+        }
+        failures += 1;
     }
 }
