@@ -49,7 +49,7 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
         }
     };
     let outcome = signalled.run_until_cancelled(work).await.unwrap_or(Ok(()));
-    // Clients first, so that none sees its server go.
+    console::stopping();
     roles.stop().await;
     if let Some(server) = server {
         server.stop().await;

@@ -5,11 +5,14 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+
+static STOPPING: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn say(text: impl Display) {
     let _ = io::stdout().write_all(format!("{text}\n").as_bytes());
@@ -33,7 +36,15 @@ pub(crate) fn start_log(verbosity: u8) {
     let libraries = if verbosity < 6 { LevelFilter::OFF } else { LevelFilter::DEBUG };
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let levels = Targets::new().with_default(libraries).with_target("setpoint", ours);
-    tracing_subscriber::registry().with(lines).with(levels).init();
+    let matters = dynamic_filter_fn(|event, _| {
+        !STOPPING.load(Ordering::Relaxed) || !event.target().starts_with("setpoint_reconcile")
+    });
+    tracing_subscriber::registry().with(lines).with(matters).with(levels).init();
+}
+
+/// Stops logging failed requests. A role that is cut off may have one on its way to a server that is closing.
+pub(crate) fn stopping() {
+    STOPPING.store(true, Ordering::Relaxed);
 }
 
 /// Text from an object or a file as one line, with nothing in it that a terminal would obey.

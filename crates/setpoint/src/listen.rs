@@ -11,7 +11,8 @@ const BACKLOG: i32 = 4096;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ListenError {
     #[error(
-        "port {} is in use on {}\n  Stop the program that holds it, or pick another with --secure-port (0 finds a free one).",
+        "port {} is in use on {}\n  \
+         Stop the program that holds it, or pick another with --secure-port (0 finds a free one).",
         .0.port(), .0.ip()
     )]
     InUse(SocketAddr),

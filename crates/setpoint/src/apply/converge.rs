@@ -84,10 +84,10 @@ pub(super) async fn follow(mut pending: Vec<Applied>, client: Client) {
             }
             false
         });
-        if waiting.is_empty() {
+        display.waiting(waiting);
+        if pending.is_empty() {
             return;
         }
-        display.waiting(waiting);
         // Looks grow rarer, so a quick rollout is reported quickly and a long one in few lines.
         tokio::time::sleep((began.elapsed() / 2).clamp(SHORTEST_PAUSE, display.longest_pause())).await;
         changed.notified().await;

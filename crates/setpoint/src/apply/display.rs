@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::console;
 
@@ -21,9 +21,9 @@ impl Display {
     pub(super) fn for_stdout() -> Self {
         let target = ProgressDrawTarget::stdout();
         match ProgressStyle::with_template("{msg}") {
-            Ok(style) if !target.is_hidden() => Self::Live(
-                ProgressBar::with_draw_target(None, target).with_style(style).with_finish(ProgressFinish::AndClear),
-            ),
+            Ok(style) if !target.is_hidden() => {
+                Self::Live(ProgressBar::with_draw_target(None, target).with_style(style))
+            }
             _ => Self::Plain(HashSet::new()),
         }
     }
@@ -48,6 +48,7 @@ impl Display {
     pub(super) fn waiting(&mut self, objects: Vec<(String, String)>) {
         let lines: Vec<_> = objects.iter().map(|(label, why)| console::inert(&format!("{label}: {why}"))).collect();
         match self {
+            Self::Live(area) if lines.is_empty() => area.finish_and_clear(),
             Self::Live(area) => {
                 let mut text = format!("Waiting for {}", console::count(lines.len(), "object"));
                 text.extend(lines.iter().take(MAX_LIVE_OBJECTS).map(|line| format!("\n  {line}")));
@@ -64,6 +65,15 @@ impl Display {
                     .for_each(|line| console::say(format_args!("waiting for {line}")));
                 *said = lines.into_iter().collect();
             }
+        }
+    }
+}
+
+impl Drop for Display {
+    /// After Ctrl-C, whose echo moves the cursor, what was awaited stays on the screen as it is.
+    fn drop(&mut self) {
+        if let Self::Live(area) = self {
+            area.set_draw_target(ProgressDrawTarget::hidden());
         }
     }
 }

@@ -94,7 +94,8 @@ pub(crate) struct Server {
     #[arg(long, value_name = "IP")]
     pub(crate) advertise_address: Option<IpAddr>,
     /// More names or addresses for the serving certificate; may be repeated
-    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host, conflicts_with = "tls_cert_file")]
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host)]
+    #[arg(conflicts_with = "tls_cert_file")]
     pub(crate) tls_san: Vec<String>,
     /// Serve this PEM certificate chain instead of one from the cluster's own authority
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]

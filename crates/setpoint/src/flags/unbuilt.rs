@@ -44,61 +44,134 @@ impl Unbuilt {
     }
 }
 
-#[rustfmt::skip]
 const UNBUILT: &[Unbuilt] = &[
-    refuse(SERVER, &["etcd-servers", "etcd-servers-overrides", "etcd-prefix", "etcd-cafile", "etcd-certfile", "etcd-keyfile"],
-        "objects are stored in the data folder, and nothing would be read from etcd or written to it"),
-    refuse(SERVER, &["audit-policy-file", "audit-log-path", "audit-log-format", "audit-log-maxage", "audit-log-maxbackup",
-        "audit-log-maxsize", "audit-webhook-config-file"],
-        "there is no audit log yet"),
+    refuse(
+        SERVER,
+        &["etcd-servers", "etcd-servers-overrides", "etcd-prefix", "etcd-cafile", "etcd-certfile", "etcd-keyfile"],
+        "objects are stored in the data folder, and nothing would be read from etcd or written to it",
+    ),
+    refuse(
+        SERVER,
+        &[
+            "audit-policy-file",
+            "audit-log-path",
+            "audit-log-format",
+            "audit-log-maxage",
+            "audit-log-maxbackup",
+            "audit-log-maxsize",
+            "audit-webhook-config-file",
+        ],
+        "there is no audit log yet",
+    ),
     refuse(SERVER, &["encryption-provider-config"], "Secrets would be stored unencrypted"),
-    refuse(SERVER, &["authorization-config", "authorization-webhook-config-file", "authorization-policy-file"],
-        "RBAC is the only authorizer"),
+    refuse(
+        SERVER,
+        &["authorization-config", "authorization-webhook-config-file", "authorization-policy-file"],
+        "RBAC is the only authorizer",
+    ),
     refuse(SERVER, &["authorization-mode"], "RBAC is the only authorizer, and is always on")
         .unless(Values::Items(&["Node", "RBAC"])),
-    warn(SERVER, &["authorization-mode"], "there is no Node authorizer yet, so a node has only the rights that RBAC gives it")
-        .unless(Values::Without("Node")),
+    warn(
+        SERVER,
+        &["authorization-mode"],
+        "there is no Node authorizer yet, so a node has only the rights that RBAC gives it",
+    )
+    .unless(Values::Without("Node")),
     refuse(SERVER, &["authentication-config"], "its limits on who may call would not hold"),
     refuse(SERVER, &["admission-control-config-file"], "its policies would not be enforced"),
     refuse(SERVER, &["enable-admission-plugins"], "of the admission plugins, only NamespaceLifecycle is enforced")
         .unless(Values::Items(&["NamespaceLifecycle", "NodeRestriction"])),
-    warn(SERVER, &["enable-admission-plugins"], "NodeRestriction is not built yet, so only RBAC limits what a node writes")
-        .unless(Values::Without("NodeRestriction")),
+    warn(
+        SERVER,
+        &["enable-admission-plugins"],
+        "NodeRestriction is not built yet, so only RBAC limits what a node writes",
+    )
+    .unless(Values::Without("NodeRestriction")),
     warn(SERVER, &["disable-admission-plugins"], "admission plugins cannot be turned off"),
-    refuse(SERVER, &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],
-        "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate"),
-    warn(SERVER, &["service-account-issuer", "service-account-key-file", "service-account-signing-key-file", "api-audiences"],
-        "ServiceAccount tokens are not issued or accepted yet"),
-    warn(SERVER, &["token-auth-file", "oidc-issuer-url", "oidc-client-id", "oidc-ca-file", "oidc-username-claim",
-        "oidc-username-prefix", "oidc-groups-claim", "oidc-groups-prefix", "authentication-token-webhook-config-file"],
-        "bearer tokens are not accepted yet"),
-    warn(SERVER, &["enable-bootstrap-token-auth"], "bootstrap tokens are not accepted yet").unless(Values::Switch(false)),
-    warn(SERVER, &["kubelet-client-certificate", "kubelet-client-key", "kubelet-certificate-authority",
-        "kubelet-preferred-address-types"],
-        "the API server does not call nodes yet"),
-    warn(SERVER, &["requestheader-client-ca-file", "requestheader-allowed-names", "requestheader-username-headers",
-        "requestheader-group-headers", "requestheader-extra-headers-prefix", "proxy-client-cert-file",
-        "proxy-client-key-file"],
-        "there is no front proxy or API aggregation yet"),
+    refuse(
+        SERVER,
+        &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],
+        "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate",
+    ),
+    warn(
+        SERVER,
+        &["service-account-issuer", "service-account-key-file", "service-account-signing-key-file", "api-audiences"],
+        "ServiceAccount tokens are not issued or accepted yet",
+    ),
+    warn(
+        SERVER,
+        &[
+            "token-auth-file",
+            "oidc-issuer-url",
+            "oidc-client-id",
+            "oidc-ca-file",
+            "oidc-username-claim",
+            "oidc-username-prefix",
+            "oidc-groups-claim",
+            "oidc-groups-prefix",
+            "authentication-token-webhook-config-file",
+        ],
+        "bearer tokens are not accepted yet",
+    ),
+    warn(SERVER, &["enable-bootstrap-token-auth"], "bootstrap tokens are not accepted yet")
+        .unless(Values::Switch(false)),
+    warn(
+        SERVER,
+        &[
+            "kubelet-client-certificate",
+            "kubelet-client-key",
+            "kubelet-certificate-authority",
+            "kubelet-preferred-address-types",
+        ],
+        "the API server does not call nodes yet",
+    ),
+    warn(
+        SERVER,
+        &[
+            "requestheader-client-ca-file",
+            "requestheader-allowed-names",
+            "requestheader-username-headers",
+            "requestheader-group-headers",
+            "requestheader-extra-headers-prefix",
+            "proxy-client-cert-file",
+            "proxy-client-key-file",
+        ],
+        "there is no front proxy or API aggregation yet",
+    ),
     warn(&["up", "apiserver", "controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
     refuse(CONTROLLERS, &["controllers"], "all controllers run, including those that delete objects")
         .unless(Values::Items(&["*"])),
     warn(CONTROLLERS, &["root-ca-file"], "the ConfigMap kube-root-ca.crt is not published yet"),
     warn(CONTROLLERS, &["service-account-private-key-file"], "token Secrets are not filled in yet"),
-    warn(CONTROLLERS, &["cluster-signing-cert-file", "cluster-signing-key-file"], "certificate requests are not signed yet"),
+    warn(
+        CONTROLLERS,
+        &["cluster-signing-cert-file", "cluster-signing-key-file"],
+        "certificate requests are not signed yet",
+    ),
     warn(CONTROLLERS, &["cluster-cidr"], "pod ranges are not assigned to nodes yet"),
-    warn(CONTROLLERS, &["allocate-node-cidrs"], "pod ranges are not assigned to nodes yet").unless(Values::Switch(false)),
-    warn(CLIENTS, &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"],
-        "there is no leader election yet"),
+    warn(CONTROLLERS, &["allocate-node-cidrs"], "pod ranges are not assigned to nodes yet")
+        .unless(Values::Switch(false)),
+    warn(
+        CLIENTS,
+        &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"],
+        "there is no leader election yet",
+    ),
     warn(&["up"], &["leader-elect"], "there is no leader election yet").unless(Values::Switch(false)),
-    warn(&["up"], &["kubeconfig"], "the roles connect inside the process, and your kubeconfig is written to the data folder"),
+    warn(
+        &["up"],
+        &["kubeconfig"],
+        "the roles connect inside the process, and your kubeconfig is written to the data folder",
+    ),
     warn(&["up"], &["kube-api-qps", "kube-api-burst"], "requests inside the process have no rate limit"),
     warn(&["up"], &["use-service-account-credentials"], "each controller always acts as its own ServiceAccount")
         .unless(Values::Switch(true)),
     warn(&["controllers", "scheduler"], &["secure-port"], "this role serves no health or metrics endpoints yet")
         .unless(Values::Items(&["0"])),
-    warn(&["controllers", "scheduler"], &["bind-address", "authentication-kubeconfig", "authorization-kubeconfig"],
-        "this role serves no health or metrics endpoints yet"),
+    warn(
+        &["controllers", "scheduler"],
+        &["bind-address", "authentication-kubeconfig", "authorization-kubeconfig"],
+        "this role serves no health or metrics endpoints yet",
+    ),
 ];
 
 /// Flags that Setpoint cannot honour, and must not run without.

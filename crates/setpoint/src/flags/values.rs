@@ -147,11 +147,15 @@ mod tests {
         }
     }
 
+    fn seeded() -> ProptestConfig {
+        ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
-        fn a_duration_is_the_sum_of_its_parts(hours in 0..100_000_u64, seconds in 1..1000_u64, nanos in 0..1_000_000_000_u32) {
+        fn a_duration_is_a_sum(hours in 0..100_000_u64, seconds in 1..1000_u64, nanos in 0..1_000_000_000_u32) {
             let text = format!("{hours}h{seconds}.{nanos:09}s");
             prop_assert_eq!(duration(&text), Ok(Duration::new(hours * 3600 + seconds, nanos)));
         }

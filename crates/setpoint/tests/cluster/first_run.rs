@@ -80,3 +80,12 @@ async fn a_signal_stops_it_cleanly_with_a_watch_open() {
         assert!(!home.path("data/store.db-wal").exists(), "the store was closed");
     }
 }
+
+#[tokio::test]
+async fn a_stop_in_the_middle_of_work_is_quiet() {
+    let home = Home::new();
+    let (mut cluster, api) = home.up("--nodes=3").await;
+    api.create(DEPLOYMENTS, deployment("web", 300)).await;
+    assert!(cluster.stop(Signal::TERM).await.success());
+    assert_eq!(cluster.stderr(), "");
+}
