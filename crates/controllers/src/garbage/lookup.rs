@@ -17,7 +17,7 @@ use crate::inventory::{Catalog, Watched};
 const LISTS_AT_ONCE: usize = 8;
 /// The time allowed for a list of a resource that has not filled its cache either.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
-/// For this long after it appears, a resource that cannot be listed holds up orphaning. It holds up nothing else.
+/// For this long after it appears, a resource that cannot be listed holds up orphaning. Nothing else waits for it.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How soon to look again at an owner whose dependents may be in no cache.
 const RECHECK: Duration = Duration::from_secs(2);
@@ -49,9 +49,7 @@ impl Collector {
     pub(super) async fn release(self: Arc<Self>, place: Place) -> Result<Decision, Error> {
         let catalog = self.inventory.catalog();
         match Item::cached(&catalog, &place) {
-            Some(owner) if is_orphaning(owner.metadata()) => {
-                Ok(release::orphan(&owner, &self.all_dependents(&catalog, owner.metadata()).await?))
-            }
+            Some(owner) if is_orphaning(owner.metadata()) => Ok(self.orphan_dependents(&catalog, &owner).await),
             Some(owner) if is_waiting(owner.metadata()) => Ok(self.await_dependents(&catalog, &owner).await),
             _ => Ok(Decision::default()),
         }
@@ -92,33 +90,37 @@ impl Collector {
     }
 
     /// Asks the server, since a dependent that the caches have yet to show would be deleted instead of orphaned.
-    async fn all_dependents(&self, catalog: &Catalog, owner: &ObjectMeta) -> Result<Vec<Item>, Error> {
+    async fn orphan_dependents(&self, catalog: &Catalog, owner: &Item) -> Decision {
+        let resources = within_reach(catalog, owner.metadata()).cloned().collect();
         let mut dependents = Vec::new();
-        for (watched, listed) in self.list_dependents(within_reach(catalog, owner).cloned().collect(), owner).await {
+        for (watched, listed) in self.list_dependents(resources, owner.metadata()).await {
             match listed {
                 Ok(items) => dependents.extend(items),
                 Err(_) if self.is_mapped(&watched) => {
-                    let cached = self.cached_dependents(catalog, owner).into_iter();
+                    let cached = self.cached_dependents(catalog, owner.metadata()).into_iter();
                     dependents.extend(cached.filter(|item| item.place.resource == watched.resource));
                 }
-                Err(error) if watched.since.elapsed() < PATIENCE => return Err(error),
+                Err(_) if watched.since.elapsed() < PATIENCE => return Decision::default().wake_after(RECHECK),
                 Err(error) => {
-                    tracing::warn!(resource = %watched.resource, %error, "cannot look for dependents to orphan")
+                    tracing::warn!(resource = %watched.resource, %error, "cannot look for dependents to orphan");
                 }
             }
         }
-        Ok(dependents)
+        release::orphan(owner, &dependents)
     }
 
-    /// A list that fails is passed over: what it hides is still collected once it shows.
+    /// Lists only the resources that the graph lacks. A list that fails is passed over: what it hides is still
+    /// collected once it shows.
     async fn await_dependents(&self, catalog: &Catalog, owner: &Item) -> Decision {
+        let follow = |namespace: &str, link: &OwnerReference| Item::cached_owner(catalog, namespace, link);
         let unmapped = self.unmapped(catalog, owner.metadata());
-        let mut dependents = self.cached_dependents(catalog, owner.metadata());
-        let cached = dependents.len();
+        let decision = release::foreground(owner, &self.cached_dependents(catalog, owner.metadata()), follow);
+        if unmapped.is_empty() || decision.writes().next().is_none() {
+            return decision;
+        }
         let listed = self.list_dependents(unmapped, owner.metadata()).await;
-        dependents.extend(listed.into_iter().filter_map(|(_, items)| items.ok()).flatten());
-        release::foreground(owner, &dependents, |namespace, link| Item::cached_owner(catalog, namespace, link))
-            .wake_after((dependents.len() > cached).then_some(RECHECK))
+        let uncached: Vec<_> = listed.into_iter().filter_map(|(_, items)| items.ok()).flatten().collect();
+        release::foreground(owner, &uncached, follow).wake_after(RECHECK)
     }
 
     fn cached_dependents(&self, catalog: &Catalog, owner: &ObjectMeta) -> Vec<Item> {
