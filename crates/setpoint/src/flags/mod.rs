@@ -138,7 +138,7 @@ impl Server {
 #[command(next_help_heading = "Controllers")]
 #[group(skip)]
 pub(crate) struct Controllers {
-    /// How often the health of nodes is judged
+    /// How long a node must have been failing before it is tainted for eviction
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "5s")]
     node_monitor_period: Duration,
     /// How long a node may be silent before it counts as unreachable
