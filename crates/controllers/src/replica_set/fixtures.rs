@@ -7,10 +7,7 @@ use setpoint_api::reflect::Reflect;
 use setpoint_api::{Kind, Time, json};
 use setpoint_reconcile::{Failure, Turn, Verb};
 
-/// This many seconds after the moment at which tests take place.
-pub(crate) fn at(seconds: i64) -> Time {
-    Time::from_unix(1_900_000_000 + seconds).unwrap()
-}
+pub(crate) use crate::fixtures::at;
 
 pub(crate) fn after_failure(verb: Verb, message: &str) -> Turn {
     Turn { failure: Some(Failure { verb, message: message.into() }), ..Turn::at(at(0)) }
