@@ -104,6 +104,7 @@ impl<K: Rules> Stored for ErasedKind<K> {
     }
 
     fn field_position(&self, field: &str) -> Option<usize> {
+        let field = K::FIELD_ALIASES.iter().find(|(old, _)| *old == field).map_or(field, |(_, present)| present);
         K::FIELDS.iter().position(|(name, _)| *name == field)
     }
 

@@ -24,6 +24,8 @@ pub(crate) trait Rules: Kind {
     const COLUMNS: &'static [Column];
     /// What field selectors can name, besides `metadata.name` and `metadata.namespace`.
     const FIELDS: &'static [SelectableField<Self>] = &[];
+    /// Older names of some of [`Self::FIELDS`], each with the present one.
+    const FIELD_ALIASES: &'static [(&'static str, &'static str)] = &[];
 
     /// Fills in what was left out. Runs on whatever is sent, and must change nothing the second time.
     fn apply_defaults(&mut self) {}

@@ -70,7 +70,7 @@ impl Rules for Deployment {
         validate_strategy(&spec.strategy, &at.at("strategy"));
         workload::validate_pods(spec.selector.as_deref(), &spec.template, context, &at);
         if let Some(old) = old {
-            at.at("selector").immutable(&spec.selector.as_deref(), &old.spec.selector.as_deref());
+            workload::validate_same_selector(spec.selector.as_deref(), old.spec.selector.as_deref(), &at);
         }
         workload::warn(&self.metadata, old.map(|old| &old.metadata), &spec.template, problems);
     }
@@ -163,7 +163,10 @@ mod tests {
 
     #[test]
     fn a_rollout_must_be_able_to_move() {
-        let rolling = |unavailable: Value, surge: Value| json!({"strategy": {"rollingUpdate": {"maxUnavailable": unavailable, "maxSurge": surge}}});
+        let rolling = |unavailable: Value, surge: Value| {
+            let limits = json!({"maxUnavailable": unavailable, "maxSurge": surge});
+            json!({"strategy": {"rollingUpdate": limits}})
+        };
         for (change, expected) in [
             (rolling(json!(0), json!("200%")), ""),
             (rolling(json!("0%"), json!(0)), "spec.strategy.rollingUpdate.maxUnavailable Invalid"),

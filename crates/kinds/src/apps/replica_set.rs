@@ -9,7 +9,7 @@ use super::workload;
 use crate::columns::{Column, age};
 use crate::core::pod;
 use crate::facets::{ScaleRules, StatusRules};
-use crate::rules::{Rules, SelectableField};
+use crate::rules::Rules;
 use crate::{Context, Problems, Refusal};
 
 impl Rules for ReplicaSet {
@@ -23,8 +23,6 @@ impl Rules for ReplicaSet {
         workload::IMAGES,
         workload::SELECTOR,
     ];
-    const FIELDS: &'static [SelectableField<Self>] =
-        &[("status.replicas", |set| set.status.replicas.to_string().into())];
 
     fn apply_defaults(&mut self) {
         self.spec.replicas.get_or_insert(1);
@@ -51,7 +49,7 @@ impl Rules for ReplicaSet {
         at.at("minReadySeconds").non_negative(spec.min_ready_seconds);
         workload::validate_pods(spec.selector.as_deref(), &spec.template, context, &at);
         if let Some(old) = old {
-            at.at("selector").immutable(&spec.selector.as_deref(), &old.spec.selector.as_deref());
+            workload::validate_same_selector(spec.selector.as_deref(), old.spec.selector.as_deref(), &at);
         }
         workload::warn(&self.metadata, old.map(|old| &old.metadata), &spec.template, problems);
     }

@@ -59,6 +59,12 @@ pub(super) fn validate_pods(
     }
 }
 
+/// Checks that an update keeps the selector, since another would strand the pods that exist.
+pub(super) fn validate_same_selector(new: Option<&LabelSelector>, old: Option<&LabelSelector>, spec: &Problems) {
+    let absent = LabelSelector::default();
+    spec.at("selector").immutable(new.unwrap_or(&absent), old.unwrap_or(&absent));
+}
+
 /// Checks the counts in a status. `part` is the kind's own count of some of the `replicas`.
 pub(super) fn validate_counts(replicas: i32, part: (&str, i32), ready: i32, available: i32, status: &Problems) {
     status.at("replicas").non_negative(replicas);
@@ -87,7 +93,8 @@ pub(super) fn warn(meta: &ObjectMeta, old: Option<&ObjectMeta>, template: &PodTe
 pub(super) fn sample(change: Value) -> Value {
     let pod = serde_json::json!({"containers": [{"name": "app", "image": "app:1"}]});
     let labels = serde_json::json!({"app": "shop"});
-    let mut spec = serde_json::json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let template = serde_json::json!({"metadata": {"labels": labels}, "spec": pod});
+    let mut spec = serde_json::json!({"selector": {"matchLabels": labels}, "template": template});
     crate::testing::merge(&mut spec, change);
     serde_json::json!({"spec": spec})
 }

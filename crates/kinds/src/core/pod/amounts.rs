@@ -41,8 +41,7 @@ pub(super) fn peaks(spec: &PodSpec, pick: fn(&ResourceRequirements) -> &Map<Quan
 
 /// `Guaranteed`, `Burstable` or `BestEffort`.
 pub(super) fn qos_class(spec: &PodSpec) -> &'static str {
-    let names_any = |own: &&ResourceRequirements| own.requests.keys().chain(own.limits.keys()).any(|r| is_pod_level(r));
-    match spec.resources.as_deref().filter(names_any) {
+    match spec.resources.as_deref() {
         Some(own) => class_of([own].into_iter()),
         None => class_of(walk::planned(spec).map(|container| &container.resources)),
     }
@@ -89,7 +88,10 @@ mod tests {
 
     #[test]
     fn an_init_container_runs_beside_the_sidecars_before_it() {
-        let asking = |name, cpu, restart: Option<&str>| json!({"name": name, "image": "i", "restartPolicy": restart, "resources": {"requests": {"cpu": cpu}}});
+        let asking = |name, cpu, restart: Option<&str>| {
+            let resources = json!({"requests": {"cpu": cpu}});
+            json!({"name": name, "image": "i", "restartPolicy": restart, "resources": resources})
+        };
         for (init, expected) in [("1", "7"), ("9", "10")] {
             let inits = [asking("a", "1", Some("Always")), asking("b", init, None), asking("c", "2", Some("Always"))];
             let spec = pod(json!({"initContainers": inits, "containers": [asking("d", "4", None)]})).stored().spec;

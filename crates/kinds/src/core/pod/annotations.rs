@@ -178,13 +178,22 @@ pub(super) fn warn(annotations: &Map<String>, spec: &PodSpec, at: &Problems) {
         if own_seccomp(container).is_none() {
             ignored(&format!("{SECCOMP}{}", container.name), "securityContext.seccompProfile");
         }
+    });
+}
+
+/// Warns of each AppArmor annotation that the fields do not make redundant. `adopted` is whether
+/// [`adopt_app_armor`] has run, after which a container's own field may have come from the annotation.
+pub(super) fn warn_of_app_armor(annotations: &Map<String>, spec: &PodSpec, adopted: bool, at: &Problems) {
+    if !has_profiles(annotations) {
+        return;
+    }
+    walk::visit(spec, at, |container, _| {
         let key = format!("{APP_ARMOR}{}", container.name);
-        let is_only_source = |text: &String| {
-            own_app_armor(container).is_none()
-                && (pod_app_armor(spec).is_none() || pod_app_armor(spec) != spelled(text))
-        };
-        if annotations.get(&key).is_some_and(is_only_source) {
-            list.key(&key).warn("is deprecated; use the field securityContext.appArmorProfile");
+        let field = if adopted { pod_app_armor(spec) } else { own_app_armor(container).or(pod_app_armor(spec)) };
+        if annotations.get(&key).is_some_and(|text| field.is_none() || field != spelled(text)) {
+            at.at("metadata.annotations")
+                .key(&key)
+                .warn("is deprecated; use the field securityContext.appArmorProfile");
         }
     });
 }

@@ -91,15 +91,8 @@ impl<'a> Summary<'a> {
             ready += running;
             state = mains.iter().find_map(trouble).unwrap_or(state);
             // One container that has finished does not speak for the rest.
-            if state == "Completed" {
-                let failed =
-                    mains.iter().filter_map(|it| it.state.terminated.as_deref()).find(|end| end.exit_code != 0);
-                state = match failed {
-                    _ if running > 0 && pod.is_ready() => "Running".into(),
-                    Some(end) => ending(end),
-                    None if running > 0 => "NotReady".into(),
-                    None => state,
-                };
+            if state == "Completed" && running > 0 {
+                state = if pod.is_ready() { "Running" } else { "NotReady" }.into();
             }
         }
         if pod.metadata.is_deleting() && status.reason == "NodeLost" {

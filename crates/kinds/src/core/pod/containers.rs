@@ -28,12 +28,12 @@ pub(super) fn validate(scope: &Scope, at: &Problems) {
         validate_common(container, scope, &at);
         probes::validate(container, spec, &at);
         claim_host_ports(container, &mut host_ports, &at);
-        at.none_set(&[("restartPolicy", container.restart_policy.is_some())], "only an init container can have one");
     }
     for (container, at) in inits.each(&spec.init_containers) {
-        claim_name(&container.name, &at);
+        if !container.name.is_empty() {
+            claim_name(&container.name, &at);
+        }
         validate_common(container, scope, &at);
-        at.at("restartPolicy").optional_choice(container.restart_policy.as_deref(), &["Always"]);
         // They run one at a time, so each is checked as a list of one.
         claim_host_ports(container, &mut Seen::new(), &inits.index(0));
         if container.is_sidecar() {
@@ -87,7 +87,6 @@ fn validate_ephemeral(container: &Container, at: &Problems) {
         ("ports", !container.ports.is_empty()),
         ("resources", container.resources != ResourceRequirements::default()),
         ("resizePolicy", !container.resize_policy.is_empty()),
-        ("restartPolicy", container.restart_policy.is_some()),
     ];
     at.none_set(&planned, why);
     for (mount, at) in at.at("volumeMounts").each(&container.volume_mounts) {

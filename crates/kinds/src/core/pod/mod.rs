@@ -24,6 +24,8 @@ mod spec;
 mod status;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod tolerations;
 mod update;
 mod volumes;
@@ -56,6 +58,7 @@ impl Rules for Pod {
         ("status.podIP", |pod| (&pod.status.pod_ip).into()),
         ("status.nominatedNodeName", |pod| (&pod.status.nominated_node_name).into()),
     ];
+    const FIELD_ALIASES: &'static [(&'static str, &'static str)] = &[("spec.host", "spec.nodeName")];
 
     fn apply_defaults(&mut self) {
         defaults::apply_to_pod(self);
@@ -110,13 +113,14 @@ pub(crate) fn validate_template(template: &PodTemplateSpec, context: &Context, a
     metadata::validate_annotations(&meta.annotations, &at_annotations);
     annotations::validate(&meta.annotations, &template.spec, &at_annotations);
     annotations::validate_agreement(&meta.annotations, &template.spec, &at_spec);
-    spec::validate(&template.spec, None, context, &at_spec);
+    spec::validate(&template.spec, "", context, &at_spec);
     forbid_ephemeral(&template.spec, &at_spec);
 }
 
 /// Points out what is unwise in a workload's template.
 pub(crate) fn warn_of_template(template: &PodTemplateSpec, at: &Problems) {
     warnings::warn(&template.metadata, &template.spec, at);
+    annotations::warn_of_app_armor(&template.metadata.annotations, &template.spec, false, at);
 }
 
 fn validate_new(pod: &Pod, context: &Context, problems: &Problems) {
@@ -129,12 +133,16 @@ fn validate_new(pod: &Pod, context: &Context, problems: &Problems) {
     }
     warn_of_name(&pod.metadata.name, problems);
     warnings::warn(&pod.metadata, &pod.spec, problems);
+    annotations::warn_of_app_armor(&pod.metadata.annotations, &pod.spec, true, problems);
 }
 
 /// The checks of a template's spec, and those that wait until admission has completed a pod.
 fn validate_spec(pod: &Pod, context: &Context, problems: &Problems) {
     let (spec, at) = (&pod.spec, problems.at("spec"));
-    spec::validate(spec, Some(&pod.metadata), context, &at);
+    spec::validate(spec, &pod.metadata.name, context, &at);
+    if annotations::is_mirror(&pod.metadata) && !spec.resource_claims.is_empty() {
+        problems.at("[]").forbidden("a static pod cannot claim resources");
+    }
     for (field, list) in walk::lists(spec) {
         at.at(field).each(list).for_each(|(container, at)| containers::validate_final_image(container, &at));
     }
@@ -149,21 +157,4 @@ fn validate_spec(pod: &Pod, context: &Context, problems: &Problems) {
 fn forbid_ephemeral(spec: &PodSpec, at: &Problems) {
     let why = "they are added to an existing pod, through its ephemeralcontainers subresource";
     at.none_set(&[("ephemeralContainers", !spec.ephemeral_containers.is_empty())], why);
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::testing::pod;
-    use super::*;
-
-    #[test]
-    fn only_a_pod_that_may_be_running_gets_time_to_stop() {
-        assert_eq!(pod(json!({})).stored().grace_period(Some(9)), Some(0));
-        let mut bound = pod(json!({"nodeName": "one"})).stored();
-        assert_eq!([None, Some(9), Some(-9)].map(|asked| bound.grace_period(asked)), [Some(30), Some(9), Some(1)]);
-        bound.status.phase = "Succeeded".into();
-        assert_eq!(bound.grace_period(None), Some(0));
-    }
 }

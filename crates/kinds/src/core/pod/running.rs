@@ -90,7 +90,10 @@ impl Facet for Resize {
                 return *spec = wanted;
             }
             for (container, wanted) in walk::planned_mut(spec).zip(walk::planned_mut(&mut wanted)) {
-                mem::swap(&mut container.name, &mut wanted.name);
+                if container.name != wanted.name {
+                    mem::swap(container, wanted);
+                    continue;
+                }
                 mem::swap(&mut container.resources, &mut wanted.resources);
                 mem::swap(&mut container.resize_policy, &mut wanted.resize_policy);
             }
@@ -103,7 +106,7 @@ impl Facet for Resize {
             return problems.at("[]").forbidden("static pods and Windows pods cannot be resized");
         }
         if old.spec.resources.is_some() {
-            return at.forbidden("a pod with spec.resources cannot be resized");
+            return problems.at("[]").forbidden("a pod with spec.resources cannot be resized");
         }
         super::validate_spec(new, context, problems);
         let class = amounts::qos_class(&new.spec);
@@ -115,10 +118,10 @@ impl Facet for Resize {
         if running.is_some_and(|container| container.resources.is_none()) {
             at.forbidden("the pod's node cannot resize it");
         }
+        if !at.passes(|| validate_same_containers(&new.spec, &old.spec, &at)) {
+            return;
+        }
         for ((field, new), (_, old)) in lists(&new.spec).into_iter().zip(lists(&old.spec)) {
-            if new.len() != old.len() {
-                return at.at(field).forbidden("a resize cannot add or remove containers");
-            }
             for ((new, at_container), old) in at.at(field).each(new).zip(old) {
                 validate_resized(new, old, field == "containers" || new.is_sidecar(), &at, &at_container);
             }
@@ -126,12 +129,24 @@ impl Facet for Resize {
     }
 }
 
+fn validate_same_containers(new: &PodSpec, old: &PodSpec, at: &Problems) {
+    for ((field, new), (_, old)) in lists(new).into_iter().zip(lists(old)) {
+        if new.len() != old.len() {
+            at.at(field).forbidden("a resize cannot add or remove containers");
+            continue;
+        }
+        for ((new, at), old) in at.at(field).each(new).zip(old) {
+            at.none_set(&[("name", new.name != old.name)], "a resize cannot rename or reorder containers");
+        }
+    }
+}
+
 fn validate_resized(new: &Container, old: &Container, keeps_running: bool, spec: &Problems, at: &Problems) {
-    if new.name != old.name {
-        at.at("name").forbidden("a resize cannot rename or reorder containers");
+    if new.resize_policy != old.resize_policy {
+        spec.forbidden("a resize cannot change the resizePolicy");
     }
     if !keeps_running {
-        if new.resources != old.resources || new.resize_policy != old.resize_policy {
+        if new.resources != old.resources {
             spec.forbidden(format_args!("the init container {:?} is no sidecar, so it cannot be resized", new.name));
         }
         return;

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use setpoint_api::core::v1::{PodSpec, VolumeSource};
-use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::names;
 
 use super::checks::Seen;
-use super::{affinity, annotations, containers, dns, platform, resources, security, tolerations, volumes};
+use super::{affinity, containers, dns, platform, resources, security, tolerations, volumes};
 use crate::{Context, Problems, metadata};
 
 /// What the checks of a container need to know of its pod.
@@ -20,12 +19,12 @@ pub(super) struct Scope<'a> {
     pub allow_privileged: bool,
 }
 
-/// `pod` is the metadata of the pod, or `None` for a template.
-pub(super) fn validate(spec: &PodSpec, pod: Option<&ObjectMeta>, context: &Context, at: &Problems) {
+/// `pod` is the pod's name, or empty for a template.
+pub(super) fn validate(spec: &PodSpec, pod: &str, context: &Context, at: &Problems) {
     let scope = Scope {
         spec,
-        volumes: volumes::validate(&spec.volumes, pod.map_or("", |pod| &pod.name), &at.at("volumes")),
-        claims: validate_claims(spec, pod, &at.at("resourceClaims")),
+        volumes: volumes::validate(&spec.volumes, pod, &at.at("volumes")),
+        claims: validate_claims(spec, &at.at("resourceClaims")),
         allow_privileged: context.settings.allow_privileged,
     };
     containers::validate(&scope, at);
@@ -76,7 +75,7 @@ fn validate_placement(spec: &PodSpec, at: &Problems) {
     }
 }
 
-fn validate_claims<'a>(spec: &'a PodSpec, pod: Option<&ObjectMeta>, list: &Problems) -> Seen<&'a str> {
+fn validate_claims<'a>(spec: &'a PodSpec, list: &Problems) -> Seen<&'a str> {
     let mut seen = Seen::new();
     for (index, claim) in spec.resource_claims.iter().enumerate() {
         let at = list.index(index);
@@ -92,9 +91,6 @@ fn validate_claims<'a>(spec: &'a PodSpec, pod: Option<&ObjectMeta>, list: &Probl
         for (field, name) in [("resourceClaimName", direct), ("resourceClaimTemplateName", template)] {
             name.iter().for_each(|name| at.at(field).name(name, names::dns_subdomain));
         }
-    }
-    if !spec.resource_claims.is_empty() && pod.is_some_and(annotations::is_mirror) {
-        list.forbidden("a static pod cannot claim resources");
     }
     seen
 }

@@ -15,12 +15,7 @@ pub(super) fn app(change: Value) -> Value {
 
 /// Creates a pod with `change` merged into its spec.
 pub(super) fn pod(change: Value) -> Written<Pod> {
-    annotated(json!({}), change)
-}
-
-/// [`pod`], with annotations.
-pub(super) fn annotated(annotations: Value, change: Value) -> Written<Pod> {
-    let mut spec = app(json!({}));
-    merge(&mut spec, change);
-    create::<Whole<Pod>>(json!({"metadata": {"annotations": annotations, "labels": {"app": "shop"}}, "spec": spec}))
+    let mut sent = json!({"metadata": {"labels": {"app": "shop"}}, "spec": app(json!({}))});
+    merge(&mut sent["spec"], change);
+    create::<Whole<Pod>>(sent)
 }

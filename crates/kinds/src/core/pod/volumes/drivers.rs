@@ -29,7 +29,8 @@ impl Source for core::CSIVolumeSource {
         if self.driver.len() > MAX_DRIVER_NAME {
             at.at("driver").too_long(MAX_DRIVER_NAME);
         }
-        at.at("driver").required_name(&self.driver.to_lowercase(), names::dns_subdomain);
+        at.at("driver").present(&self.driver);
+        at.at("driver").name(&self.driver.to_lowercase(), names::dns_subdomain);
         if let Some(secret) = &self.node_publish_secret_ref
             && at.at("nodePublishSecretRef.name").present(&secret.name)
         {
