@@ -40,28 +40,28 @@ impl RawJson {
     }
 
     pub(crate) fn compacted(raw: Box<RawValue>) -> Result<Self, serde_json::Error> {
-        let (mut compact, mut quoted, mut escaped, mut depth) = (String::new(), false, false, 0);
-        for letter in raw.get().chars() {
-            match letter {
+        let text = raw.get();
+        let (mut compact, mut copied, mut quoted, mut escaped, mut depth) = (String::new(), 0, false, false, 0);
+        for (at, byte) in text.bytes().enumerate() {
+            match byte {
                 _ if escaped => escaped = false,
-                '\\' => escaped = true,
-                '"' => quoted = !quoted,
+                b'\\' => escaped = true,
+                b'"' => quoted = !quoted,
                 _ if quoted => {}
-                ' ' | '\t' | '\r' | '\n' => continue,
-                '{' | '[' if depth == MAX_DEPTH => {
+                b' ' | b'\t' | b'\r' | b'\n' => {
+                    compact.push_str(&text[copied..at]);
+                    copied = at + 1;
+                }
+                b'{' | b'[' if depth == MAX_DEPTH => {
                     return Err(serde::de::Error::custom(format_args!("nested more than {MAX_DEPTH} deep")));
                 }
-                '{' | '[' => depth += 1,
-                '}' | ']' => depth -= 1,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
                 _ => {}
             }
-            compact.push(letter);
         }
-        Ok(Self(match compact.as_str() {
-            "null" => None,
-            same if same == raw.get() => Some(raw),
-            _ => Some(RawValue::from_string(compact)?),
-        }))
+        let raw = if copied == 0 { raw } else { RawValue::from_string(compact + &text[copied..])? };
+        Ok(Self(Some(raw).filter(|raw| raw.get() != "null")))
     }
 }
 

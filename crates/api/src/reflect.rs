@@ -106,6 +106,30 @@ pub trait Map {
     fn insert_blank(&mut self, key: String) -> &mut dyn Reflect;
 }
 
+/// How much memory the lists and maps of one decoded value may take. An empty item is two bytes on the wire and can be
+/// 500 in memory, so a limit on the input's size is not enough.
+#[derive(Clone, Copy, Debug)]
+pub struct Room(usize);
+
+/// A decoder has used up its [`Room`].
+#[derive(Debug, thiserror::Error)]
+#[error("too many items: the object would take more than 64 MiB of memory")]
+#[non_exhaustive]
+pub struct NoRoom;
+
+impl Room {
+    /// For what a client sends.
+    pub const REQUEST: Self = Self(64 << 20);
+    /// For what is stored, which must always be readable.
+    pub const UNLIMITED: Self = Self(usize::MAX);
+
+    /// Accounts for one more item or entry.
+    pub fn take<'a>(&mut self, item: &'a mut dyn Reflect) -> Result<&'a mut dyn Reflect, NoRoom> {
+        self.0 = self.0.checked_sub(size_of_val(item)).ok_or(NoRoom)?;
+        Ok(item)
+    }
+}
+
 #[cold]
 pub(crate) fn no_such_field() -> ! {
     unreachable!("a struct was asked for a field that its table entry does not list")

@@ -24,8 +24,8 @@ pub struct MicroTime(i64);
 
 /// Text that is not a time.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("not an RFC 3339 time such as 2030-01-31T12:00:00Z")]
-pub struct TimeError;
+#[error("not an RFC 3339 time such as {0}")]
+pub struct TimeError(&'static str);
 
 impl Time {
     /// The wall clock. Decisions take the time as an argument instead.
@@ -140,7 +140,8 @@ impl FromStr for MicroTime {
     type Err = TimeError;
 
     fn from_str(text: &str) -> Result<Self, TimeError> {
-        parse(text).ok_or(TimeError)
+        // Kubernetes wants exactly six decimals. Any number will do here, since JavaScript and Java write three.
+        parse(text).filter(|_| text.contains(['.', ','])).ok_or(TimeError("2030-01-31T12:00:00.000000Z, with decimals"))
     }
 }
 
@@ -148,7 +149,7 @@ impl FromStr for Time {
     type Err = TimeError;
 
     fn from_str(text: &str) -> Result<Self, TimeError> {
-        text.parse::<MicroTime>().map(Self::from)
+        parse(text).map(Self::from).ok_or(TimeError("2030-01-31T12:00:00Z"))
     }
 }
 
@@ -217,7 +218,8 @@ mod tests {
             ("9999-12-31T23:59:59Z", "9999-12-31T23:59:59Z", "9999-12-31T23:59:59.000000Z"),
         ] {
             assert_eq!(text.parse::<Time>().unwrap().to_string(), seconds);
-            assert_eq!(text.parse::<MicroTime>().unwrap().to_string(), micros);
+            assert_eq!(parse(text).unwrap().to_string(), micros);
+            assert_eq!(text.parse::<MicroTime>().is_ok(), text.contains('.'));
         }
         assert!("0001-01-01T00:00:00Z".parse::<Time>().unwrap().is_unset());
     }
@@ -228,7 +230,7 @@ mod tests {
             ["", "z", ".Z", "+0100", "+25:00", "ZZ", "Z01:00", ".é1Z"].map(|end| format!("2030-01-31T12:00:00{end}"));
         let others = ["", "2030-01-31", "2030-02-30T12:00:00Z", "2030-01-31 12:00:00Z", "9999-12-31T23:59:59-01:00"];
         for text in endings.iter().map(String::as_str).chain(others) {
-            assert_eq!(text.parse::<Time>(), Err(TimeError), "{text}");
+            assert!(text.parse::<Time>().is_err(), "{text}");
         }
     }
 

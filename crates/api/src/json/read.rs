@@ -8,7 +8,7 @@ use serde::de::{
 };
 use serde_json::Value;
 
-use crate::reflect::{List, Map, Reflect, Slot, Struct};
+use crate::reflect::{List, Map, Reflect, Room, Slot, Struct};
 use crate::table::{Container, Element, Form, Type};
 use crate::{IntOrString, RawJson};
 
@@ -54,29 +54,38 @@ impl fmt::Display for Stray {
 
 /// Reads `json` into `target`, and returns the first 100 stray fields. Nesting is limited to 128 levels.
 pub fn decode(json: &[u8], target: &mut dyn Reflect) -> Result<Vec<Stray>, DecodeError> {
+    decode_within(json, target, Room::UNLIMITED)
+}
+
+/// [`decode`], for JSON from a client.
+pub fn decode_within(json: &[u8], target: &mut dyn Reflect, room: Room) -> Result<Vec<Stray>, DecodeError> {
     // Checking the whole text at once is quicker than letting the parser check each string.
     let text =
         str::from_utf8(json).map_err(|error| DecodeError { path: String::new(), cause: de::Error::custom(error) })?;
-    let (mut source, mut notes) = (serde_json::Deserializer::from_str(text), Notes::default());
+    let (mut source, mut notes) = (serde_json::Deserializer::from_str(text), Notes::new(room));
     let outcome = Fill { target, notes: &mut notes }.deserialize(&mut source).and_then(|()| source.end());
     notes.finish(outcome)
 }
 
 /// Reads parsed JSON into `target`, and returns the first 100 stray fields.
-pub fn decode_value(json: &Value, target: &mut dyn Reflect) -> Result<Vec<Stray>, DecodeError> {
-    let mut notes = Notes::default();
+pub fn decode_value(json: &Value, target: &mut dyn Reflect, room: Room) -> Result<Vec<Stray>, DecodeError> {
+    let mut notes = Notes::new(room);
     let outcome = Fill { target, notes: &mut notes }.deserialize(json);
     notes.finish(outcome)
 }
 
 /// Where things went wrong. Paths are built from the inside out, so a clean document pays nothing for them.
-#[derive(Default)]
 struct Notes {
     strays: Vec<Stray>,
     failed_at: String,
+    room: Room,
 }
 
 impl Notes {
+    fn new(room: Room) -> Self {
+        Self { strays: Vec::new(), failed_at: String::new(), room }
+    }
+
     fn stray(&mut self, kind: StrayKind, name: &str) {
         if self.strays.len() < MAX_STRAYS {
             self.strays.push(Stray { kind, path: format!(".{name}") });
@@ -276,7 +285,8 @@ impl<'de> DeserializeSeed<'de> for Append<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
-        Fill { target: self.list.push_blank(), notes: self.notes }.deserialize(source)
+        let target = self.notes.room.take(self.list.push_blank()).map_err(de::Error::custom)?;
+        Fill { target, notes: self.notes }.deserialize(source)
     }
 }
 
@@ -287,7 +297,7 @@ struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 fn read_map<'de, A: MapAccess<'de>>(map: &mut dyn Map, mut entries: A, notes: &mut Notes) -> Result<(), A::Error> {
     while let Some(Key(key)) = entries.next_key()? {
         let before = map.len();
-        let target = map.insert_blank(key.to_string());
+        let target = notes.room.take(map.insert_blank(key.to_string())).map_err(de::Error::custom)?;
         notes.within(|| format!(".{key}"), |notes| entries.next_value_seed(Fill { target, notes }))?;
         if map.len() == before {
             notes.stray(StrayKind::Duplicate, &key);

@@ -78,7 +78,10 @@ impl Check<'_> {
             return Ok(());
         }
         let rules = self.policy.rules_behind(role, &self.call.namespace);
-        self.holds(rules.ok_or_else(|| ApiError::not_found(About::object(resource, &role.name)))?)
+        // Kubernetes gives the binding's resource in the details, though it is the role that is missing.
+        let missing = || ApiError::not_found(About::object(resource, &role.name));
+        let plural = self.call.served.resource().plural;
+        self.holds(rules.ok_or_else(|| missing().detailed(|details| details.kind = plural.into()))?)
     }
 
     fn may(&self, verb: &str, resource: &str, name: &str) -> bool {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use setpoint_api::Object;
 use setpoint_api::json::{self, Stray};
 use setpoint_api::meta::v1::{DeleteOptions, TypeMeta};
-use setpoint_api::reflect::Struct;
+use setpoint_api::reflect::{Room, Struct};
 use setpoint_kinds::Findings;
 use setpoint_schema::patch::{self, PatchError};
 use setpoint_schema::protobuf::{self, Envelope};
@@ -125,7 +125,7 @@ impl Content {
             ApiError::invalid(About { group: "", kind: "", name: "" }, causes.causes)
         };
         let mut sent = served.endpoint.blank();
-        strays.extend(json::decode_value(&tree, &mut *sent).map_err(|cause| unfit(cause.to_string()))?);
+        strays.extend(json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(|cause| unfit(cause.to_string()))?);
         check_kind(call, sent.type_meta()).map_err(unfit)?;
         report(strays, policy, warnings).map_err(unfit)?;
         Ok(sent)
@@ -134,10 +134,13 @@ impl Content {
     /// Gives the stray fields and, for protobuf, the kind on the envelope.
     fn fill(&self, target: &mut dyn Struct) -> Result<(Vec<Stray>, Option<TypeMeta>), String> {
         if self.format != Format::Protobuf {
-            return Ok((json::decode(&self.bytes, target).map_err(|cause| cause.to_string())?, None));
+            return Ok((
+                json::decode_within(&self.bytes, target, Room::REQUEST).map_err(|cause| cause.to_string())?,
+                None,
+            ));
         }
         let envelope = Envelope::parse(&self.bytes).map_err(|cause| cause.to_string())?;
-        protobuf::decode(envelope.message, target).map_err(|cause| cause.to_string())?;
+        protobuf::decode_within(envelope.message, target, Room::REQUEST).map_err(|cause| cause.to_string())?;
         Ok((Vec::new(), Some(TypeMeta::new(envelope.api_version, envelope.kind))))
     }
 }

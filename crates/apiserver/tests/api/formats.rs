@@ -88,3 +88,20 @@ async fn one_event_is_served_by_both_groups() {
     let list = api.get("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name=web").await;
     assert_eq!((&list["apiVersion"], &list["items"][0]["note"]), (&json!("events.k8s.io/v1"), &json!("hello")));
 }
+
+#[tokio::test]
+async fn a_small_body_cannot_take_a_great_deal_of_memory() {
+    let api = Api::start().await;
+    api.create("po", pod("a")).await;
+    let json = format!(r#"{{"spec":{{"containers":[{}{{}}]}}}}"#, "{},".repeat(200_000));
+    // A spec of 400,000 bytes, all of them empty containers.
+    let (message, mut binary) = ([&b"\x12\x80\xb5\x18"[..], &b"\x12\x00".repeat(200_000)].concat(), Vec::new());
+    Envelope { api_version: "v1", kind: "Pod", message: &message }.write(&mut binary);
+    for reply in [
+        api.send_bytes("POST po", json.clone()).await,
+        api.send_bytes("MERGE po/a", json).await,
+        api.with("content-type", PROTOBUF).send_bytes("POST po", binary).await,
+    ] {
+        assert!(reply.text().contains("too many items"), "{}", reply.text());
+    }
+}

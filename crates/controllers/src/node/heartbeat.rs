@@ -167,7 +167,9 @@ mod tests {
     #[test]
     fn only_a_new_time_on_a_nodes_lease_is_a_heartbeat() {
         let lease = |namespace: &str, time: i64| -> Lease {
-            object(json!({"metadata": {"namespace": namespace}, "spec": {"renewTime": at(time).to_string()}}))
+            object(
+                json!({"metadata": {"namespace": namespace}, "spec": {"renewTime": format!("2030-01-01T00:00:0{time}.000000Z")}}),
+            )
         };
         assert!(is_renewal(None, &lease(LEASES, 5)));
         assert!(is_renewal(Some(&lease(LEASES, 5)), &lease(LEASES, 2)), "a node's clock may step back");

@@ -9,7 +9,7 @@ mod wire;
 mod write;
 
 pub use framing::{Envelope, write_list_head, write_list_item_prefix, write_list_tail, write_watch_frame};
-pub use read::decode;
+pub use read::{decode, decode_within};
 pub use write::encode;
 
 use crate::MAX_DEPTH;

@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use setpoint_api::reflect::{List, Map, Slot, Struct};
+use setpoint_api::reflect::{List, Map, Room, Slot, Struct};
 use setpoint_api::table::{Element, Field, Form};
 use setpoint_api::{IntOrString, MicroTime, RawJson};
 
@@ -12,10 +12,15 @@ use crate::MAX_DEPTH;
 ///
 /// Nesting is limited to 127 levels, counted as in JSON.
 pub fn decode(message: &[u8], target: &mut dyn Struct) -> Result<(), Error> {
-    read_struct(message, target, 0)
+    decode_within(message, target, Room::UNLIMITED)
 }
 
-fn read_struct(message: &[u8], target: &mut dyn Struct, depth: usize) -> Result<(), Error> {
+/// [`decode`], for a message from a client.
+pub fn decode_within(message: &[u8], target: &mut dyn Struct, mut room: Room) -> Result<(), Error> {
+    read_struct(message, target, 0, &mut room)
+}
+
+fn read_struct(message: &[u8], target: &mut dyn Struct, depth: usize, room: &mut Room) -> Result<(), Error> {
     let facts = target.facts();
     let depth = if facts.form == Form::Object { deeper(depth)? } else { depth };
     let (mut reader, mut previous, mut grown) = (Reader(message), 0, 0_u64);
@@ -26,7 +31,7 @@ fn read_struct(message: &[u8], target: &mut dyn Struct, depth: usize) -> Result<
         if matches!(&slot, Slot::List(list) if list.len() == 1) {
             grown |= 1 << index;
         }
-        read(payload, slot, field.element, depth).map_err(|error| error.within(field.name))?;
+        read(payload, slot, field.element, depth, room).map_err(|error| error.within(field.name))?;
         previous = index;
     }
     while grown != 0 {
@@ -47,30 +52,43 @@ fn deeper(depth: usize) -> Result<usize, Cause> {
     if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(Cause::TooDeep) }
 }
 
-fn read(payload: Payload<'_>, slot: Slot<'_>, element: Element, depth: usize) -> Result<(), Error> {
+fn read(payload: Payload<'_>, slot: Slot<'_>, element: Element, depth: usize, room: &mut Room) -> Result<(), Error> {
     match slot {
-        Slot::Struct(value) => read_struct(payload.bytes()?, value, depth),
-        Slot::List(list) => read_items(payload, list, element, deeper(depth)?),
-        Slot::Map(map) => read_entry(payload, map, element, deeper(depth)?),
+        Slot::Struct(value) => read_struct(payload.bytes()?, value, depth, room),
+        Slot::List(list) => read_items(payload, list, element, deeper(depth)?, room),
+        Slot::Map(map) => read_entry(payload, map, element, deeper(depth)?, room),
         scalar => read_scalar(payload, scalar),
     }
 }
 
-fn read_items(payload: Payload<'_>, list: &mut dyn List, element: Element, depth: usize) -> Result<(), Error> {
+fn read_items(
+    payload: Payload<'_>,
+    list: &mut dyn List,
+    element: Element,
+    depth: usize,
+    room: &mut Room,
+) -> Result<(), Error> {
     let (Payload::Delimited(packed), Element::Bool | Element::Int32 | Element::Int64) = (payload, element) else {
-        return read(payload, list.push_blank().slot(), element, depth);
+        let item = room.take(list.push_blank()).map_err(Error::invalid)?;
+        return read(payload, item.slot(), element, depth, room);
     };
     let mut reader = Reader(packed);
     while !reader.0.is_empty() {
-        read_scalar(Payload::Varint(reader.varint()?), list.push_blank().slot())?;
+        read_scalar(Payload::Varint(reader.varint()?), room.take(list.push_blank()).map_err(Error::invalid)?.slot())?;
     }
     Ok(())
 }
 
-fn read_entry(payload: Payload<'_>, map: &mut dyn Map, element: Element, depth: usize) -> Result<(), Error> {
+fn read_entry(
+    payload: Payload<'_>,
+    map: &mut dyn Map,
+    element: Element,
+    depth: usize,
+    room: &mut Room,
+) -> Result<(), Error> {
     let [key, value] = payload.parts()?;
-    let target = map.insert_blank(text_or_empty(key)?);
-    value.map_or(Ok(()), |value| read(value, target.slot(), element, depth))
+    let target = room.take(map.insert_blank(text_or_empty(key)?)).map_err(Error::invalid)?;
+    value.map_or(Ok(()), |value| read(value, target.slot(), element, depth, room))
 }
 
 fn read_scalar(payload: Payload<'_>, slot: Slot<'_>) -> Result<(), Error> {
