@@ -59,6 +59,8 @@ impl Feed {
     }
 
     async fn run(mut self) {
+        // An outage is told once for each cause, and not once for each attempt.
+        let mut told = String::new();
         loop {
             match self.follow().await {
                 Ok(()) => {}
@@ -67,15 +69,18 @@ impl Feed {
                     self.version = None;
                 }
                 Err(error) => {
-                    tracing::warn!(resource = %self.resource, %error, "cannot follow changes; trying again");
+                    if std::mem::replace(&mut told, error.to_string()) != told {
+                        tracing::warn!(resource = %self.resource, %error, "cannot follow changes; trying again");
+                    }
                     if matches!(error, Error::Reply(_)) {
                         // The same watch would bring the same unreadable event.
                         self.version = None;
                     }
                 }
             }
-            if let Some(earlier) = self.setbacks.checked_sub(1) {
-                tokio::time::sleep(RETRY.jittered(earlier)).await;
+            match self.setbacks.checked_sub(1) {
+                Some(earlier) => tokio::time::sleep(RETRY.jittered(earlier)).await,
+                None => told.clear(),
             }
         }
     }

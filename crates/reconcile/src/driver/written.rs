@@ -89,7 +89,7 @@ fn alike(object: &ObjectMeta) -> Query {
     Query { labels: (&labels).try_into().unwrap_or_default(), ..Query::in_namespace(&object.namespace) }
 }
 
-/// The revision of the last write to any object that `query` selects. Zero if the server will not say.
+/// The revision of the last write to any object that `query` selects. Asks until it is dropped.
 async fn newest(client: &Client, resource: &Resource, query: &Query) -> u64 {
     let mut failures = 0;
     loop {
@@ -97,8 +97,8 @@ async fn newest(client: &Client, resource: &Resource, query: &Query) -> u64 {
             Ok(found) => {
                 return found.iter().filter_map(|it| it.metadata.resource_version.parse().ok()).fold(0, u64::max);
             }
-            Err(error) if error.leaves_doubt() => sleep(RETRY.jittered(failures)).await,
-            Err(_) => return 0,
+            // Refusals too: a server that has just restarted forbids everything until it has read its roles.
+            Err(_) => sleep(RETRY.jittered(failures)).await,
         }
         failures += 1;
     }

@@ -116,6 +116,7 @@ async fn a_create_whose_answer_is_lost_is_looked_for_before_the_next_turn() {
     let mut rig = Rig::start(|_| Decision::new([create()])).await;
     drop(rig.server.expect(CREATE).await);
     drop(rig.server.expect("GET /api/v1/namespaces/shop/pods").await);
+    rig.server.expect("GET /api/v1/namespaces/shop/pods").await.refuse(403);
     let search = rig.server.expect("GET /api/v1/namespaces/shop/pods").await;
     assert_eq!(search.parameter("labelSelector"), "app=web");
     search.reply(&list_of(9, &[pod("web-1", 5)]));
