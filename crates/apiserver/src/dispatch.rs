@@ -9,6 +9,7 @@ use http::header::{CACHE_CONTROL, RETRY_AFTER, WARNING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request};
 use percent_encoding::percent_decode_str;
+use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
 
 use crate::auth::User;
@@ -70,6 +71,9 @@ async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchang
     };
     if !served.allows(&route) {
         return Err(ApiError::method_not_allowed(&head.method));
+    }
+    if let Err(why) = Some(route.name).filter(|name| !name.is_empty()).map_or(Ok(()), names::path_segment) {
+        return Err(ApiError::bad_request(format_args!("the name {:?} {why}", route.name)));
     }
     server.store.barrier().await?;
     let call = Call { server, user, served, namespace: route.namespace.into(), name: route.name.into() };

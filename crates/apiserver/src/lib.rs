@@ -20,6 +20,7 @@ mod bootstrap;
 mod dispatch;
 mod error;
 mod media;
+mod offload;
 mod query;
 mod read;
 mod registry;

@@ -8,6 +8,7 @@ use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
 use crate::auth::{Rbac, User};
+use crate::offload::Offload;
 use crate::registry::{Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
@@ -55,6 +56,7 @@ pub(crate) struct Shared {
     pub(crate) rbac: Rbac,
     pub(crate) claims: Claims,
     pub(crate) turns: Turns,
+    pub(crate) offload: Offload,
     pub(crate) rendered: RenderCache,
     pub(crate) openapi: OpenApi,
 }
@@ -79,6 +81,7 @@ impl Shared {
             rbac: Rbac::new(&registry),
             claims: Claims::load(&store, config.settings.node_ports.clone())?,
             turns: Turns::default(),
+            offload: Offload::default(),
             rendered: RenderCache::default(),
             openapi: OpenApi::default(),
             registry,

@@ -5,6 +5,7 @@
 //! or written (the whole object, `status`, `scale`, another group's view of it) is a `Facet`. The [`catalog`] hands
 //! both to the server without their types, as a [`Stored`] kind and its [`Endpoint`]s.
 
+pub mod admission;
 mod apps;
 mod catalog;
 mod columns;

@@ -1,20 +1,11 @@
-//! Client certificates.
-//!
-//! The handshake only proves that the client holds its certificate's key. Whether the certificate is trusted is judged
-//! afterwards, so that a client with a bad one gets a 401 that says why, and not a broken connection.
-
-use std::sync::Arc;
+//! From what a client has shown to who it is.
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use setpoint_api::Time;
-use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::User;
+use super::{Trust, User};
 use crate::BoxError;
 use crate::error::ApiError;
 
@@ -27,18 +18,13 @@ pub(crate) enum Credentials {
 
 impl Credentials {
     /// Judges the chain that a client sent, leaf first.
-    pub(crate) fn of(chain: &[CertificateDer<'_>], trust: &dyn ClientCertVerifier) -> Self {
+    pub(crate) fn of(chain: &[CertificateDer<'_>], trust: &Trust) -> Self {
         let Some((leaf, intermediates)) = chain.split_first() else { return Self::None };
         Self::verify(leaf, intermediates, trust).unwrap_or_else(|cause| Self::Refused(cause.to_string()))
     }
 
-    fn verify(
-        leaf: &CertificateDer,
-        rest: &[CertificateDer],
-        trust: &dyn ClientCertVerifier,
-    ) -> Result<Self, BoxError> {
-        trust.verify_client_cert(leaf, rest, UnixTime::now())?;
-        let (_, certificate) = X509Certificate::from_der(leaf)?;
+    fn verify(leaf: &CertificateDer, rest: &[CertificateDer], trust: &Trust) -> Result<Self, BoxError> {
+        let certificate = trust.judge(leaf, rest, UnixTime::now())?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
         let groups = subject.iter_organization().map(|group| group.as_str()).collect::<Result<Vec<_>, _>>()?;
@@ -52,8 +38,8 @@ impl Credentials {
             Self::Trusted { user, expires } if now.unix() <= *expires => Ok(user.clone()),
             Self::Trusted { .. } => Err(ApiError::unauthorized("the client certificate has expired")),
             Self::Refused(why) => Err(ApiError::unauthorized(format_args!("the client certificate is refused: {why}"))),
-            Self::None if headers.contains_key(AUTHORIZATION) => {
-                Err(ApiError::unauthorized("this server takes client certificates, and no tokens or passwords"))
+            Self::None if has_bearer_token(headers) => {
+                Err(ApiError::unauthorized("this server takes client certificates, and no tokens"))
             }
             Self::None if allow_anonymous => Ok(User::anonymous()),
             Self::None => Err(ApiError::unauthorized("a client certificate is needed")),
@@ -61,49 +47,10 @@ impl Credentials {
     }
 }
 
-/// Checks a handshake's signature as the inner verifier does, and leaves the chain to [`Credentials::of`].
-#[derive(Debug)]
-pub(crate) struct DeferredVerifier(pub(crate) Arc<dyn ClientCertVerifier>);
-
-impl ClientCertVerifier for DeferredVerifier {
-    fn client_auth_mandatory(&self) -> bool {
-        false
-    }
-
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.0.root_hint_subjects()
-    }
-
-    fn verify_client_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, Error> {
-        Ok(ClientCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
-    }
+/// Any other `Authorization` header counts for nothing, as in Kubernetes.
+fn has_bearer_token(headers: &HeaderMap) -> bool {
+    let value = headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default();
+    value.trim().split_once(' ').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
 }
 
 #[cfg(test)]

@@ -19,7 +19,6 @@ use super::reach;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::media::{Encoding, Form, JSON};
-use crate::registry::Served;
 use crate::render::{self, Item, Renderer, Reply};
 use crate::server::Call;
 use crate::{Body, Response};
@@ -36,11 +35,12 @@ const CHANGES_AT_ONCE: usize = 256;
 pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Events)?;
     let (filter, options) = (Filter::parse(&call, exchange.query)?, WatchOptions::parse(exchange.query)?);
-    let content_type = if renderer.form.encoding == Encoding::Protobuf { PROTOBUF_STREAM } else { JSON };
 
     let mut events = Vec::new();
     let start = if options.initial_events {
-        reach(&call, options.revision).await?;
+        if let Err(error) = reach(&call, options.revision).await {
+            return Ok(Writer::new(call, renderer, vec![Event::Error(error)], None).reply());
+        }
         let snapshot = call.served.collection.snapshot();
         let existing = by_name(&call, &snapshot, &filter).unwrap_or_else(|| {
             snapshot.range(filter.scope.namespace.as_deref(), None).filter(|object| filter.matches(object)).collect()
@@ -59,9 +59,7 @@ pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response
             None
         }
     };
-    let writer = Writer { served: call.served, renderer, is_first: true, unsent: events.into_iter(), source };
-    let chunks = stream::unfold(writer, |mut writer| async { Some((writer.next_chunk().await?, writer)) });
-    Ok(Body::endless(chunks).reply(StatusCode::OK, content_type))
+    Ok(Writer::new(call, renderer, events, source).reply())
 }
 
 enum Event {
@@ -130,7 +128,7 @@ impl Source {
 
 /// Encodes events, with all that are ready in one chunk.
 struct Writer {
-    served: Arc<Served>,
+    call: Call,
     renderer: Renderer,
     is_first: bool,
     unsent: std::vec::IntoIter<Event>,
@@ -139,12 +137,24 @@ struct Writer {
 }
 
 impl Writer {
+    fn new(call: Call, renderer: Renderer, first_events: Vec<Event>, source: Option<Source>) -> Self {
+        Self { call, renderer, is_first: true, unsent: first_events.into_iter(), source }
+    }
+
+    fn reply(self) -> Response {
+        let content_type = if self.renderer.form.encoding == Encoding::Protobuf { PROTOBUF_STREAM } else { JSON };
+        let chunks = stream::unfold(self, |mut writer| async { Some((writer.next_chunk().await?, writer)) });
+        Body::endless(chunks).reply(StatusCode::OK, content_type)
+    }
+
     async fn next_chunk(&mut self) -> Option<Result<Bytes, ApiError>> {
         tokio::task::coop::consume_budget().await;
         while self.unsent.len() == 0 {
             // Frees the room that the initial events took, before what may be a long wait.
             self.unsent = Default::default();
-            let (events, goes_on) = self.source.as_mut()?.next().await;
+            let (mut events, goes_on) = self.source.as_mut()?.next().await;
+            // A watch may start from a revision that the store has yet to reach.
+            events.retain(|event| !matches!(event, Event::Bookmark(at) if *at > self.call.server.store.revision()));
             self.unsent = events.into_iter();
             self.source.take_if(|_| !goes_on);
         }
@@ -191,7 +201,7 @@ impl Writer {
 
     /// An object with nothing but a version, and perhaps an annotation.
     fn bookmark(&self, revision: Revision, annotation: Option<&str>) -> Item {
-        let (mut blank, resource) = (self.served.stored().blank(), self.served.stored().resource());
+        let (mut blank, resource) = (self.call.served.stored().blank(), self.call.served.stored().resource());
         *blank.type_meta_mut() = TypeMeta::new(resource.api_version, resource.kind);
         blank.metadata_mut().resource_version = revision.to_string();
         blank.metadata_mut().annotations.extend(annotation.map(|key| (key.into(), "true".into())));

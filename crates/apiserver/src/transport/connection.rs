@@ -11,7 +11,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::server::danger::ClientCertVerifier;
 use setpoint_api::Time;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -20,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::Credentials;
+use crate::auth::{Credentials, Trust};
 use crate::body::RequestBody;
 use crate::error::ApiError;
 use crate::server::Shared;
@@ -40,7 +39,7 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTP
 pub(super) struct Door {
     pub(super) server: Arc<Shared>,
     pub(super) acceptor: TlsAcceptor,
-    pub(super) trust: Arc<dyn ClientCertVerifier>,
+    pub(super) trust: Arc<Trust>,
     pub(super) in_flight: Semaphore,
 }
 
@@ -60,7 +59,7 @@ pub(super) async fn serve(socket: TcpStream, door: Arc<Door>, closing: Cancellat
     };
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(HTTP2);
-    let credentials = Credentials::of(session.peer_certificates().unwrap_or_default(), &*door.trust);
+    let credentials = Credentials::of(session.peer_certificates().unwrap_or_default(), &door.trust);
     let peer = Arc::new(Peer { door, credentials, closing: closing.clone() });
     let service = service_fn(move |request| Box::pin(peer.clone().answer(request)));
     let outcome = if is_http2 {

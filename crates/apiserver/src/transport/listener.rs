@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::server::{ResolvesServerCert, WebPkiClientVerifier};
+use rustls::server::ResolvesServerCert;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{self, Door};
-use crate::auth::DeferredVerifier;
+use crate::auth::Trust;
 use crate::{ApiServer, BoxError};
 
 /// Further connections are closed at once.
@@ -67,10 +67,10 @@ impl ApiServer {
     fn door(&self, tls: Tls) -> Result<Door, BoxError> {
         #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let trust = WebPkiClientVerifier::builder_with_provider(tls.client_roots.into(), provider.clone()).build()?;
+        let trust = Arc::new(Trust::new(tls.client_roots, provider.clone())?);
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(Arc::new(DeferredVerifier(trust.clone())))
+            .with_client_cert_verifier(trust.clone())
             .with_cert_resolver(tls.certificate);
         config.alpn_protocols = vec![connection::HTTP2.into(), b"http/1.1".into()];
         // Kubernetes' clients keep their connections and never resume one.

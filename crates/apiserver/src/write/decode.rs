@@ -43,6 +43,10 @@ impl Content {
         Self { format: Format::Json, bytes: json::to_vec(object).into() }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(super) async fn read_object(headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {
         let encoding = Encoding::of_request(headers)?;
         Self::object(encoding, body.read().await?)

@@ -23,7 +23,7 @@ pub(crate) use delete::{delete, delete_collection};
 use http::StatusCode;
 pub(crate) use options::WriteOptions;
 use setpoint_api::{Object, Time, names};
-use setpoint_kinds::{Context, Refusal};
+use setpoint_kinds::{Context, Refusal, admission};
 pub(crate) use turns::Turns;
 
 use crate::Response;
@@ -66,7 +66,9 @@ impl Write {
         let mut turn = None;
         loop {
             warnings.clear();
-            let step = self.decide(call, warnings)?;
+            let stored = call.served.collection.get(&call.namespace, &call.name);
+            let bytes = self.content.len() + stored.map_or(0, |stored| stored.json().len());
+            let step = call.server.offload.run(bytes, || self.decide(call, warnings)).await?;
             let is_new = step.current.is_none();
             if let Some(item) = step.carry_out(call, self.options.dry_run).await? {
                 return Ok((item, is_new));
@@ -96,6 +98,8 @@ impl Write {
                 namespace
             }
         };
+
+        admission::mutate(&mut *sent, old);
 
         let is_taken = |claim| call.server.claims.is_taken(claim);
         let context = Context { now: Time::now(), settings: &call.server.config.settings, is_taken: &is_taken };

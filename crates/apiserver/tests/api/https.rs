@@ -7,7 +7,9 @@ use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, SigningKey,
+};
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -19,6 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
+use x509_parser::asn1_rs::{Any, FromDer};
 
 use crate::harness::{Api, config};
 
@@ -38,9 +41,35 @@ impl Authority {
     }
 
     fn issue(&self, name: &str, group: &str) -> CertifiedKey {
+        self.issue_with(name, group, |_| {})
+    }
+
+    /// The same certificate without its version and extensions, as `openssl x509 -req` makes it.
+    fn to_version_1(&self, issued: CertifiedKey) -> CertifiedKey {
+        let wrap = |tag: u8, content: &[u8]| match u8::try_from(content.len()) {
+            Ok(length @ ..128) => [&[tag, length], content].concat(),
+            Ok(length) => [&[tag, 0x81, length], content].concat(),
+            Err(_) => [&[tag, 0x82], &(content.len() as u16).to_be_bytes()[..], content].concat(),
+        };
+        let parts = |der: &[u8]| {
+            let (mut rest, mut parts) = (Any::from_der(der).unwrap().1.data, Vec::new());
+            while let Ok((after, _)) = Any::from_der(rest) {
+                parts.push(rest[..rest.len() - after.len()].to_vec());
+                rest = after;
+            }
+            parts
+        };
+        let whole = parts(&issued.cert[0]);
+        let body = wrap(0x30, &parts(&whole[0])[1..7].concat());
+        let signature = wrap(0x03, &[vec![0], self.0.key().sign(&body).unwrap()].concat());
+        CertifiedKey::new(vec![wrap(0x30, &[body, whole[1].clone(), signature].concat()).into()], issued.key)
+    }
+
+    fn issue_with(&self, name: &str, group: &str, adjust: fn(&mut CertificateParams)) -> CertifiedKey {
         let (mut params, key) = (CertificateParams::new(["localhost".into()]).unwrap(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
         params.distinguished_name.push(DnType::OrganizationName, group);
+        adjust(&mut params);
         let signer = any_supported_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into())).unwrap();
         CertifiedKey::new(vec![params.signed_by(&key, &self.0).unwrap().der().clone()], signer)
     }
@@ -70,8 +99,11 @@ impl Listening {
         key: Option<CertifiedKey>,
         request: http::request::Builder,
     ) -> Option<Response<Incoming>> {
+        // Both versions of TLS get their turn.
+        let version = if protocol == "h2" { &rustls::version::TLS13 } else { &rustls::version::TLS12 };
         #[allow(deprecated, reason = "ring is the only provider in the build")]
-        let builder = ClientConfig::builder().with_root_certificates(self.authority.roots());
+        let builder =
+            ClientConfig::builder_with_protocol_versions(&[version]).with_root_certificates(self.authority.roots());
         let mut config = match key {
             Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
             None => builder.with_no_client_auth(),
@@ -111,6 +143,7 @@ async fn only_a_certificate_from_the_authority_opens_the_door() {
             (Some(forged.clone()), get("/version"), Some(401)),
             (Some(borrowed.clone()), get("/version"), None),
             (None, get("/version").header("authorization", "Bearer guess"), Some(401)),
+            (None, get("/version").header("authorization", "Basic YTpi"), Some(200)),
             (None, get("/version"), Some(200)),
             (None, get("/readyz"), Some(200)),
             (None, get("/api/v1"), Some(403)),
@@ -147,5 +180,35 @@ async fn a_shutdown_ends_watches_in_good_order() {
         server.shutdown.cancel();
         assert!(watch.into_body().collect().await.unwrap().to_bytes().is_empty());
         server.task.await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn certificates_as_openssl_makes_them_pass_the_same_checks() {
+    let (server, stranger) = (Listening::start(config()).await, Authority::new());
+    let admin = |authority: &Authority, adjust| authority.issue_with("admin", "system:masters", adjust);
+    let old = |authority: &Authority, adjust| authority.to_version_1(admin(authority, adjust));
+    let ours = &server.authority;
+    for protocol in ["h2", "http/1.1"] {
+        let cases = [
+            (old(ours, |_| {}), Some(200)),
+            (old(&stranger, |_| {}), Some(401)),
+            (old(ours, |params| params.not_after = rcgen::date_time_ymd(2001, 1, 1)), Some(401)),
+            (old(ours, |params| params.not_before = rcgen::date_time_ymd(4000, 1, 1)), Some(401)),
+            (CertifiedKey::new(old(ours, |_| {}).cert, old(ours, |_| {}).key), None),
+            (admin(ours, |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained)), Some(200)),
+            (admin(&stranger, |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained)), Some(401)),
+            (
+                admin(ours, |params| {
+                    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+                    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+                }),
+                Some(401),
+            ),
+        ];
+        for (number, (key, expected)) in cases.into_iter().enumerate() {
+            let reply = server.send(protocol, Some(key), get("/api/v1/secrets")).await;
+            assert_eq!(reply.map(|reply| reply.status().as_u16()), expected, "{protocol}, case {number}");
+        }
     }
 }

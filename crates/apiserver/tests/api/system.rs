@@ -58,6 +58,7 @@ async fn unknown_addresses_and_methods_are_told_apart() {
         ("GET /api/v1/pods/a", 404),
         ("GET cm/a/status", 404),
         ("GET /readyz/nothing", 404),
+        ("GET cm/a%25b", 400),
         ("PUT cm", 405),
         ("POST cm/a", 405),
         ("POST /api/v1/pods", 405),

@@ -74,3 +74,13 @@ async fn a_table_describes_its_columns_once() {
     assert_eq!(tables[0]["columnDefinitions"][0]["name"], "Name");
     assert_eq!((&tables[1]["columnDefinitions"], &tables[1]["rows"][0]["cells"][0]), (&NONE, &json!("b")));
 }
+
+#[tokio::test]
+async fn a_watch_from_the_future_vouches_for_no_revision() {
+    let api = Api::start().await;
+    tokio::time::pause();
+    let path = "cm?watch=1&resourceVersion=999999&allowWatchBookmarks=true&timeoutSeconds=90";
+    assert_eq!(api.watch(path).await.event().await, None);
+    let mut listing = api.watch(&format!("{path}&sendInitialEvents=true&resourceVersionMatch=NotOlderThan")).await;
+    assert_eq!(listing.expect(&["ERROR"]).await[0]["code"], 504);
+}

@@ -64,7 +64,7 @@ fn describe(status: &mut NodeStatus, name: &str, address: Ipv4Addr, now: Time) {
         os_image: "simulated (runs nothing)".into(),
         kernel_version: "none".into(),
         container_runtime_version: concat!("simulated://", env!("CARGO_PKG_VERSION")).into(),
-        kubelet_version: "v1.34.0+setpoint".into(),
+        kubelet_version: "v1.34.3+setpoint".into(),
         operating_system: OS.into(),
         architecture: ARCHITECTURE.into(),
         ..NodeSystemInfo::default()

@@ -16,9 +16,9 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder";
 const DELETE_VALUES: &str = "$deleteFromPrimitiveList";
 
-/// How many list items a patch may visit. That is several times what an object and a patch can hold, so only a patch
+/// How many list items a patch may visit. That is more than a real object and its patch hold, so only a patch
 /// that names the same item over and over gets there.
-const MAX_VISITS: usize = 5_000_000;
+const MAX_VISITS: usize = 1_000_000;
 
 type Object = Map<String, Value>;
 

@@ -120,5 +120,5 @@ fn a_strategic_patch_cannot_visit_one_list_over_and_over() {
     let mut target = json!({"containers": [{"name": "c", "args": ["x".repeat(64_000)]}]});
     let patch = json!({"containers": vec![json!({"name": "c", "$deleteFromPrimitiveList/args": []}); 6000]});
     let outcome = strategic(&mut target, patch.to_string().as_bytes(), schema("core/v1.PodSpec"));
-    assert_eq!(refusal(outcome), "413 containers: args: a patch may visit at most 5000000 list items");
+    assert_eq!(refusal(outcome), "413 containers: args: a patch may visit at most 1000000 list items");
 }

@@ -53,6 +53,9 @@ pub(crate) fn serving(chain: &Path, key: &Path, now: Time) -> Result<CertifiedKe
     let wanted = "that certificate's key, unencrypted: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519";
     let key = Source { flag: "--tls-private-key-file", path: key, wanted };
     let certificates = chain.certificates(now)?;
+    if x509_parser::parse_x509_certificate(&certificates[0]).is_ok_and(|(_, leaf)| leaf.extensions().is_empty()) {
+        return Err(chain.error("it has no subjectAltName, so no client could verify it"));
+    }
     let private = key.items::<PrivateKeyDer<'_>>("private key")?.swap_remove(0);
     let signer = rustls::crypto::ring::sign::any_supported_type(&private)
         .map_err(|_| key.error("the key is malformed, or of an unsupported type"))?;
