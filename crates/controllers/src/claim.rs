@@ -78,6 +78,9 @@ pub(crate) fn concerned<O: Selects, D: Kind>(
     after: Option<&Arc<D>>,
 ) -> Vec<Key> {
     let mut keys = Vec::new();
+    if before.zip(after).is_some_and(|(before, after)| is_the_same_orphan(before.metadata(), after.metadata())) {
+        return keys;
+    }
     for dependent in before.into_iter().chain(after).map(|dependent| dependent.metadata()) {
         if dependent.controller().is_some() {
             keys.extend(controller_key::<O>(dependent));
@@ -89,4 +92,27 @@ pub(crate) fn concerned<O: Selects, D: Kind>(
     }
     keys.dedup();
     keys
+}
+
+/// Whoever might adopt it has been told already, and tries again by itself if this change gets in its way.
+fn is_the_same_orphan(before: &ObjectMeta, after: &ObjectMeta) -> bool {
+    before.controller().is_none() && after.controller().is_none() && before.labels == after.labels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::object;
+
+    #[test]
+    fn owners_are_searched_only_when_an_orphans_labels_or_controller_change() {
+        let orphan: ObjectMeta = object(json!({"labels": {"app": "web"}}));
+        let annotated = object(json!({"labels": {"app": "web"}, "annotations": {"a": "b"}}));
+        let relabelled = object(json!({"labels": {"app": "shop"}}));
+        let held = object(json!({"labels": {"app": "web"}, "ownerReferences": [{"controller": true}]}));
+        assert!(is_the_same_orphan(&orphan, &annotated));
+        for (before, after) in [(&orphan, &relabelled), (&orphan, &held), (&held, &orphan), (&held, &held)] {
+            assert!(!is_the_same_orphan(before, after));
+        }
+    }
 }

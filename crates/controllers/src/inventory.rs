@@ -169,7 +169,10 @@ impl Kinds {
         for found in served.iter().filter(|found| found.supports(&["get"])) {
             let Resource { group, plural, .. } = &found.resource;
             let resource = preferred.entry((group, plural)).or_insert_with(|| Arc::new(found.resource.clone()));
-            kinds.0.entry(found.kind.clone()).or_default().push((found.resource.api_version(), Arc::clone(resource)));
+            // Kubernetes also knows each kind in lower case, and in no other spelling.
+            for kind in [found.kind.clone(), found.kind.to_lowercase()] {
+                kinds.0.entry(kind).or_default().push((found.resource.api_version(), Arc::clone(resource)));
+            }
         }
         kinds
     }
@@ -236,6 +239,8 @@ mod tests {
         for (api_version, kind, found) in [
             ("shop.io/v1", "Site", Some("shop.io/v2")),
             ("shop.io/v2", "Site", Some("shop.io/v2")),
+            ("shop.io/v1", "site", Some("shop.io/v2")),
+            ("shop.io/v1", "SITE", None),
             ("shop.io/v3", "Site", None),
             ("other.io/v1", "Site", None),
             ("v1", "Binding", None),

@@ -47,6 +47,7 @@ pub struct Decision {
     pub(crate) owner: Option<Owner>,
     pub(crate) stages: Vec<Vec<Write>>,
     pub(crate) status: Option<Write>,
+    pub(crate) status_if_terminating: Option<Write>,
     pub(crate) notes: Vec<Note>,
     pub(crate) wake: Option<Duration>,
 }
@@ -77,11 +78,14 @@ impl Decision {
     /// Gives `object` this status, unless it has it already. That happens last, even if a write has failed; a status
     /// that is only true after the writes belongs in [`then`](Self::then).
     pub fn status<K: HasStatus>(mut self, object: &K, status: K::Status) -> Self {
-        self.status = (*object.status() != status).then(|| {
-            let mut changed = object.clone();
-            *changed.status_mut() = status;
-            Write::update_status(changed)
-        });
+        self.status = status_write(object, status);
+        self
+    }
+
+    /// Gives `object` this status instead, if a create is refused because the namespace is being deleted. That is no
+    /// failure and is not retried, so no later turn would make up for the stages that it cuts off.
+    pub fn status_if_terminating<K: HasStatus>(mut self, object: &K, status: K::Status) -> Self {
+        self.status_if_terminating = status_write(object, status);
         self
     }
 
@@ -134,6 +138,14 @@ impl Decision {
     pub fn wake(&self) -> Option<Duration> {
         self.wake
     }
+}
+
+fn status_write<K: HasStatus>(object: &K, status: K::Status) -> Option<Write> {
+    (*object.status() != status).then(|| {
+        let mut changed = object.clone();
+        *changed.status_mut() = status;
+        Write::update_status(changed)
+    })
 }
 
 /// A kind with a `status` subresource.

@@ -11,6 +11,7 @@ use super::graph::Place;
 use crate::inventory::Catalog;
 
 /// Each write names the version that it was decided on, so none can act on a stale view.
+#[derive(Clone)]
 pub(super) struct Item {
     pub(super) place: Place,
     pub(super) object: Arc<dyn Object>,

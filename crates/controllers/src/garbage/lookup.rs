@@ -1,5 +1,6 @@
 //! Gathers what the decisions need, from the caches where that is safe and from the server where it is not.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,30 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How soon to look again at an owner whose dependents may be in no cache.
 const RECHECK: Duration = Duration::from_secs(2);
+
+/// What the server has said about the dependents of some owners.
+#[derive(Default)]
+pub(super) struct Listing {
+    /// By the owner's uid.
+    dependents: HashMap<String, Vec<Item>>,
+    failures: Vec<(Arc<Watched>, Error)>,
+}
+
+impl Listing {
+    fn add(&mut self, watched: &Watched, object: PartialObjectMetadata, owners: &HashSet<String>) {
+        let object = Arc::new(object);
+        let ObjectMeta { namespace, name, owner_references, .. } = &object.metadata;
+        let named: HashSet<_> = owner_references.iter().filter_map(|link| owners.get(&link.uid)).collect();
+        for uid in named {
+            let item = Item { place: Place::new(&watched.resource, namespace, name), object: object.clone() };
+            self.dependents.entry(uid.clone()).or_default().push(item);
+        }
+    }
+
+    fn dependents_of(&self, owner: &ObjectMeta) -> &[Item] {
+        self.dependents.get(&owner.uid).map_or(&[], Vec::as_slice)
+    }
+}
 
 impl Collector {
     /// The turn of a dependent.
@@ -70,7 +95,8 @@ impl Collector {
         }
         let place = Place::new(resource, namespace, &link.name);
         if !self.graph.lock().is_absent(&link.uid, &place) {
-            let Ok(path) = resource.object_path(&place.key) else { return Ok(Standing::Unknown) };
+            // No object has a name that does not fit in a path.
+            let Ok(path) = resource.object_path(&place.key) else { return Ok(Standing::Gone) };
             match self.client.send(Method::GET, &path, None).await {
                 Ok(reply) => match reply.decode::<PartialObjectMetadata>()?.metadata {
                     successor if successor.uid != link.uid => {}
@@ -91,21 +117,23 @@ impl Collector {
 
     /// Asks the server, since a dependent that the caches have yet to show would be deleted instead of orphaned.
     async fn orphan_dependents(&self, catalog: &Catalog, owner: &Item) -> Decision {
-        let resources = within_reach(catalog, owner.metadata()).cloned().collect();
-        let mut dependents = Vec::new();
-        for (watched, listed) in self.list_dependents(resources, owner.metadata()).await {
-            match listed {
-                Ok(items) => dependents.extend(items),
-                Err(_) if self.is_mapped(&watched) => {
-                    let cached = self.cached_dependents(catalog, owner.metadata()).into_iter();
-                    dependents.extend(cached.filter(|item| item.place.resource == watched.resource));
-                }
-                Err(_) if watched.since.elapsed() < PATIENCE => return Decision::default().wake_after(RECHECK),
-                Err(error) => {
-                    tracing::warn!(resource = %watched.resource, %error, "cannot look for dependents to orphan");
-                }
+        let metadata = owner.metadata();
+        let list = |owners| {
+            let resources = within_reach(&self.inventory.catalog(), metadata).cloned().collect();
+            self.list_dependents(resources, &metadata.namespace, owners)
+        };
+        let listing = self.orphaning.next(metadata, list).await;
+        for (watched, error) in listing.failures.iter().filter(|(watched, _)| !self.is_mapped(watched)) {
+            if watched.since.elapsed() < PATIENCE {
+                return Decision::default().wake_after(RECHECK);
             }
+            tracing::warn!(resource = %watched.resource, %error, "cannot look for dependents to orphan");
         }
+        // The caches add what a failed list hides, and what has come since the lists.
+        let mut dependents = listing.dependents_of(metadata).to_vec();
+        let listed: HashSet<_> = dependents.iter().map(|item| item.place.clone()).collect();
+        dependents
+            .extend(self.cached_dependents(catalog, metadata).into_iter().filter(|item| !listed.contains(&item.place)));
         release::orphan(owner, &dependents)
     }
 
@@ -118,9 +146,9 @@ impl Collector {
         if unmapped.is_empty() || decision.writes().next().is_none() {
             return decision;
         }
-        let listed = self.list_dependents(unmapped, owner.metadata()).await;
-        let uncached: Vec<_> = listed.into_iter().filter_map(|(_, items)| items.ok()).flatten().collect();
-        release::foreground(owner, &uncached, follow).wake_after(RECHECK)
+        let ObjectMeta { namespace, uid, .. } = owner.metadata();
+        let listing = self.list_dependents(unmapped, namespace, HashSet::from([uid.clone()])).await;
+        release::foreground(owner, listing.dependents_of(owner.metadata()), follow).wake_after(RECHECK)
     }
 
     fn cached_dependents(&self, catalog: &Catalog, owner: &ObjectMeta) -> Vec<Item> {
@@ -133,26 +161,23 @@ impl Collector {
         within_reach(catalog, owner).filter(|watched| !self.is_mapped(watched)).cloned().collect()
     }
 
-    async fn list_dependents(
-        &self,
-        resources: Vec<Arc<Watched>>,
-        owner: &ObjectMeta,
-    ) -> Vec<(Arc<Watched>, Result<Vec<Item>, Error>)> {
+    /// `owners` are the uids of objects in `namespace`.
+    async fn list_dependents(&self, resources: Vec<Arc<Watched>>, namespace: &str, owners: HashSet<String>) -> Listing {
         let list = |watched: Arc<Watched>| async move {
-            let query = Query::in_namespace(&owner.namespace);
+            let query = Query::in_namespace(namespace);
             let limit = if watched.cache.is_synced() { Duration::MAX } else { LIST_TIMEOUT };
             let listed = timeout(limit, self.client.list_metadata(&watched.resource, &query)).await;
-            let item = |object: PartialObjectMetadata| {
-                let ObjectMeta { namespace, name, owner_references, .. } = &object.metadata;
-                let place = Place::new(&watched.resource, namespace, name);
-                let is_dependent = owner_references.iter().any(|link| link.uid == owner.uid);
-                is_dependent.then(|| Item { place, object: Arc::new(object) })
-            };
-            let listed = listed.unwrap_or(Err(Error::Timeout(limit)));
-            let items = listed.map(|objects| objects.into_iter().filter_map(item).collect());
-            (watched, items)
+            (watched, listed.unwrap_or(Err(Error::Timeout(limit))))
         };
-        stream::iter(resources).map(list).buffer_unordered(LISTS_AT_ONCE).collect().await
+        let mut lists = stream::iter(resources).map(list).buffer_unordered(LISTS_AT_ONCE);
+        let mut listing = Listing::default();
+        while let Some((watched, listed)) = lists.next().await {
+            match listed {
+                Ok(objects) => objects.into_iter().for_each(|object| listing.add(&watched, object, &owners)),
+                Err(error) => listing.failures.push((watched, error)),
+            }
+        }
+        listing
     }
 }
 

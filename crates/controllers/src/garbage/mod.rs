@@ -10,6 +10,7 @@ mod graph;
 mod item;
 mod lookup;
 mod release;
+mod rounds;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,7 +18,9 @@ use std::time::Duration;
 
 use graph::{Graph, Place};
 use item::{Item, blocking_links, is_orphaning, is_waiting};
+use lookup::Listing;
 use parking_lot::Mutex;
+use rounds::Rounds;
 use setpoint_api::meta::v1::{ObjectMeta, OwnerReference};
 use setpoint_reconcile::{Client, Driver, Queue, Resource};
 
@@ -35,6 +38,7 @@ struct Collector {
     attached: Mutex<HashSet<Arc<Resource>>>,
     /// The dependents that name a kind which the server does not have.
     unresolved: Mutex<HashSet<Place>>,
+    orphaning: Rounds<Listing>,
     dependents: Queue<Place>,
     owners: Queue<Place>,
 }
@@ -50,6 +54,7 @@ pub(crate) async fn run(context: Context, inventory: Inventory) {
         graph: Mutex::default(),
         attached: Mutex::default(),
         unresolved: Mutex::default(),
+        orphaning: Rounds::new(),
         dependents: dependents.queue().clone(),
         owners: owners.queue().clone(),
     });
@@ -74,6 +79,7 @@ impl Collector {
                 let ObjectMeta { namespace, name, owner_references, .. } = object.metadata();
                 self.graph.lock().relink(&Place::new(&watched.resource, namespace, name), owner_references, &[]);
                 self.wake_waiting_owners(object.metadata());
+                self.orphaning.leave(object.metadata());
             }
         }
         for watched in appeared {
@@ -123,6 +129,11 @@ impl Collector {
         if let Some(before) = before.filter(|before| before.owner_references != links(after)) {
             self.unresolved.lock().remove(&place);
             self.wake_waiting_owners(before);
+        }
+        if after.is_some_and(is_orphaning) {
+            self.orphaning.join(object);
+        } else if before.is_some_and(is_orphaning) {
+            self.orphaning.leave(object);
         }
         match after {
             Some(owner) if is_waiting(owner) || is_orphaning(owner) => self.owners.add(place),

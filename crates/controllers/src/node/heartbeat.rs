@@ -2,6 +2,8 @@
 //!
 //! A heartbeat is a renewal of the node's Lease or a new report of its `Ready` condition. It only notes the time, by
 //! this process's clock and never the node's. Each node has one timer, for when its silence would be too long.
+//!
+//! Silence counts only while this process could have heard the node, and the server confirms it before a node is marked.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,8 +13,8 @@ use parking_lot::Mutex;
 use setpoint_api::Time;
 use setpoint_api::coordination::v1::Lease;
 use setpoint_api::core::v1::{Node, NodeCondition};
-use setpoint_reconcile::{Decision, Driver, Key, Note, Recorder, Turn};
-use tokio::time::Instant;
+use setpoint_reconcile::{Cache, Client, Decision, Driver, Error, Key, Note, Query, Recorder, Turn};
+use tokio::time::{Instant, timeout};
 
 use super::{ACCOUNT, Health};
 use crate::{Config, Context};
@@ -20,6 +22,19 @@ use crate::{Config, Context};
 const LEASES: &str = "kube-node-lease";
 /// The conditions that a node's agent reports. Others belong to other programs.
 const REPORTED: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
+/// A server that takes longer than this to read a Lease may be keeping the nodes' renewals waiting too.
+const PROMPT_ANSWER: Duration = Duration::from_secs(5);
+
+struct Monitor {
+    config: Config,
+    nodes: Cache<Node>,
+    leases: Cache<Lease>,
+    /// The node controller's own role does not cover Leases.
+    reader: Client,
+    heard: Arc<Mutex<HashMap<String, Instant>>>,
+    /// When the server last failed to give a prompt answer.
+    doubted: Mutex<Instant>,
+}
 
 pub(crate) async fn run(context: Context) {
     let (nodes, leases) = (context.caches.of::<Node>(), context.caches.of::<Lease>());
@@ -54,13 +69,36 @@ pub(crate) async fn run(context: Context) {
             }
         }
     });
-    driver
-        .run(move |key, turn| {
-            let silence = heard.lock().get(key.name()).map(Instant::elapsed);
-            let Some((node, silence)) = nodes.get(key).zip(silence) else { return Decision::default() };
-            decide(&node, silence, &context.config, turn)
-        })
-        .await;
+    let (reader, doubted) = (context.caches.client().clone(), Mutex::new(Instant::now()));
+    let monitor = Arc::new(Monitor { config: context.config, nodes, leases, reader, heard, doubted });
+    driver.run_async(move |key, turn| Arc::clone(&monitor).step(key, turn)).await;
+}
+
+impl Monitor {
+    async fn step(self: Arc<Self>, key: Key, turn: Turn) -> Result<Decision, Error> {
+        let cached = self.leases.get(&Key::new(LEASES, key.name()));
+        let decision = self.judge(&key, &turn);
+        if decision.new_status::<Node>().is_none() {
+            return Ok(decision);
+        }
+        let query = Query { namespace: LEASES.into(), ..Query::field("metadata.name", key.name()) };
+        let answer = timeout(PROMPT_ANSWER, self.reader.list::<Lease>(&query)).await;
+        let live = answer.unwrap_or(Err(Error::Timeout(PROMPT_ANSWER)));
+        let live = live.inspect_err(|_| *self.doubted.lock() = Instant::now())?;
+        if live.iter().any(|live| is_renewal(cached.as_deref(), live))
+            && let Some(last) = self.heard.lock().get_mut(key.name())
+        {
+            *last = Instant::now();
+        }
+        Ok(self.judge(&key, &turn))
+    }
+
+    fn judge(&self, key: &Key, turn: &Turn) -> Decision {
+        let silence = self.heard.lock().get(key.name()).map(Instant::elapsed);
+        let Some((node, silence)) = self.nodes.get(key).zip(silence) else { return Decision::default() };
+        let listening = self.leases.in_contact_for().min(self.nodes.in_contact_for());
+        decide(&node, silence.min(listening).min(self.doubted.lock().elapsed()), &self.config, turn)
+    }
 }
 
 fn has_reported(before: &Node, after: &Node) -> bool {

@@ -6,7 +6,7 @@
 //! | [`readiness`] | a node that is not ready | its pods are not ready |
 //! | [`taints`] | its conditions | its taints, the evicting ones at the pace that [`zones`] allows |
 //! | [`eviction`] | its `NoExecute` taints | pods that do not tolerate them, or no longer, are deleted |
-//! | [`stranded`] | a node that no longer exists | its pods are removed |
+//! | [`stranded`] | a node that no longer exists, or is out of service | its pods, or its terminating ones, are removed |
 //!
 //! Every period counts from when this process saw its start, so a restart only ever delays these steps.
 

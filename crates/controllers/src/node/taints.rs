@@ -24,7 +24,8 @@ const PRESSURES: [(&str, &str); 4] = [
 pub(crate) async fn run(context: Context) {
     let nodes = context.caches.of::<Node>();
     let driver = context.driver(ACCOUNT);
-    let zones = Arc::new(Mutex::new(Zones::new(context.config.node_monitor_period)));
+    let zones =
+        Arc::new(Mutex::new(Zones::new(context.config.node_monitor_period, context.config.node_monitor_grace_period)));
     nodes.on_change({
         let (zones, queue) = (Arc::clone(&zones), driver.queue().clone());
         move |before, after| {
@@ -100,9 +101,9 @@ mod tests {
     }
 
     fn decide_beside(node: &Node, neighbour: &str, delay: Duration) -> Decision {
-        let (mut zones, now) = (Zones::new(delay), Instant::now());
-        zones.observe(None, Some(node), now);
+        let (mut zones, now) = (Zones::new(delay, Duration::MAX), Instant::now());
         zones.observe(None, Some(&sample("b", neighbour)), now);
+        zones.observe(None, Some(node), now);
         decide(node, &mut zones, now, &Turn::at(at(0)))
     }
 

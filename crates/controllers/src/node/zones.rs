@@ -27,8 +27,11 @@ const UNCOUNTED: &str = "node.kubernetes.io/exclude-disruption";
 pub(super) struct Zones {
     /// How long a node must have been failing, so that those which fail with it are counted first.
     delay: Duration,
+    /// How long the other nodes have to come back, once one is ready after all were down.
+    grace: Duration,
     zones: HashMap<ZoneName, Zone>,
-    failing_since: HashMap<Key, Instant>,
+    /// For each failing node, when its wait began and how long that is.
+    failing: HashMap<Key, (Instant, Duration)>,
 }
 
 /// A region and a zone in it.
@@ -52,28 +55,31 @@ pub(super) enum Admission {
 }
 
 impl Zones {
-    pub(super) fn new(delay: Duration) -> Self {
-        Self { delay, zones: HashMap::new(), failing_since: HashMap::new() }
+    pub(super) fn new(delay: Duration, grace: Duration) -> Self {
+        Self { delay, grace, zones: HashMap::new(), failing: HashMap::new() }
     }
 
     /// Counts a change to a node, and returns the failing nodes if it has changed the rules for any of them.
     pub(super) fn observe(&mut self, before: Option<&Node>, after: Option<&Node>, now: Instant) -> Vec<Key> {
         let Some(node) = after.or(before) else { return Vec::new() };
         if after.is_some_and(|node| Health::of(node).is_failing()) {
-            self.failing_since.entry(Key::of(node)).or_insert(now);
+            self.failing.entry(Key::of(node)).or_insert((now, self.delay));
         } else {
-            self.failing_since.remove(&Key::of(node));
+            self.failing.remove(&Key::of(node));
         }
         let names = [before, after].map(|node| node.map(zone_of));
         let rules = |zones: &Self| {
             let paces = names.each_ref().map(|name| zones.zones.get(name.as_ref()?).and_then(Zone::pace));
             (zones.are_all_down(), paces)
         };
-        let old_rules = rules(self);
+        let old_rules @ (were_all_down, _) = rules(self);
         // Added first, so that a zone of one node does not forget its last admission.
         after.into_iter().for_each(|node| self.count(node, 1));
         before.into_iter().for_each(|node| self.count(node, -1));
-        if rules(self) == old_rules { Vec::new() } else { self.failing_since.keys().cloned().collect() }
+        if were_all_down && !self.are_all_down() {
+            self.failing.values_mut().for_each(|wait| *wait = (now, self.grace.saturating_add(self.delay)));
+        }
+        if rules(self) == old_rules { Vec::new() } else { self.failing.keys().cloned().collect() }
     }
 
     /// Whether no node at all is ready, so that there is nowhere to move pods to.
@@ -84,7 +90,7 @@ impl Zones {
     /// Takes the zone's next turn for `node` if it has come. The node keeps it while its write is retried.
     pub(super) fn admit(&mut self, node: &Node, now: Instant) -> Admission {
         let key = Key::of(node);
-        let (Some(zone), Some(since)) = (self.zones.get_mut(&zone_of(node)), self.failing_since.get(&key)) else {
+        let (Some(zone), Some((since, wait))) = (self.zones.get_mut(&zone_of(node)), self.failing.get(&key)) else {
             return Admission::Withheld;
         };
         let Some(pace) = zone.pace() else { return Admission::Withheld };
@@ -92,7 +98,7 @@ impl Zones {
             Some((last, at)) if *last != key => pace.saturating_sub(now - *at),
             _ => Duration::ZERO,
         };
-        match queued.max(self.delay.saturating_sub(now - *since)) {
+        match queued.max(wait.saturating_sub(now - *since)) {
             Duration::ZERO => {
                 zone.last_admitted = Some((key, now));
                 Admission::Now
@@ -148,7 +154,7 @@ mod tests {
     }
 
     fn zones_of(nodes: &[&Node], now: Instant) -> Zones {
-        let mut zones = Zones::new(SECOND);
+        let mut zones = Zones::new(SECOND, SECOND * 50);
         nodes.iter().for_each(|node| drop(zones.observe(None, Some(node), now)));
         zones
     }
@@ -189,7 +195,7 @@ mod tests {
     fn withheld_nodes_are_named_when_their_zone_recovers() {
         let [a, b, c] = ["a", "b", "c"].map(|name| sample(name, "Unknown"));
         let now = Instant::now();
-        let mut zones = zones_of(&[&a, &b, &c, &sample("d", "True")], now);
+        let mut zones = zones_of(&[&sample("d", "True"), &a, &b, &c], now);
         assert_eq!(zones.admit(&a, now + SECOND), Admission::Withheld);
         assert_eq!(zones.observe(Some(&c), Some(&c), now), []);
         assert_eq!(zones.observe(Some(&c), Some(&sample("c", "True")), now).len(), 2);
@@ -207,5 +213,15 @@ mod tests {
         assert!(!zones.are_all_down());
         assert_eq!(zones.observe(Some(&up), None, now), [Key::cluster("a")]);
         assert!(zones.are_all_down());
+    }
+
+    #[test]
+    fn after_all_were_down_the_rest_get_a_fresh_grace_period() {
+        let [a, b] = ["a", "b"].map(|name| sample(name, "Unknown"));
+        let start = Instant::now();
+        let (mut zones, back) = (zones_of(&[&a, &b], start), start + SECOND * 600);
+        assert_eq!(zones.observe(Some(&a), Some(&sample("a", "True")), back), [Key::cluster("b")]);
+        assert_eq!(zones.admit(&b, back), Admission::After(SECOND * 51));
+        assert_eq!(zones.admit(&b, back + SECOND * 51), Admission::Now);
     }
 }

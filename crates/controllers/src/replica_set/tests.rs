@@ -18,7 +18,7 @@ fn pods(set: &ReplicaSet, changes: &[Value]) -> Vec<Arc<Pod>> {
 }
 
 fn decide_now(set: &ReplicaSet, pods: &[Arc<Pod>]) -> Decision {
-    decide(set, pods, || pods.to_vec(), &Turn::at(at(0)))
+    decide(set, pods, || pods.to_vec(), Duration::ZERO, &Turn::at(at(0)))
 }
 
 fn status_after(decision: &Decision) -> ReplicaSetStatus {
@@ -61,6 +61,14 @@ fn pods_are_made_from_the_template_with_one_status_write() {
 
     set.status = status_after(&decision);
     assert_eq!(decide_now(&set, &[Arc::new(made.clone()), Arc::new(made.clone())]).summary(), [""; 0]);
+}
+
+#[test]
+fn a_set_that_is_paused_reports_and_creates_nothing() {
+    let (set, pause) = (workload::<ReplicaSet>(2), Duration::from_secs(4));
+    let decision = decide(&set, &pods(&set, &[json!({})]), Vec::new, pause, &Turn::at(at(0)));
+    assert_eq!((decision.summary(), decision.wake()), (vec![STATUS.into()], Some(pause)));
+    assert_eq!(status_after(&decision).replicas, 1);
 }
 
 #[test]
@@ -114,7 +122,7 @@ fn the_least_valuable_pod_goes() {
     let set = with(&workload::<ReplicaSet>(1), &json!({"spec": {"minReadySeconds": 10}}));
     for pair in ladder.windows(2) {
         let pods = pods(&set, &[pair[1].clone(), pair[0].clone()]);
-        let summary = decide(&set, &pods, Vec::new, &Turn::at(at(0))).summary();
+        let summary = decide(&set, &pods, Vec::new, Duration::ZERO, &Turn::at(at(0))).summary();
         assert_eq!(summary, ["delete pods shop/p1", STATUS], "{pair:?}");
     }
     let unreadable_cost = pods(&set, &[json!({}), cost("-lots")]);
@@ -158,16 +166,16 @@ fn a_failure_is_reported_once_and_cleared_when_it_no_longer_matters() {
     for (replicas, verb, reason) in [(2, Verb::Create, "FailedCreate"), (0, Verb::Delete, "FailedDelete")] {
         let mut set = workload::<ReplicaSet>(replicas);
         let pods = pods(&set, &[json!({})]);
-        let decision = decide(&set, &pods, Vec::new, &after_failure(verb, "web-1 is over the quota"));
+        let decision = decide(&set, &pods, Vec::new, Duration::ZERO, &after_failure(verb, "web-1 is over the quota"));
         set.status = decision.new_status::<ReplicaSet>().unwrap().clone();
         let condition = &set.status.conditions[0];
         assert_eq!((set.status.replicas, condition.reason.as_str()), (1, reason));
         assert_eq!(condition.message, "web-1 is over the quota");
 
         let again = after_failure(verb, "web-2 is over the quota");
-        assert_eq!(decide(&set, &pods, Vec::new, &again).summary().len(), 1, "only the retry");
+        assert_eq!(decide(&set, &pods, Vec::new, Duration::ZERO, &again).summary().len(), 1, "only the retry");
         set.spec.replicas = Some(1);
-        assert_eq!(status_after(&decide(&set, &pods, Vec::new, &again)).conditions, []);
+        assert_eq!(status_after(&decide(&set, &pods, Vec::new, Duration::ZERO, &again)).conditions, []);
     }
 }
 

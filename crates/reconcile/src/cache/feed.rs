@@ -88,12 +88,17 @@ impl Feed {
     /// Follows one watch to its end, after a list if one is needed.
     async fn follow(&mut self) -> Result<(), Error> {
         self.setbacks = self.setbacks.saturating_add(1);
-        let version = match self.version.clone() {
-            Some(version) => version,
-            // Boxed, as is the request below, so that a waiting feed is small: there can be thousands.
-            None => Box::pin(self.list()).await?,
-        };
-        let mut watch = Box::pin(self.client.watch(&self.resource, &self.query, self.form, &version)).await?;
+        let watch = async {
+            let version = match self.version.clone() {
+                Some(version) => version,
+                // Boxed, as is the request below, so that a waiting feed is small: there can be thousands.
+                None => Box::pin(self.list()).await?,
+            };
+            Box::pin(self.client.watch(&self.resource, &self.query, self.form, &version)).await
+        }
+        .await;
+        self.mirror.note_contact(watch.is_ok());
+        let mut watch = watch?;
         let opened = Instant::now();
         let outcome = async {
             while let Some(line) = watch.next().await? {

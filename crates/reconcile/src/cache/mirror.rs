@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::objects::{Objects, Shared};
 use crate::Key;
@@ -13,6 +15,8 @@ type Handler = Box<dyn Fn(Option<&Shared>, Option<&Shared>) + Send>;
 
 #[derive(Default)]
 pub(crate) struct Mirror {
+    /// `None` while the feed cannot open a watch.
+    in_contact_since: Mutex<Option<Instant>>,
     pub(super) objects: RwLock<Objects>,
     /// Held from a change until all have heard of it, so that a new handler hears of each object exactly once.
     handlers: Mutex<Vec<Handler>>,
@@ -21,6 +25,16 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
+    /// Notes whether the feed could open a watch.
+    pub(super) fn note_contact(&self, succeeded: bool) {
+        let mut since = self.in_contact_since.lock();
+        *since = succeeded.then(|| since.unwrap_or_else(Instant::now));
+    }
+
+    pub(super) fn in_contact_for(&self) -> Duration {
+        self.in_contact_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     pub(super) fn subscribe(&self, handler: Handler) {
         let mut handlers = self.handlers.lock();
         let present: Vec<Shared> = self.objects.read().by_key.values().cloned().collect();

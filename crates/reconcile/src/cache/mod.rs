@@ -8,6 +8,7 @@ mod registry;
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use mirror::Mirror;
 use objects::{By, Shared};
@@ -64,6 +65,12 @@ impl<K: Cached + ?Sized> Cache<K> {
     /// Whether [`synced`](Self::synced) would return at once.
     pub fn is_synced(&self) -> bool {
         self.mirror.is_synced()
+    }
+
+    /// How long it has followed the server since it last failed to reach it; zero during an outage. Only for this long
+    /// does the lack of a change mean anything.
+    pub fn in_contact_for(&self) -> Duration {
+        self.mirror.in_contact_for()
     }
 
     /// Calls `handler` with (`None`, object) for each object there is, and then with (before, after) for each change.

@@ -34,6 +34,11 @@ impl Caches {
         Self(Arc::new(Registry { client, shutdown, running: Mutex::default() }))
     }
 
+    /// The client that they read through, which may list whatever they hold.
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
     /// The cache of all objects of a kind.
     pub fn of<K: Kind>(&self) -> Cache<K> {
         let Registry { client, shutdown, running } = &*self.0;

@@ -31,6 +31,8 @@ pub(super) struct Report {
     pub(super) written: Written,
     pub(super) retry: bool,
     pub(super) failure: Option<Failure>,
+    /// A create was refused because its namespace is being deleted.
+    terminating: bool,
 }
 
 impl Report {
@@ -51,13 +53,14 @@ impl Executor {
             // The change that the cache has yet to show will bring the key back.
             return Ok(Report::default());
         }
-        let report = Mutex::default();
+        let report = Mutex::<Report>::default();
         for stage in &decision.stages {
             if !self.send_stage(stage, &report).await {
                 break;
             }
         }
-        if let Some(status) = &decision.status {
+        let instead = decision.status_if_terminating.as_ref().filter(|_| report.lock().terminating);
+        if let Some(status) = instead.or(decision.status.as_ref()) {
             self.send_all([status], &report).await;
         }
         decision.notes.into_iter().for_each(|note| self.recorder.record(note));
@@ -126,7 +129,10 @@ impl Executor {
             }
             Err(error) if error.is_not_found() && !creates => None,
             // Everything in the namespace is about to go, the object that this decision is for as well.
-            Err(error) if error.is_namespace_terminating() => return false,
+            Err(error) if error.is_namespace_terminating() => {
+                report.lock().terminating = true;
+                return false;
+            }
             Err(error) => {
                 let report = &mut report.lock();
                 mirrors.into_iter().for_each(|(_, mirror)| report.written.failed(mirror, write, &error));

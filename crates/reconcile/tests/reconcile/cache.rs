@@ -208,3 +208,22 @@ async fn readers_of_one_resource_share_one_watch_until_shutdown() {
     shutdown.cancel();
     server.expect_silence(Duration::from_secs(3600)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn contact_outlasts_a_watch_but_not_an_outage() {
+    let (mut server, cache, _) = start();
+    let seconds_after = async |seconds| {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        cache.in_contact_for().as_secs()
+    };
+    let watch = server.serve_pods(1, &[]).await;
+    assert_eq!(seconds_after(20).await, 20);
+    drop(watch);
+    let watch = server.expect_watch(1).await.stream(200);
+    assert_eq!(seconds_after(20).await, 40);
+    drop(watch);
+    drop(server.expect_watch(1).await);
+    assert_eq!(seconds_after(20).await, 0);
+    let _watch = server.expect_watch(1).await.stream(200);
+    assert_eq!(seconds_after(3).await, 3);
+}

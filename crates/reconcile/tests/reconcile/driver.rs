@@ -166,6 +166,16 @@ async fn a_create_in_a_terminating_namespace_is_dropped_without_a_word() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_terminating_namespace_has_a_status_of_its_own() {
+    for (code, cause, calls) in [(403, "NamespaceTerminating", &[STATUS][..]), (403, "Other", &[]), (201, "", &[])] {
+        let mut rig = Rig::start(|pod| Decision::new([create()]).status_if_terminating(pod, running())).await;
+        let answer = json!({"metadata": {}, "message": "no", "details": {"causes": [{"reason": cause}]}});
+        rig.server.expect(CREATE).await.stream(code).send(answer.to_string());
+        assert_eq!(Vec::from_iter(rig.server.pending().await.iter().map(|call| &call.line)), calls, "{cause}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_is_written_for_an_owner_that_is_gone_replaced_or_leaving() {
     let leaving = json!({"metadata": {"uid": "a", "deletionTimestamp": "2030-01-01T00:00:00Z"}});
     for (code, fresh, writes) in
