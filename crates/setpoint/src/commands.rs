@@ -87,7 +87,9 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
         Runtime::Simulated => {
             let (api, nodes) = (server.api.clone(), flags.nodes.unwrap_or(1));
             let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &simulated::GROUPS);
-            roles.spawn("the simulated nodes", simulated::run(simulated::Config { nodes }, clients, roles.token()));
+            let config =
+                simulated::Config { nodes, grace_period: flags.controllers.config().node_monitor_grace_period };
+            roles.spawn("the simulated nodes", simulated::run(config, clients, roles.token()));
             format!("{nodes} simulated: pods are reported as Running, and no container runs")
         }
     };

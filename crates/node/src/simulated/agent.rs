@@ -1,6 +1,7 @@
 //! The I/O of one node: its two watches, its driver and its heartbeat.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use setpoint_api::core::v1::{Node, Pod};
@@ -9,7 +10,8 @@ use tokio::time::Instant;
 
 use super::addresses::{Block, Pool};
 use super::pod::Network;
-use super::{lease, pod, registration, script};
+use super::registration::Registration;
+use super::{lease, pod, script};
 
 /// What a node looks after.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,12 +26,14 @@ pub(super) struct Agent {
     pub client: Client,
     /// When it first renews its Lease.
     pub first_beat: Instant,
+    /// The time between renewals.
+    pub period: Duration,
 }
 
 impl Agent {
     /// Works until this future is dropped. The watches end with `stop`.
     pub(super) async fn run(self, stop: CancellationToken) {
-        let Self { name, block, client, first_beat } = self;
+        let Self { name, block, client, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
         let recorder = Recorder::core(client.clone(), "kubelet", &name);
@@ -39,7 +43,14 @@ impl Agent {
 
         let queue = driver.queue().clone();
         queue.add(Subject::Node);
-        nodes.on_change(move |_, _| queue.add(Subject::Node));
+        let registration = Arc::new(Mutex::new(Registration::default()));
+        nodes.on_change({
+            let (registration, recorder) = (Arc::clone(&registration), recorder.clone());
+            move |_, after| {
+                registration.lock().observe(after.cloned()).into_iter().for_each(|note| recorder.record(note));
+                queue.add(Subject::Node);
+            }
+        });
         let queue = driver.queue().clone();
         pods.on_change(move |before, after| {
             let warnings = after.map(|pod| script::warnings(before.map(Arc::as_ref), pod));
@@ -52,10 +63,9 @@ impl Agent {
 
         let pool = Mutex::new(Pool::new(block, pods.all().iter().map(Arc::as_ref)));
         let (key, queue) = (Key::cluster(&name), driver.queue().clone());
-        let (own_key, own_node) = (key.clone(), nodes.clone());
         let work = driver.run(move |subject, turn| {
             let Subject::Pod(key) = subject else {
-                return registration::decide(&name, block.node(), own_node.get(&own_key).as_deref(), turn.now.into());
+                return registration.lock().decide(&name, block.node(), turn.now.into());
             };
             match pods.get(key) {
                 Some(live) if !live.is_finished() => {
@@ -68,6 +78,6 @@ impl Agent {
                 }
             }
         });
-        tokio::join!(work, lease::keep(&client, &nodes, &key, first_beat));
+        tokio::join!(work, lease::keep(&client, &nodes, &key, first_beat, period));
     }
 }

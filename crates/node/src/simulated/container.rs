@@ -68,7 +68,7 @@ impl Container<'_> {
         let known = reported.iter().find(|status| status.name == self.name);
         let mut status =
             known.cloned().unwrap_or_else(|| ContainerStatus { name: self.name.into(), ..Default::default() });
-        // This ends: a run that starts and ends now is followed by a back-off, unless it was the very first.
+        // This ends: a run that starts and ends now is followed by a back-off, unless it was the first in a row.
         while self.advance(&mut status, cue, moment) {}
 
         let is_running = status.state.running.is_some();
@@ -134,9 +134,15 @@ impl Container<'_> {
     }
 
     fn start_if_due(&self, status: &mut ContainerStatus, cue: Cue, moment: &mut Moment) -> bool {
+        let mut exits = 0;
         if let Some(last) = &status.last_state.terminated {
-            let wait = back_off(status.restart_count, last);
-            if status.image == self.image && !moment.reached(last.finished_at.plus_seconds(wait)) {
+            // A new image, or a script under which it will not be restarted again, is a fresh start.
+            let is_looping = status.image == self.image
+                && self.behaviour.exit.is_some_and(|exit| self.restarts_after(exit.code.into(), moment.pod));
+            let earlier = exits_before(last);
+            exits = if is_looping { earlier.saturating_add(1) } else { 0 };
+            let wait = back_off(earlier);
+            if is_looping && !moment.reached(last.finished_at.plus_seconds(wait)) {
                 let message = format!("Back-off {wait}s restarting failed container {}", self.name);
                 if status.state.waiting.is_none() {
                     self.tell(
@@ -160,7 +166,8 @@ impl Container<'_> {
         status.state = ContainerState { running: Some(Box::new(running)), ..Default::default() };
         status.image = self.image.into();
         status.image_id = format!("simulated://{}", self.image);
-        status.container_id = format!("simulated://{}-{}-{}", moment.pod.metadata.uid, self.name, status.restart_count);
+        status.container_id =
+            format!("simulated://{}-{}-{}.{exits}", moment.pod.metadata.uid, self.name, status.restart_count);
         self.tell(moment, Note::normal, "Pulled", format!("Container image {:?} is simulated, not pulled", self.image));
         self.tell(moment, Note::normal, "Created", format!("Created container: {}", self.name));
         self.tell(moment, Note::normal, "Started", format!("Started container {}", self.name));
@@ -201,11 +208,16 @@ pub(super) fn has_run(status: &ContainerStatus) -> bool {
     status.state.waiting.is_none() || status.last_state.terminated.is_some()
 }
 
-fn back_off(restarts: i32, last: &ContainerStateTerminated) -> i64 {
-    if restarts <= 0 || last.finished_at >= last.started_at.plus_seconds(HEALTHY_RUN) {
-        return 0;
-    }
-    FIRST_BACK_OFF.saturating_mul(2_i64.saturating_pow(restarts.unsigned_abs() - 1)).min(LONGEST_BACK_OFF)
+/// How many runs in a row had ended before this one, which the end of its container ID records. The restart count
+/// cannot tell, since it never starts again.
+fn exits_before(run: &ContainerStateTerminated) -> u32 {
+    let is_healthy = run.finished_at >= run.started_at.plus_seconds(HEALTHY_RUN);
+    run.container_id.rsplit_once('.').filter(|_| !is_healthy).and_then(|(_, exits)| exits.parse().ok()).unwrap_or(0)
+}
+
+fn back_off(earlier_exits: u32) -> i64 {
+    let doubled = |times| FIRST_BACK_OFF.saturating_mul(2_i64.saturating_pow(times)).min(LONGEST_BACK_OFF);
+    earlier_exits.checked_sub(1).map_or(0, doubled)
 }
 
 fn waiting(reason: &str, message: String) -> ContainerState {

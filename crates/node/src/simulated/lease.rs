@@ -12,11 +12,17 @@ use setpoint_reconcile::{Cache, Client, Error, Key, Patch, Write};
 use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-pub(super) const PERIOD: Duration = Duration::from_secs(10);
+const LONGEST_PERIOD: Duration = Duration::from_secs(10);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(25);
 const DURATION_SECONDS: i32 = 40;
 
-/// Renews the Lease of the Node at `key` whenever that appears, at `first`, and in each period after.
-pub(super) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first: Instant) {
+/// The time between renewals, for a node that counts as unreachable after a silence of `grace`.
+pub(super) fn period(grace: Duration) -> Duration {
+    (grace / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD)
+}
+
+/// Renews the Lease of the Node at `key` whenever that appears, at `first`, and in each `period` after.
+pub(super) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first: Instant, period: Duration) {
     let appeared = Arc::new(Notify::new());
     let notify = Arc::clone(&appeared);
     nodes.on_change(move |before, _| {
@@ -24,7 +30,7 @@ pub(super) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first:
             notify.notify_one();
         }
     });
-    let mut ticks = interval_at(first, PERIOD);
+    let mut ticks = interval_at(first, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         tokio::select! {
@@ -63,5 +69,17 @@ fn lease_of(node: &Node, now: MicroTime) -> Lease {
             ..LeaseSpec::default()
         },
         ..Lease::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_grace_period_holds_four_renewals() {
+        for (grace, millis) in [(3600, 10_000), (50, 10_000), (10, 2500), (1, 250), (0, 25)] {
+            assert_eq!(period(Duration::from_secs(grace)).as_millis(), millis);
+        }
     }
 }

@@ -14,6 +14,8 @@ mod script;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use setpoint_reconcile::{CancellationToken, Client};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -34,11 +36,13 @@ const BEATING_TOGETHER: u16 = 50;
 pub struct Config {
     /// How many nodes there are (`--nodes`), at most [`MAX_NODES`].
     pub nodes: u16,
+    /// How long a node may be silent (`--node-monitor-grace-period`), which sets the pace of its heartbeat.
+    pub grace_period: Duration,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { nodes: 1 }
+        Self { nodes: 1, grace_period: Duration::from_secs(50) }
     }
 }
 
@@ -53,11 +57,12 @@ pub async fn run(
     }
     let (count, began) = (config.nodes.min(MAX_NODES), Instant::now());
     let groups = count.div_ceil(BEATING_TOGETHER);
+    let period = lease::period(config.grace_period);
     let mut agents = JoinSet::new();
     for number in 1..=count {
         let name = format!("simulated-{number}");
-        let first_beat = began + lease::PERIOD * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
-        let agent = Agent { client: clients(&name), name, block: Block::of_node(number), first_beat };
+        let first_beat = began + period * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
+        let agent = Agent { client: clients(&name), name, block: Block::of_node(number), first_beat, period };
         // A token for each node, since every poll of a watch takes its token's lock.
         agents.spawn(agent.run(shutdown.child_token()));
     }

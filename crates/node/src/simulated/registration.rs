@@ -1,6 +1,8 @@
 //! Keeps a node's Node object there and true.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use setpoint_api::core::v1::{Node, NodeAddress, NodeCondition, NodeStatus, NodeSystemInfo};
 use setpoint_api::meta::v1::ObjectMeta;
@@ -22,27 +24,72 @@ const CONDITIONS: [(&str, &str, &str); 4] = [
     ("Ready", "True", "KubeletReady"),
 ];
 
-/// Creates the Node, or mends the one that is `stored`. The Lease is the heartbeat, so a sound Node is never written.
-pub(super) fn decide(name: &str, address: Ipv4Addr, stored: Option<&Node>, now: Time) -> Decision {
-    let mut node = stored.cloned().unwrap_or_else(|| Node { metadata: ObjectMeta::named("", name), ..Node::default() });
-    let marker = format!("{PREFIX}node");
-    for (label, value) in [
-        ("kubernetes.io/hostname", name),
-        ("kubernetes.io/os", OS),
-        ("kubernetes.io/arch", ARCHITECTURE),
-        (&marker, "true"),
-    ] {
-        node.metadata.labels.entry(label.into()).or_insert_with(|| value.into());
+/// The Node as it was last seen.
+#[derive(Default)]
+pub(super) struct Registration {
+    stored: Option<Arc<Node>>,
+    /// The resources whose capacity has changed, and whose allocatable amount has yet to follow.
+    resized: BTreeSet<String>,
+}
+
+impl Registration {
+    /// Takes in a change to the Node, and returns what there is to tell about it.
+    pub(super) fn observe(&mut self, after: Option<Arc<Node>>) -> Option<Note> {
+        let before = std::mem::replace(&mut self.stored, after);
+        let Some((before, after)) = before.as_ref().zip(self.stored.as_ref()) else {
+            self.resized.clear();
+            return None;
+        };
+        let (old, new) = (&before.status, &after.status);
+        let resources = old.capacity.keys().chain(new.capacity.keys());
+        self.resized.extend(resources.filter(|name| old.capacity.get(*name) != new.capacity.get(*name)).cloned());
+        self.resized.retain(|name| {
+            let allocatable = new.allocatable.get(name);
+            allocatable == old.allocatable.get(name) && allocatable != new.capacity.get(name)
+        });
+        match (before.spec.unschedulable, after.spec.unschedulable) {
+            (false, true) => Some(note(after, "NodeNotSchedulable", "is cordoned")),
+            (true, false) => Some(note(after, "NodeSchedulable", "is no longer cordoned")),
+            _ => None,
+        }
     }
-    describe(&mut node.status, name, address, now);
-    let Some(stored) = stored else {
-        let note = Note::normal(&node, "Starting", "Starting a simulated node, which runs nothing");
-        return Decision::new([Write::create(node).on_success(note)]);
-    };
-    if node.metadata.labels != stored.metadata.labels {
-        return Decision::new([Write::update(node)]);
+
+    /// Creates the Node, or mends the stored one. The Lease is the heartbeat, so a sound Node is never written.
+    pub(super) fn decide(&self, name: &str, address: Ipv4Addr, now: Time) -> Decision {
+        let stored = self.stored.as_deref();
+        let mut node =
+            stored.cloned().unwrap_or_else(|| Node { metadata: ObjectMeta::named("", name), ..Node::default() });
+        let marker = format!("{PREFIX}node");
+        for (label, value) in [
+            ("kubernetes.io/hostname", name),
+            ("kubernetes.io/os", OS),
+            ("kubernetes.io/arch", ARCHITECTURE),
+            (&marker, "true"),
+        ] {
+            node.metadata.labels.entry(label.into()).or_insert_with(|| value.into());
+        }
+        node.status.allocatable.retain(|resource, _| !self.resized.contains(resource));
+        describe(&mut node.status, name, address, now);
+        let ready = note(&node, "NodeReady", "is ready");
+        let write = match stored {
+            None => {
+                let starting = note(&node, "Starting", "is starting; it is simulated, and runs nothing");
+                Write::create(node).on_success(starting).on_success(ready)
+            }
+            Some(stored) if node.metadata.labels != stored.metadata.labels => Write::update(node),
+            Some(stored) if node.status == stored.status => return Decision::default(),
+            Some(stored) if node.condition("Ready") == stored.condition("Ready") => Write::update_status(node),
+            Some(_) => Write::update_status(node).on_success(ready),
+        };
+        Decision::new([write])
     }
-    Decision::default().status(stored, node.status)
+}
+
+/// A kubelet gives the node's name as its uid, which it may not know yet, and `kubectl describe` looks for that.
+fn note(node: &Node, reason: &'static str, what: &str) -> Note {
+    let mut note = Note::normal(node, reason, format!("Node {} {what}", node.metadata.name));
+    note.regarding.uid.clone_from(&node.metadata.name);
+    note
 }
 
 fn describe(status: &mut NodeStatus, name: &str, address: Ipv4Addr, now: Time) {
@@ -55,7 +102,9 @@ fn describe(status: &mut NodeStatus, name: &str, address: Ipv4Addr, now: Time) {
     ] {
         status.capacity.entry(resource.into()).or_insert(amount);
     }
-    status.allocatable = status.capacity.clone();
+    for (resource, amount) in &status.capacity {
+        status.allocatable.entry(resource.clone()).or_insert(*amount);
+    }
     status.addresses = vec![
         NodeAddress { type_: "InternalIP".into(), address: address.to_string() },
         NodeAddress { type_: "Hostname".into(), address: name.into() },
@@ -90,14 +139,25 @@ fn describe(status: &mut NodeStatus, name: &str, address: Ipv4Addr, now: Time) {
 mod tests {
     use super::*;
 
-    fn at(stored: Option<&Node>, seconds: i64) -> Decision {
-        decide("n", Ipv4Addr::new(10, 128, 1, 1), stored, Time::from_unix(seconds).unwrap())
+    fn after(versions: &[&Node], seconds: i64) -> Decision {
+        let mut registration = Registration::default();
+        versions.iter().for_each(|node| drop(registration.observe(Some(Arc::new((*node).clone())))));
+        registration.decide("n", Ipv4Addr::new(10, 128, 1, 1), Time::from_unix(seconds).unwrap())
+    }
+
+    fn written(decision: &Decision) -> Node {
+        decision.writes().next().unwrap().object::<Node>().unwrap().clone()
+    }
+
+    fn told(decision: &Decision) -> Vec<(&str, &str)> {
+        decision.writes().flat_map(Write::success_notes).map(|note| (note.reason, &*note.regarding.uid)).collect()
     }
 
     fn registered() -> Node {
-        let decision = at(None, 1);
+        let decision = after(&[], 1);
         assert_eq!(decision.summary(), ["create nodes n"]);
-        decision.writes().next().unwrap().object::<Node>().unwrap().clone()
+        assert_eq!(told(&decision), [("Starting", "n"), ("NodeReady", "n")]);
+        written(&decision)
     }
 
     #[test]
@@ -106,14 +166,16 @@ mod tests {
         assert_eq!(node.condition("Ready").unwrap().status, "True");
         assert_eq!(node.status.allocatable["memory"].to_string(), "128Gi");
         assert!(node.status.node_info.container_runtime_version.starts_with("simulated://"));
-        assert!(at(Some(&node), 100_000).summary().is_empty());
+        assert!(after(&[&node], 100_000).summary().is_empty());
     }
 
     #[test]
     fn a_node_that_was_given_up_on_reports_again() {
         let mut node = registered();
         node.status.conditions.iter_mut().for_each(|condition| condition.status = "Unknown".into());
-        node.status = at(Some(&node), 99).new_status::<Node>().unwrap().clone();
+        let decision = after(&[&node], 99);
+        assert_eq!(told(&decision), [("NodeReady", "n")]);
+        let node = written(&decision);
         let ready = node.condition("Ready").unwrap();
         assert_eq!((&*ready.status, ready.last_heartbeat_time.unix()), ("True", 99));
     }
@@ -122,15 +184,40 @@ mod tests {
     fn a_users_changes_to_capacity_become_allocatable() {
         let mut node = registered();
         node.status.capacity.extend(["cpu", "example.com/gpu"].map(|name| (name.into(), Quantity::from_units(2))));
-        assert_eq!(at(Some(&node), 2).new_status::<Node>().unwrap().allocatable, node.status.capacity);
+        let resized = written(&after(&[&registered(), &node], 2));
+        assert_eq!(resized.status.allocatable, node.status.capacity);
+        let mut restored = resized.clone();
+        restored.status.capacity = registered().status.capacity;
+        assert_eq!(written(&after(&[&resized, &restored], 3)).status, registered().status);
+    }
+
+    #[test]
+    fn a_users_allocatable_amount_stays_with_or_without_a_new_capacity() {
+        let mut node = registered();
+        node.status.allocatable.insert("cpu".into(), Quantity::from_units(2));
+        assert!(after(&[&registered(), &node], 2).summary().is_empty());
+        node.status.capacity.insert("cpu".into(), Quantity::from_units(4));
+        assert!(after(&[&registered(), &node], 2).summary().is_empty());
+        assert!(after(&[&node], 2).summary().is_empty(), "after a restart");
+    }
+
+    #[test]
+    fn a_cordon_and_its_end_are_told() {
+        let mut registration = Registration::default();
+        let reasons = [false, true, true, false].map(|cordoned| {
+            let mut node = registered();
+            node.spec.unschedulable = cordoned;
+            registration.observe(Some(Arc::new(node))).map(|note| note.reason)
+        });
+        assert_eq!(reasons, [None, Some("NodeNotSchedulable"), None, Some("NodeSchedulable")]);
     }
 
     #[test]
     fn a_missing_label_comes_back_and_a_changed_one_stays() {
         let mut node = registered();
         node.metadata.labels.insert("kubernetes.io/arch".into(), "arm64".into());
-        assert!(at(Some(&node), 2).summary().is_empty());
+        assert!(after(&[&node], 2).summary().is_empty());
         node.metadata.labels.remove("kubernetes.io/hostname");
-        assert_eq!(at(Some(&node), 2).summary(), ["update nodes n"]);
+        assert_eq!(after(&[&node], 2).summary(), ["update nodes n"]);
     }
 }

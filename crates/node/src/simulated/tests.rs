@@ -180,7 +180,7 @@ fn a_failing_init_container_is_retried_and_holds_the_rest_back() {
     assert_eq!(life.until(5), ["0s Pending ContainersNotReady: running, CrashLoopBackOff (1), PodInitializing"]);
     assert_eq!(life.pod.status.condition("Initialized").unwrap().message, "containers with incomplete status: [setup]");
     life.annotate("exit-code", "0");
-    assert_eq!(life.until(60), ["10s Running Ready: running, exit 0 (2), running"]);
+    assert_eq!(life.until(60), ["5s Running Ready: running, exit 0 (2), running"]);
 }
 
 #[test]
@@ -192,6 +192,27 @@ fn the_back_off_doubles_up_to_five_minutes_and_a_long_run_has_none() {
     assert_eq!(life.pod.status.container_statuses[0].last_state.terminated.as_ref().unwrap().exit_code, 1);
     let steady = Life::of(json!({}), &[("exit-after", "10m")]).until(1800);
     assert_eq!(steady.last().unwrap(), "1800s Running Ready: running (3)");
+}
+
+#[test]
+fn the_back_off_starts_again_after_a_new_image_a_cure_or_a_long_run() {
+    let looping =
+        |time: i64, restarts: i32| format!("{time}s Running ContainersNotReady: CrashLoopBackOff ({restarts})");
+    let mut life = Life::of(json!({}), &[]);
+    for _ in 0..6 {
+        life.pod.spec.containers.as_mut().unwrap()[0].image.push('x');
+        life.until(0);
+    }
+    life.annotate("exit-code", "1");
+    assert_eq!(life.until(35), [looping(0, 6), looping(10, 7), looping(30, 8)]);
+    life.pod.metadata.annotations.clear();
+    assert_eq!(life.until(40), ["35s Running Ready: running (9)"]);
+    life.annotate("exit-code", "1");
+    assert_eq!(life.until(55), [looping(40, 10), looping(50, 11)]);
+    life.annotate("exit-after", "1h");
+    assert_eq!(life.until(1000), ["70s Running Ready: running (12)"]);
+    life.annotate("exit-after", "0s");
+    assert_eq!(life.until(1015), [looping(1000, 13), looping(1010, 14)]);
 }
 
 #[test]
