@@ -27,6 +27,7 @@ pub mod reflect;
 mod selector;
 pub mod table;
 mod time;
+mod untyped;
 
 include!(concat!(env!("OUT_DIR"), "/structs.rs"));
 
@@ -36,6 +37,7 @@ pub use quantity::{Quantity, QuantityError};
 pub use raw::{ByteString, RawJson};
 pub use selector::{FieldRequirement, FieldSelector, Operator, Requirement, Selector, SelectorError};
 pub use time::{MicroTime, Time, TimeError};
+pub use untyped::Untyped;
 
 /// A Go `map[string]V`: labels, annotations, resource lists and the like.
 pub type Map<V> = std::collections::BTreeMap<String, V>;

@@ -18,6 +18,26 @@ pub(crate) mod generated {
         Box::<T>::default()
     }
 
+    /// Not among [`types`](super::types), since no table has it.
+    pub(crate) static UNTYPED: Type = Type {
+        name: "Untyped",
+        form: Form::Object,
+        api_version: None,
+        openapi_name: None,
+        atomic: false,
+        json_only: true,
+        json_types: &[],
+        format: None,
+        unions: &[],
+        fields: &[
+            Field::new("", Container::Inline, Element::Named(&META_V1_TYPEMETA)),
+            Field::new("metadata", Container::Plain, Element::Named(&META_V1_OBJECTMETA)),
+            Field::new("", Container::Inline, Element::Any),
+        ],
+        blank: blank::<crate::Untyped>,
+        blank_object: Some(blank_object::<crate::Untyped>),
+    };
+
     include!(concat!(env!("OUT_DIR"), "/table.rs"));
 }
 
@@ -147,6 +167,27 @@ pub struct Field {
     pub merge_key: Option<&'static str>,
 }
 
+impl Field {
+    const fn new(name: &'static str, container: Container, element: Element) -> Self {
+        Self {
+            name,
+            container,
+            element,
+            number: None,
+            omit_empty: false,
+            omit_zero: false,
+            required: false,
+            default: None,
+            values: &[],
+            list_type: None,
+            list_keys: &[],
+            map_type: None,
+            patch_strategy: None,
+            merge_key: None,
+        }
+    }
+}
+
 /// What holds a field's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Container {
@@ -158,7 +199,7 @@ pub enum Container {
     List,
     /// Any number, by name.
     Map,
-    /// One struct, whose fields JSON shows among its parent's.
+    /// One struct, whose fields JSON shows among its parent's; or, of [`Element::Any`], a map of all other fields.
     Inline,
 }
 

@@ -13,11 +13,11 @@ use setpoint_api::{Kind, Object, json};
 use setpoint_kinds::rbac;
 use setpoint_store::{Scope, Watch};
 
+use crate::StartError;
 use crate::error::ApiError;
 use crate::route::Verb;
 use crate::server::{Call, Shared};
-use crate::write::{Content, Write, WriteOptions};
-use crate::{StartError, User};
+use crate::write::Write;
 
 /// The only system namespace that can be deleted. It comes back.
 const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -50,7 +50,7 @@ pub(crate) async fn run(server: &Arc<Shared>) -> Result<(), StartError> {
     ports.map_err(|cause| StartError::Bootstrap { what: "the node ports".into(), cause: cause.into() })?;
 
     let scope = Scope { name: Some(LEASE_NAMESPACE.into()), ..Scope::default() };
-    if let Ok(watch) = server.registry.of::<Namespace>().collection.watch(server.store.revision(), scope) {
+    if let Ok(watch) = server.registry.of::<Namespace>().collection().watch(server.store.revision(), scope) {
         tokio::spawn(keep_lease_namespace(Arc::downgrade(server), watch));
     }
     Ok(())
@@ -78,19 +78,17 @@ async fn ensure_all<K: Kind>(
     let served = server.registry.of::<K>();
     let writes = objects.into_iter().filter_map(|wanted| {
         let ObjectMeta { namespace, name, labels, .. } = wanted.metadata();
-        let (verb, content) = match served.collection.get(namespace, name) {
-            None => (Verb::Create, Content::of(&wanted)),
+        let write = match served.collection().get(namespace, name) {
+            None => Write::internal(Verb::Create, &wanted),
             Some(stored) => {
                 let found: K = json::from_slice(stored.json()).ok()?;
                 let mut topped = found.clone();
                 top_up(&mut topped, &wanted);
                 topped.metadata_mut().labels.extend(labels.clone());
-                (topped != found && !is_protected(&found)).then(|| (Verb::Update, Content::of(&topped)))?
+                (topped != found && !is_protected(&found)).then(|| Write::internal(Verb::Update, &topped))?
             }
         };
-        let (server, served) = (server.clone(), served.clone());
-        let call = Call { server, user: User::server(), served, namespace: namespace.clone(), name: name.clone() };
-        Some(send(call, Write { verb, content, options: WriteOptions::default() }))
+        Some(send(Call::internal(server, served, namespace, name), write))
     });
     try_join_all(Vec::from_iter(writes)).await.map(drop)
 }

@@ -17,8 +17,10 @@ use crate::body::RequestBody;
 use crate::error::{About, ApiError};
 use crate::media::Form;
 use crate::query::Query;
+use crate::registry::Handler;
 use crate::route::{Route, Verb};
 use crate::server::{Call, Shared};
+use crate::special::Ask;
 use crate::{Response, read, render, system, write};
 
 /// How long a request may take until its reply begins.
@@ -63,20 +65,32 @@ async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchang
     let Some(route) = Route::parse(&head.method, &path, exchange.query) else {
         let verb = head.method.as_str().to_ascii_lowercase();
         server.rbac.authorize(&user, "", &Access::Path { verb: &verb, path: &path })?;
-        return system::answer(&server, &head.method, &path, &exchange);
+        return system::answer(&server, &head.method, &path, exchange).await;
     };
     server.rbac.authorize(&user, route.scope(), &route.access())?;
-    let Some(served) = server.registry.find(&route) else {
-        return system::not_found(&server, route.group);
+    let address = [route.group, route.version, route.resource, route.subresource];
+    let handler = match server.registry.find(address) {
+        None => server.definitions.find(address, false).await.map(Handler::Stored),
+        built_in => built_in,
     };
-    if !served.allows(&route) {
+    let Some(handler) = handler.filter(|handler| handler.place().fits(&route)) else {
+        return system::not_found(route.group);
+    };
+    exchange.warnings.extend(handler.place().resource.deprecation.clone());
+    if !handler.place().allows(&route) {
         return Err(ApiError::method_not_allowed(&head.method));
     }
     if let Err(why) = Some(route.name).filter(|name| !name.is_empty()).map_or(Ok(()), names::path_segment) {
         return Err(ApiError::bad_request(format_args!("the name {:?} {why}", route.name)));
     }
     server.store.barrier().await?;
-    let call = Call { server, user, served, namespace: route.namespace.into(), name: route.name.into() };
+    let (verb, namespace, name) = (route.verb, route.namespace.into(), route.name.into());
+    let call = match handler {
+        Handler::Stored(served) => Call { server, user, served, namespace, name },
+        Handler::Special(place, answer) => {
+            return answer(Ask { server, user, place, verb, namespace, name }, exchange).await;
+        }
+    };
     match route.verb {
         Verb::Get => read::get(call, exchange).await,
         Verb::List => read::list(call, exchange).await,

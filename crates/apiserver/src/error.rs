@@ -7,9 +7,10 @@ use std::fmt::{self, Display};
 
 use http::StatusCode;
 use setpoint_api::meta::v1::{Status, StatusCause, StatusDetails, TypeMeta};
-use setpoint_api::table::Resource;
 use setpoint_kinds::{Findings, Problems};
 use setpoint_store::{Failure, Revision};
+
+use crate::registry::Names;
 
 /// Why a request was not carried out.
 #[derive(Debug)]
@@ -25,12 +26,12 @@ pub(crate) struct About<'a> {
 }
 
 impl<'a> About<'a> {
-    pub(crate) fn object(resource: &Resource, name: &'a str) -> Self {
-        Self { group: resource.group, kind: resource.plural, name }
+    pub(crate) fn object(resource: &'a Names, name: &'a str) -> Self {
+        Self { group: &resource.group, kind: &resource.plural, name }
     }
 
-    pub(crate) fn kind(resource: &Resource, name: &'a str) -> Self {
-        Self { group: resource.group, kind: resource.kind, name }
+    pub(crate) fn kind(resource: &'a Names, name: &'a str) -> Self {
+        Self { group: &resource.group, kind: &resource.kind, name }
     }
 
     pub(crate) fn details(self) -> Box<StatusDetails> {

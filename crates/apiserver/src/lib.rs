@@ -17,6 +17,7 @@
 mod auth;
 mod body;
 mod bootstrap;
+mod definitions;
 mod dispatch;
 mod error;
 mod media;
@@ -27,8 +28,10 @@ mod registry;
 mod render;
 mod route;
 mod server;
+mod special;
 mod system;
 mod transport;
+mod webhook;
 mod write;
 
 pub use auth::User;

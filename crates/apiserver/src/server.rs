@@ -4,10 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
 use crate::auth::{Rbac, User};
+use crate::definitions::{self, Definitions};
+use crate::error::ApiError;
 use crate::offload::Offload;
 use crate::registry::{Registry, Served};
 use crate::render::RenderCache;
@@ -53,6 +56,7 @@ pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) config: Config,
     pub(crate) registry: Registry,
+    pub(crate) definitions: Definitions,
     pub(crate) rbac: Rbac,
     pub(crate) claims: Claims,
     pub(crate) turns: Turns,
@@ -70,6 +74,7 @@ impl ApiServer {
             .map_err(|cause| StartError::Bootstrap { what: "the store".into(), cause: cause.into() })??;
         let shared = Arc::new(shared);
         bootstrap::run(&shared).await?;
+        definitions::keeper::start(&shared).await;
         Ok(Self(shared))
     }
 }
@@ -78,6 +83,7 @@ impl Shared {
     fn load(store: Store, config: Config) -> Result<Self, LoadError> {
         let registry = Registry::load(&store)?;
         Ok(Self {
+            definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
             claims: Claims::load(&store, config.settings.node_ports.clone())?,
             turns: Turns::default(),
@@ -101,4 +107,21 @@ pub(crate) struct Call {
     pub(crate) namespace: String,
     /// Empty for a collection.
     pub(crate) name: String,
+}
+
+impl Call {
+    /// A request that the server makes of itself.
+    pub(crate) fn internal(server: &Arc<Shared>, served: &Arc<Served>, namespace: &str, name: &str) -> Self {
+        let (server, served) = (server.clone(), served.clone());
+        Self { server, user: User::server(), served, namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The same request, under its custom kind's definition as that is now.
+    pub(crate) async fn redefined(&self) -> Result<Self, ApiError> {
+        let names = self.served.resource();
+        let address = [&names.group, &names.version, &names.plural, self.served.place.subresource];
+        let found = self.server.definitions.find(address, true).await;
+        let served = found.filter(|served| served.resource().namespaced == names.namespaced);
+        Ok(Self { served: served.ok_or_else(ApiError::no_such_resource)?, ..self.clone() })
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::apps::v1 as apps;
 use setpoint_api::coordination::v1 as coordination;
 use setpoint_api::core::v1 as core;
@@ -9,12 +10,12 @@ use setpoint_api::rbac::v1 as rbac;
 
 use crate::core::namespace::Finalize;
 use crate::core::pod::{Bindings, EphemeralContainers, PodBinding, Resize};
-use crate::endpoint::{Endpoint, erase};
+use crate::endpoint::{BuiltIn, erase};
 use crate::events::EventView;
 use crate::facets::{ScaleOf, StatusOf, Whole};
 
-/// Every endpoint that has rules: a resource's own first, then its subresources.
-pub fn catalog() -> Vec<Arc<dyn Endpoint>> {
+/// Every endpoint that has rules, in any order.
+pub fn catalog() -> Vec<Arc<dyn BuiltIn>> {
     vec![
         // The core group.
         erase::<Whole<core::ConfigMap>>(),
@@ -44,6 +45,9 @@ pub fn catalog() -> Vec<Arc<dyn Endpoint>> {
         erase::<Whole<apps::ReplicaSet>>(),
         erase::<ScaleOf<apps::ReplicaSet>>(),
         erase::<StatusOf<apps::ReplicaSet>>(),
+        // Extensions.
+        erase::<Whole<CustomResourceDefinition>>(),
+        erase::<StatusOf<CustomResourceDefinition>>(),
         // Access control.
         erase::<Whole<rbac::ClusterRoleBinding>>(),
         erase::<Whole<rbac::ClusterRole>>(),

@@ -6,7 +6,7 @@ use setpoint_api::meta::v1::{ObjectMeta, TableColumnDefinition};
 
 /// One column of `kubectl get`.
 #[derive(Clone, Copy, Debug)]
-pub struct Column {
+pub(crate) struct Column {
     name: &'static str,
     type_: &'static str,
     format: &'static str,
@@ -37,7 +37,7 @@ impl Column {
     }
 
     /// The column as a `Table` describes it.
-    pub fn definition(&self) -> TableColumnDefinition {
+    pub(crate) fn definition(&self) -> TableColumnDefinition {
         TableColumnDefinition {
             name: self.name.into(),
             type_: self.type_.into(),

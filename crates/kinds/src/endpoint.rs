@@ -5,9 +5,11 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use setpoint_api::meta::v1::{TableRow, TypeMeta};
+use setpoint_api::json::Stray;
+use setpoint_api::meta::v1::{TableColumnDefinition, TableRow, TypeMeta};
 use setpoint_api::table::{Resource, Subresource};
 use setpoint_api::{Kind, Object, Time, reflect};
+use setpoint_schema::Schema;
 
 use crate::facets::Facet;
 use crate::rules::Rules;
@@ -15,8 +17,6 @@ use crate::{Claim, Column, Context, Findings, Habits, Refusal, metadata};
 
 /// A kind as it is stored. Each method takes an object of that kind, as [`Stored::blank`] gives.
 pub trait Stored: Send + Sync {
-    /// The resource whose keys and version it is stored under.
-    fn resource(&self) -> &'static Resource;
     /// Where it departs from the usual life cycle.
     fn habits(&self) -> Habits;
     /// An empty object to decode into.
@@ -37,10 +37,6 @@ pub trait Stored: Send + Sync {
 
 /// One URL's view of a stored kind. What clients send and get is "shown"; the rest is of the [`Stored`] kind.
 pub trait Endpoint: Send + Sync {
-    /// The resource in its URL.
-    fn resource(&self) -> &'static Resource;
-    /// The subresource in its URL, if any.
-    fn subresource(&self) -> Option<&'static Subresource>;
     /// The kind behind it.
     fn stored(&self) -> &dyn Stored;
     /// Whether what is shown is exactly what is stored.
@@ -49,6 +45,12 @@ pub trait Endpoint: Send + Sync {
     fn blank(&self) -> Box<dyn Object>;
     /// What a client gets for `stored`, apart from its `apiVersion` and `kind`.
     fn show(&self, stored: Box<dyn Object>) -> Box<dyn Object>;
+    /// The schema of the kind shown.
+    fn schema(&self) -> &Schema;
+    /// Drops and reports the unknown fields that decoding could not tell from known ones, or says what is malformed.
+    fn prune(&self, _sent: &mut dyn Object) -> Result<Vec<Stray>, String> {
+        Ok(Vec::new())
+    }
     /// Fills in what a client left out.
     fn apply_defaults(&self, sent: &mut dyn Object);
     /// What to store for `sent`, which has its name and, if it is new, its `uid`.
@@ -61,14 +63,24 @@ pub trait Endpoint: Send + Sync {
     /// Every problem and warning in what `accept` made.
     fn validate(&self, new: &dyn Object, old: Option<&dyn Object>, context: &Context) -> Findings;
     /// What `kubectl get` shows.
-    fn columns(&self) -> &[Column];
+    fn columns(&self) -> Vec<TableColumnDefinition>;
     /// The row for a stored object.
     fn row(&self, stored: &dyn Object, now: Time) -> TableRow;
     /// The position among [`Stored::field_values`] of a field that a selector names here.
     fn field_position(&self, field: &str) -> Option<usize>;
 }
 
-pub(crate) fn erase<F: Facet>() -> Arc<dyn Endpoint> {
+/// An endpoint whose resource is in the tables.
+pub trait BuiltIn: Endpoint {
+    /// The resource in its URL.
+    fn resource(&self) -> &'static Resource;
+    /// The subresource in its URL, if any.
+    fn subresource(&self) -> Option<&'static Subresource>;
+    /// The resource whose keys and version its objects are stored under.
+    fn stored_as(&self) -> &'static Resource;
+}
+
+pub(crate) fn erase<F: Facet>() -> Arc<dyn BuiltIn> {
     Arc::new(Erased::<F>(ErasedKind(PhantomData)))
 }
 
@@ -91,10 +103,6 @@ fn unboxed<K: Object>(object: Box<dyn Object>) -> K {
 }
 
 impl<K: Rules> Stored for ErasedKind<K> {
-    fn resource(&self) -> &'static Resource {
-        K::RESOURCE
-    }
-
     fn habits(&self) -> Habits {
         K::HABITS
     }
@@ -129,13 +137,23 @@ impl<K: Rules> Stored for ErasedKind<K> {
     }
 }
 
-impl<F: Facet> Endpoint for Erased<F> {
+impl<F: Facet> BuiltIn for Erased<F> {
     fn resource(&self) -> &'static Resource {
         F::RESOURCE
     }
 
     fn subresource(&self) -> Option<&'static Subresource> {
         F::RESOURCE.subresources.iter().find(|subresource| subresource.name == F::SUBRESOURCE)
+    }
+
+    fn stored_as(&self) -> &'static Resource {
+        F::Stored::RESOURCE
+    }
+}
+
+impl<F: Facet> Endpoint for Erased<F> {
+    fn schema(&self) -> &Schema {
+        Schema::of(self.subresource().map_or(F::RESOURCE.object_type, |subresource| subresource.object_type))
     }
 
     fn stored(&self) -> &dyn Stored {
@@ -191,8 +209,8 @@ impl<F: Facet> Endpoint for Erased<F> {
         })
     }
 
-    fn columns(&self) -> &[Column] {
-        F::COLUMNS
+    fn columns(&self) -> Vec<TableColumnDefinition> {
+        F::COLUMNS.iter().map(Column::definition).collect()
     }
 
     fn row(&self, stored: &dyn Object, now: Time) -> TableRow {

@@ -6,12 +6,14 @@
 //! both to the server without their types, as a [`Stored`] kind and its [`Endpoint`]s.
 
 pub mod admission;
+mod apiextensions;
 mod apps;
 mod catalog;
 mod columns;
 mod context;
 mod coordination;
 mod core;
+pub mod custom;
 mod endpoint;
 mod events;
 mod facets;
@@ -24,9 +26,9 @@ mod rules;
 mod testing;
 
 pub use catalog::catalog;
-pub use columns::Column;
+use columns::Column;
 pub use context::{Claim, Context, Settings};
-pub use endpoint::{Endpoint, Stored};
+pub use endpoint::{BuiltIn, Endpoint, Stored};
 pub use metadata::drop_repeated_owners;
 pub use problems::{Findings, Problems, Refusal};
 pub use rules::Habits;

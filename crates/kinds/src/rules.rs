@@ -81,6 +81,8 @@ pub struct Habits {
     pub delete_returns_object: bool,
     /// A deletion's propagation policy applies, through finalizers.
     pub has_dependents: bool,
+    /// A deletion that names no policy orphans its dependents.
+    pub orphans_by_default: bool,
     /// Objects vanish some time after their last write.
     pub expires: bool,
 }
@@ -91,6 +93,7 @@ impl Habits {
         update_needs_version: false,
         delete_returns_object: false,
         has_dependents: true,
+        orphans_by_default: false,
         expires: false,
     };
 }

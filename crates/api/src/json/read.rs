@@ -296,14 +296,31 @@ struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 fn read_map<'de, A: MapAccess<'de>>(map: &mut dyn Map, mut entries: A, notes: &mut Notes) -> Result<(), A::Error> {
     while let Some(Key(key)) = entries.next_key()? {
-        let before = map.len();
-        let target = notes.room.take(map.insert_blank(key.to_string())).map_err(de::Error::custom)?;
-        notes.within(|| format!(".{key}"), |notes| entries.next_value_seed(Fill { target, notes }))?;
-        if map.len() == before {
-            notes.stray(StrayKind::Duplicate, &key);
-        }
+        read_entry(map, &key, &mut entries, notes)?;
     }
     Ok(())
+}
+
+fn read_entry<'de, A: MapAccess<'de>>(
+    map: &mut dyn Map,
+    key: &str,
+    entries: &mut A,
+    notes: &mut Notes,
+) -> Result<(), A::Error> {
+    let before = map.len();
+    let target = notes.room.take(map.insert_blank(key.to_string())).map_err(de::Error::custom)?;
+    notes.within(|| format!(".{key}"), |notes| entries.next_value_seed(Fill { target, notes }))?;
+    if map.len() == before {
+        notes.stray(StrayKind::Duplicate, key);
+    }
+    Ok(())
+}
+
+/// The map that takes the fields which a struct does not name, if it has one.
+fn other_fields(value: &mut dyn Struct) -> Option<&mut dyn Map> {
+    let index =
+        value.facts().fields.iter().position(|it| (it.container, it.element) == (Container::Inline, Element::Any))?;
+    if let Slot::Map(others) = value.field_mut(index).slot() { Some(others) } else { None }
 }
 
 fn read_struct<'de, A: MapAccess<'de>>(
@@ -315,8 +332,12 @@ fn read_struct<'de, A: MapAccess<'de>>(
     while let Some(Key(key)) = entries.next_key()? {
         let mut position = 0;
         let Some(target) = find_field(value, &key, &mut position) else {
-            notes.stray(StrayKind::Unknown, &key);
-            entries.next_value::<IgnoredAny>()?;
+            if let Some(others) = other_fields(value) {
+                read_entry(others, &key, &mut entries, notes)?;
+            } else {
+                notes.stray(StrayKind::Unknown, &key);
+                entries.next_value::<IgnoredAny>()?;
+            }
             continue;
         };
         if seen & (1 << position) != 0 {
@@ -340,6 +361,7 @@ fn find_field<'a>(value: &'a mut dyn Struct, name: &str, position: &mut u32) -> 
                 }
                 *position += width(inner);
             }
+            Element::Any if field.container == Container::Inline => {}
             _ if field.name == name => return Some(value.field_mut(index)),
             _ => *position += 1,
         }

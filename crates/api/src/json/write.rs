@@ -71,6 +71,9 @@ fn write_fields<M: SerializeMap>(value: &dyn Struct, entries: &mut M) -> Result<
     for (index, field) in value.facts().fields.iter().enumerate() {
         match value.field(index).view() {
             View::Struct(inner) if field.container == Container::Inline => write_fields(inner, entries)?,
+            View::Map(others) if field.container == Container::Inline => {
+                others.entries().try_for_each(|(key, value)| entries.serialize_entry(key, &value.view()))?;
+            }
             view if is_omitted(field, view) => {}
             view => entries.serialize_entry(field.name, &view)?,
         }

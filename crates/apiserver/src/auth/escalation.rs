@@ -65,7 +65,7 @@ struct Check<'a> {
 impl Check<'_> {
     fn role(&self, rules: &[PolicyRule]) -> Result<(), ApiError> {
         // The name in the URL: as with `create`, a right limited to some names does not cover a POST.
-        if self.may("escalate", self.call.served.resource().plural, &self.call.name) {
+        if self.may("escalate", &self.call.served.resource().plural, &self.call.name) {
             Ok(())
         } else {
             self.holds(rules)
@@ -79,8 +79,8 @@ impl Check<'_> {
         }
         let rules = self.policy.rules_behind(role, &self.call.namespace);
         // Kubernetes gives the binding's resource in the details, though it is the role that is missing.
-        let missing = || ApiError::not_found(About::object(resource, &role.name));
-        let plural = self.call.served.resource().plural;
+        let missing = || ApiError::not_found(About { group: GROUP, kind: resource.plural, name: &role.name });
+        let plural = &self.call.served.resource().plural;
         self.holds(rules.ok_or_else(|| missing().detailed(|details| details.kind = plural.into()))?)
     }
 

@@ -46,10 +46,10 @@ struct Grants {
 impl Rbac {
     pub(crate) fn new(registry: &Registry) -> Self {
         let sources = [
-            (registry.of::<Role>().collection.clone(), Source::Roles),
-            (registry.of::<ClusterRole>().collection.clone(), Source::Roles),
-            (registry.of::<RoleBinding>().collection.clone(), Source::Bindings),
-            (registry.of::<ClusterRoleBinding>().collection.clone(), Source::Bindings),
+            (registry.of::<Role>().collection().clone(), Source::Roles),
+            (registry.of::<ClusterRole>().collection().clone(), Source::Roles),
+            (registry.of::<RoleBinding>().collection().clone(), Source::Bindings),
+            (registry.of::<ClusterRoleBinding>().collection().clone(), Source::Bindings),
         ];
         Self { policy: RwLock::new(Policy::read(&sources)), sources }
     }

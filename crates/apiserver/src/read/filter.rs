@@ -1,10 +1,13 @@
 //! A request's selectors, matched against the store's index so that no object is parsed to filter it.
 
+use std::sync::Arc;
+
 use setpoint_api::{FieldSelector, Selector};
 use setpoint_store::{Object, Scope};
 
 use crate::error::ApiError;
 use crate::query::Query;
+use crate::render::{Item, present};
 use crate::server::Call;
 
 const NAME: &str = "metadata.name";
@@ -15,6 +18,8 @@ pub(super) struct Filter {
     pub(super) scope: Scope,
     labels: Selector,
     fields: Vec<(Field, bool, String)>,
+    /// A custom kind's selectable fields change with its definition, so they are in no index.
+    content: Vec<(Field, bool, String)>,
 }
 
 enum Field {
@@ -49,15 +54,42 @@ impl Filter {
                 .ok_or_else(|| ApiError::bad_request(format_args!("field label not supported: {field}"))),
         };
         let fields = selector.0.into_iter().map(|term| Ok((locate(&term.field)?, term.equal, term.value)));
-        Ok(Self { scope, labels, fields: fields.collect::<Result<_, ApiError>>()? })
+        let mut fields: Vec<_> = fields.collect::<Result<_, ApiError>>()?;
+        let is_content = |term: &mut (_, _, _)| call.served.custom.is_some() && matches!(term.0, Field::Indexed(_));
+        let content = fields.extract_if(.., is_content).collect();
+        Ok(Self { scope, labels, fields, content })
     }
 
     /// Whether it matches everything in its namespace.
     pub(super) fn is_empty(&self) -> bool {
-        self.labels.is_empty() && self.fields.is_empty()
+        self.labels.is_empty() && self.fields.is_empty() && self.content.is_empty()
     }
 
-    /// The object is already known to be in the scope's namespace.
+    pub(super) fn reads_content(&self) -> bool {
+        !self.content.is_empty()
+    }
+
+    /// Keeps those of `objects`, which pass [`Self::matches`], that also pass the rest of the filter.
+    pub(super) async fn sift(&self, call: &Call, objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>, ApiError> {
+        if !self.reads_content() {
+            return Ok(objects);
+        }
+        let (mut items, mut kept) = (Vec::from_iter(objects.iter().map(|object| Item::of(object))), Vec::new());
+        present(call, &mut items).await?;
+        for (object, item) in objects.into_iter().zip(items) {
+            let decoded = call.served.decode(&item.json)?;
+            let values = call.served.stored().field_values(&*decoded);
+            let value_of = |field: &Field| if let Field::Indexed(at) = field { values.get(*at) } else { None };
+            if self.content.iter().all(|(field, equal, value)| value_of(field).is_some_and(|it| it == value) == *equal)
+            {
+                kept.push(object);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(kept)
+    }
+
+    /// All that the index can tell. The object is already known to be in the scope's namespace.
     pub(super) fn matches(&self, object: &Object) -> bool {
         let value_of = |field: &Field| match *field {
             Field::Name => object.name(),

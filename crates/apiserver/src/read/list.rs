@@ -13,7 +13,7 @@ use crate::Response;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::query::Query;
-use crate::render::{Item, Renderer, Reply};
+use crate::render::{Renderer, Reply};
 use crate::server::Call;
 
 pub(crate) async fn list(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
@@ -34,14 +34,21 @@ impl Page {
         let snapshot = snapshot(call, &options)?;
         let mut metadata = ListMeta { resource_version: snapshot.revision().to_string(), ..ListMeta::default() };
         if let (Some(objects), None) = (by_name(call, &snapshot, &filter), &options.token) {
-            return Ok(Self { metadata, objects });
+            return Ok(Self { metadata, objects: filter.sift(call, objects).await? });
         }
         let after = options.token.as_ref().map(|token| token.after.as_str());
         let mut rest = snapshot.range(filter.scope.namespace.as_deref(), after);
-        let matching = rest.by_ref().filter(|object| filter.matches(object));
-        let objects = Vec::from_iter(matching.take(options.limit.unwrap_or(usize::MAX)));
+        let (mut objects, limit) = (Vec::new(), options.limit.unwrap_or(usize::MAX));
+        loop {
+            let found =
+                Vec::from_iter(rest.by_ref().filter(|object| filter.matches(object)).take(limit - objects.len()));
+            if found.is_empty() {
+                break;
+            }
+            objects.extend(filter.sift(call, found).await?);
+        }
         if let (Some(last), Some(_)) = (objects.last(), rest.next()) {
-            call.served.collection.keep(&snapshot);
+            call.served.collection().keep(&snapshot);
             metadata.continue_ = Token { revision: Some(snapshot.revision()), after: last.key().into() }.to_string();
             metadata.remaining_item_count = filter.is_empty().then(|| rest.count() as i64 + 1);
         }
@@ -49,7 +56,7 @@ impl Page {
     }
 
     pub(crate) async fn render(self, renderer: Renderer) -> Result<Response, ApiError> {
-        renderer.list(&self.metadata, self.objects.into_iter().map(|object| Item::of(&object))).await
+        renderer.list(&self.metadata, self.objects).await
     }
 }
 
@@ -65,8 +72,8 @@ fn snapshot(call: &Call, options: &ListOptions) -> Result<Snapshot, ApiError> {
         Some(token) => token.revision,
         None => options.revision.filter(|_| options.exact),
     };
-    let Some(revision) = wanted else { return Ok(call.served.collection.snapshot()) };
-    call.served.collection.snapshot_at(revision).map_err(|error| match (error, &options.token) {
+    let Some(revision) = wanted else { return Ok(call.served.collection().snapshot()) };
+    call.served.collection().snapshot_at(revision).map_err(|error| match (error, &options.token) {
         (SnapshotError::Future { requested, current }, _) => ApiError::version_too_large(requested, current),
         (SnapshotError::TooOld(too_old), None) => ApiError::expired(too_old),
         (SnapshotError::TooOld(_), Some(token)) => {

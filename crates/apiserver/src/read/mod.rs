@@ -25,9 +25,9 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) async fn get(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
     reach(&call, options::revision(exchange.query)?).await?;
-    let found = call.served.collection.get(&call.namespace, &call.name);
+    let found = call.served.collection().get(&call.namespace, &call.name);
     let object = found.ok_or_else(|| ApiError::not_found(About::object(call.served.resource(), &call.name)))?;
-    renderer.reply(&Item::of(&object), StatusCode::OK)
+    renderer.reply(Item::of(&object), StatusCode::OK).await
 }
 
 /// Waits until reads show `revision`.

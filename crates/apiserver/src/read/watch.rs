@@ -1,15 +1,14 @@
 //! Watches. One holds no queue: it takes from the store what is ready whenever its client can take more.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, stream};
 use http::StatusCode;
-use setpoint_api::meta::v1::TypeMeta;
 use setpoint_schema::protobuf;
-use setpoint_store::{Change, Ended, Object, Revision, Watch};
+use setpoint_store::{Change, Ended, Revision, Watch};
 use tokio::time::{Instant, Sleep};
 
 use super::filter::Filter;
@@ -30,6 +29,7 @@ const USUAL_SECONDS: std::ops::Range<u64> = 1800..3600;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A chunk is sent once it is this large, so a client that has stopped reading holds little memory.
 const CHUNK_BYTES: usize = 128 << 10;
+const EVENT_OVERHEAD: usize = 32;
 const CHANGES_AT_ONCE: usize = 256;
 
 pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
@@ -41,19 +41,20 @@ pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response
         if let Err(error) = reach(&call, options.revision).await {
             return Ok(Writer::new(call, renderer, vec![Event::Error(error)], None).reply());
         }
-        let snapshot = call.served.collection.snapshot();
+        let snapshot = call.served.collection().snapshot();
         let existing = by_name(&call, &snapshot, &filter).unwrap_or_else(|| {
             snapshot.range(filter.scope.namespace.as_deref(), None).filter(|object| filter.matches(object)).collect()
         });
-        events.extend(existing.into_iter().map(Event::Added));
+        events
+            .extend(filter.sift(&call, existing).await?.iter().map(|object| Event::Object("ADDED", Item::of(object))));
         events.extend(options.marks_initial_end.then(|| Event::InitialEnd(snapshot.revision())));
         snapshot.revision()
     } else {
         options.revision.unwrap_or_else(|| call.server.store.revision())
     };
     let lifetime = options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(USUAL_SECONDS)));
-    let source = match call.served.collection.watch(start, filter.scope.clone()) {
-        Ok(changes) => Some(Source::new(changes, filter, lifetime.min(LONGEST), options.bookmarks)),
+    let source = match call.served.collection().watch(start, filter.scope.clone()) {
+        Ok(changes) => Some(Source::new(&call, changes, filter, lifetime.min(LONGEST), options.bookmarks)),
         Err(too_old) => {
             events.push(Event::Error(ApiError::expired(too_old)));
             None
@@ -63,9 +64,8 @@ pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response
 }
 
 enum Event {
-    Added(Arc<Object>),
-    Modified(Arc<Object>),
-    Deleted(Arc<Object>, Revision),
+    /// With the event's type.
+    Object(&'static str, Item),
     Bookmark(Revision),
     InitialEnd(Revision),
     Error(ApiError),
@@ -78,19 +78,25 @@ struct Source {
     ends_at: Instant,
     bookmarks: bool,
     alarm: Pin<Box<Sleep>>,
+    /// Ends when a custom kind's definition changes what its objects look like.
+    era: BoxFuture<'static, ()>,
 }
 
 impl Source {
-    fn new(changes: Watch, filter: Filter, lifetime: Duration, bookmarks: bool) -> Self {
+    fn new(call: &Call, changes: Watch, filter: Filter, lifetime: Duration, bookmarks: bool) -> Self {
         let ends_at = Instant::now() + lifetime;
+        let era = match &call.served.custom {
+            Some(custom) => custom.era.ended.clone().cancelled_owned().boxed(),
+            None => std::future::pending().boxed(),
+        };
         let mut source =
-            Self { changes, filter, ends_at, bookmarks, alarm: Box::pin(tokio::time::sleep_until(ends_at)) };
+            Self { changes, filter, ends_at, bookmarks, era, alarm: Box::pin(tokio::time::sleep_until(ends_at)) };
         source.set_alarm();
         source
     }
 
     /// The next events, which may be none, and whether more will follow.
-    async fn next(&mut self) -> (Vec<Event>, bool) {
+    async fn next(&mut self, call: &Call) -> (Vec<Event>, bool) {
         let mut changes = Vec::new();
         tokio::select! {
             // The alarm first, or a busy collection would keep it from being heard.
@@ -101,21 +107,14 @@ impl Source {
                 (Vec::from_iter(self.bookmarks.then(|| Event::Bookmark(self.changes.progress()))), goes_on)
             }
             taken = self.changes.next(&mut changes, CHANGES_AT_ONCE) => match taken {
-                Ok(()) => (changes.into_iter().filter_map(|change| self.event(change)).collect(), true),
+                Ok(()) => match events(call, &self.filter, changes).await {
+                    Ok(events) => (events, true),
+                    Err(error) => (vec![Event::Error(error)], false),
+                },
                 Err(Ended::TooOld(too_old)) => (vec![Event::Error(ApiError::expired(too_old))], false),
                 Err(Ended::Closed) => (Vec::new(), false),
             },
-        }
-    }
-
-    /// To its watcher, an object that starts or stops matching is added or deleted.
-    fn event(&self, Change { revision, before, after }: Change) -> Option<Event> {
-        let matching = |side: Option<Arc<Object>>| side.filter(|object| self.filter.matches(object));
-        match (matching(before), matching(after)) {
-            (None, None) => None,
-            (None, Some(new)) => Some(Event::Added(new)),
-            (Some(_), Some(new)) => Some(Event::Modified(new)),
-            (Some(old), None) => Some(Event::Deleted(old, revision)),
+            () = &mut self.era => (Vec::new(), false),
         }
     }
 
@@ -124,6 +123,27 @@ impl Source {
             self.alarm.as_mut().reset(self.ends_at.min(Instant::now() + BOOKMARK_EVERY));
         }
     }
+}
+
+/// To its watcher, an object that starts or stops matching is added or deleted.
+async fn events(call: &Call, filter: &Filter, changes: Vec<Change>) -> Result<Vec<Event>, ApiError> {
+    let mut events = Vec::with_capacity(changes.len());
+    for Change { revision, before, after } in changes {
+        let mut sides = [before, after];
+        for side in &mut sides {
+            side.take_if(|object| !filter.matches(object));
+            if filter.reads_content() {
+                *side = filter.sift(call, Vec::from_iter(side.take())).await?.pop();
+            }
+        }
+        events.extend(match sides {
+            [None, None] => None,
+            [None, Some(new)] => Some(Event::Object("ADDED", Item::of(&new))),
+            [Some(_), Some(new)] => Some(Event::Object("MODIFIED", Item::of(&new))),
+            [Some(old), None] => Some(Event::Object("DELETED", Item::gone(&old, revision))),
+        });
+    }
+    Ok(events)
 }
 
 /// Encodes events, with all that are ready in one chunk.
@@ -152,17 +172,29 @@ impl Writer {
         while self.unsent.len() == 0 {
             // Frees the room that the initial events took, before what may be a long wait.
             self.unsent = Default::default();
-            let (mut events, goes_on) = self.source.as_mut()?.next().await;
+            let (mut events, goes_on) = self.source.as_mut()?.next(&self.call).await;
             // A watch may start from a revision that the store has yet to reach.
             events.retain(|event| !matches!(event, Event::Bookmark(at) if *at > self.call.server.store.revision()));
             self.unsent = events.into_iter();
             self.source.take_if(|_| !goes_on);
         }
-        let mut out = Vec::new();
-        while out.len() < CHUNK_BYTES
-            && let Some(event) = self.unsent.next()
-        {
-            if let Err(error) = self.write(event, &mut out) {
+        let (mut count, mut bytes, mut items) = (0, 0, Vec::new());
+        for event in self.unsent.as_mut_slice() {
+            count += 1;
+            if let Event::Object(_, item) = event {
+                bytes += item.json.len() + EVENT_OVERHEAD;
+                items.push(item);
+            }
+            if bytes >= CHUNK_BYTES {
+                break;
+            }
+        }
+        if let Err(error) = self.renderer.prepare(items).await {
+            (self.unsent, self.source) = (vec![Event::Error(error)].into_iter(), None);
+        }
+        let mut out = Vec::with_capacity(bytes);
+        for _ in 0..count {
+            if let Some(Err(error)) = self.unsent.next().map(|event| self.write(event, &mut out)) {
                 return Some(Err(error));
             }
         }
@@ -171,9 +203,7 @@ impl Writer {
 
     fn write(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), ApiError> {
         let (event_type, object) = match event {
-            Event::Added(object) => ("ADDED", self.encode(&Item::of(&object))?),
-            Event::Modified(object) => ("MODIFIED", self.encode(&Item::of(&object))?),
-            Event::Deleted(object, revision) => ("DELETED", self.encode(&Item::gone(&object, revision))?),
+            Event::Object(event_type, item) => (event_type, self.encode(&item)?),
             Event::Bookmark(revision) => ("BOOKMARK", self.encode(&self.bookmark(revision, None))?),
             Event::InitialEnd(revision) => {
                 ("BOOKMARK", self.encode(&self.bookmark(revision, Some("k8s.io/initial-events-end")))?)
@@ -201,8 +231,7 @@ impl Writer {
 
     /// An object with nothing but a version, and perhaps an annotation.
     fn bookmark(&self, revision: Revision, annotation: Option<&str>) -> Item {
-        let (mut blank, resource) = (self.call.served.stored().blank(), self.call.served.stored().resource());
-        *blank.type_meta_mut() = TypeMeta::new(resource.api_version, resource.kind);
+        let mut blank = self.call.served.blank();
         blank.metadata_mut().resource_version = revision.to_string();
         blank.metadata_mut().annotations.extend(annotation.map(|key| (key.into(), "true".into())));
         Item::unsaved(&*blank)

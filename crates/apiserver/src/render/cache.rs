@@ -17,7 +17,7 @@ pub(crate) struct RenderCache(Cache<Key, Bytes, BySize>);
 /// One version of one object, shown at one revision.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Version {
-    written: Revision,
+    pub(super) written: Revision,
     shown: Revision,
     /// An address is reused in time, but never by two objects of one commit.
     address: usize,
@@ -31,6 +31,8 @@ impl Version {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Product {
+    /// A custom object in its endpoint's version. The others are made from it.
+    Presented,
     ConvertedJson,
     Message,
     MetadataMessage,
@@ -55,6 +57,14 @@ impl Default for RenderCache {
 }
 
 impl RenderCache {
+    pub(super) fn get(&self, key: &Key) -> Option<Bytes> {
+        self.0.get(key)
+    }
+
+    pub(super) fn insert(&self, key: Key, value: Bytes) {
+        self.0.insert(key, value);
+    }
+
     pub(super) fn get_or_build(
         &self,
         key: Key,

@@ -1,11 +1,14 @@
 //! Lists, written a chunk at a time so that a large one needs no large buffer.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use setpoint_api::json;
 use setpoint_api::meta::v1::ListMeta;
 use setpoint_schema::protobuf;
+use setpoint_store::Object;
 use tokio::task::coop::consume_budget;
 
 use super::indent::Indenter;
@@ -20,11 +23,14 @@ const CHUNK_BYTES: usize = 64 << 10;
 const MAX_HELD_BYTES: usize = 64 << 20;
 
 impl Renderer {
-    pub(crate) async fn list(
-        self,
-        metadata: &ListMeta,
-        items: impl Iterator<Item = Item> + Send + 'static,
-    ) -> Result<Response, ApiError> {
+    pub(crate) async fn list(self, metadata: &ListMeta, objects: Vec<Arc<Object>>) -> Result<Response, ApiError> {
+        let mut items: Box<dyn Iterator<Item = Item> + Send> = Box::new(objects.into_iter().map(|it| Item::of(&it)));
+        if self.call.served.custom.is_some() {
+            // All first, so that a conversion that fails is an error and not half a list.
+            let mut all = Vec::from_iter(items);
+            self.prepare(&mut all).await?;
+            items = Box::new(all.into_iter());
+        }
         let form = self.form;
         let body = match form.encoding {
             Encoding::Protobuf => Body::chunks(self.protobuf_list(metadata, items).await?),
@@ -51,8 +57,13 @@ impl Renderer {
             self.open_table(api_version, metadata, true, &mut head);
         } else {
             let (api_version, kind) = self.list_kind();
-            open_object((api_version, &kind), &mut head);
-            json::write(metadata, &mut head);
+            open_object((api_version, kind), &mut head);
+            let mut fields = json::to_value(metadata);
+            if self.call.served.custom.is_some() && self.form.is_plain() {
+                // Kubernetes never leaves it out of a custom list.
+                fields["continue"] = metadata.continue_.as_str().into();
+            }
+            json::write(&fields, &mut head);
             head.extend_from_slice(br#","items":["#);
         }
         chunked(head, items.enumerate(), b"]}".into(), move |(position, item), out| {
@@ -64,10 +75,10 @@ impl Renderer {
     fn write_json_item(&self, item: &Item, out: &mut Vec<u8>) -> Result<(), ApiError> {
         match self.form.shape {
             Shape::Table(api_version) => {
-                json::write(&self.row(item, &*self.served.decode(&item.json)?, api_version)?, out)
+                json::write(&self.row(item, &*self.call.served.decode(&item.json)?, api_version)?, out)
             }
             // The items of a built-in list do not repeat their kind.
-            Shape::Whole => {
+            Shape::Whole if self.call.served.custom.is_none() => {
                 let whole = self.shown_json(item)?;
                 out.push(b'{');
                 out.extend_from_slice(from_metadata(&whole).unwrap_or(b"}"));
@@ -91,7 +102,7 @@ impl Renderer {
         }
         let (api_version, kind) = self.list_kind();
         let (mut head, mut tail) = (Vec::new(), Vec::new());
-        protobuf::write_list_head(api_version, &kind, metadata, measured.iter().map(|(length, ..)| *length), &mut head);
+        protobuf::write_list_head(api_version, kind, metadata, measured.iter().map(|(length, ..)| *length), &mut head);
         protobuf::write_list_tail(&mut tail);
         Ok(chunked(head, measured.into_iter(), tail, move |(length, held, item), out| {
             protobuf::write_list_item_prefix(length, out);
@@ -100,12 +111,11 @@ impl Renderer {
         }))
     }
 
-    fn list_kind(&self) -> (&'static str, String) {
-        let (api_version, kind) = match self.metadata_version() {
-            Some(api_version) => (api_version, super::object::METADATA_KIND),
-            None => self.served.shown_kind(),
-        };
-        (api_version, format!("{kind}List"))
+    fn list_kind(&self) -> (&str, &str) {
+        match self.metadata_version() {
+            Some(api_version) => (api_version, "PartialObjectMetadataList"),
+            None => (&self.call.served.resource().api_version, &self.call.served.resource().list_kind),
+        }
     }
 }
 

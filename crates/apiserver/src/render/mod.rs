@@ -4,12 +4,14 @@ mod cache;
 mod indent;
 mod list;
 mod object;
+mod present;
 mod table;
 
 use bytes::Bytes;
 pub(crate) use cache::RenderCache;
 use http::StatusCode;
 pub(crate) use object::{Item, Renderer, Reply};
+pub(crate) use present::present;
 use setpoint_api::json;
 use setpoint_api::meta::v1::{Status, StatusDetails, TypeMeta};
 use setpoint_api::reflect::Struct;

@@ -1,7 +1,5 @@
 //! One object, in the form that a request negotiated.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use memchr::memmem;
@@ -12,21 +10,20 @@ use setpoint_store::Revision;
 
 use super::cache::{Product, Version};
 use super::table::Included;
-use super::{enveloped, message, open_object, text};
+use super::{enveloped, message, open_object, present, text};
 use crate::error::ApiError;
 use crate::media::{Encoding, Form, Shape};
 use crate::query::Query;
-use crate::registry::Served;
-use crate::server::{Call, Shared};
+use crate::server::Call;
 use crate::{Body, Response};
 
-pub(super) const METADATA_KIND: &str = "PartialObjectMetadata";
+const METADATA_KIND: &str = "PartialObjectMetadata";
 
 /// An object of the stored kind, as JSON with its `resourceVersion`.
 pub(crate) struct Item {
-    pub(super) json: Bytes,
+    pub(crate) json: Bytes,
     /// `None` for what was never stored, and so has one reader.
-    version: Option<Version>,
+    pub(super) version: Option<Version>,
 }
 
 impl Item {
@@ -54,8 +51,7 @@ pub(crate) enum Reply {
 
 /// Shows one endpoint's objects in one form.
 pub(crate) struct Renderer {
-    server: Arc<Shared>,
-    pub(super) served: Arc<Served>,
+    pub(super) call: Call,
     pub(crate) form: Form,
     pub(super) included: Included,
 }
@@ -63,8 +59,11 @@ pub(crate) struct Renderer {
 impl Renderer {
     /// Call it before a write, so that a request whose reply cannot be sent changes nothing.
     pub(crate) fn negotiate(call: &Call, headers: &HeaderMap, query: &Query, reply: Reply) -> Result<Self, ApiError> {
+        let is_untyped = call.served.is_untyped();
         let form = Form::negotiate(headers, query, |form| {
-            !matches!(form.shape, Shape::Discovery(_)) && (reply != Reply::Events || form.encoding != Encoding::Yaml)
+            !(is_untyped && form.is_plain() && form.encoding == Encoding::Protobuf)
+                && !matches!(form.shape, Shape::Discovery(_))
+                && (reply != Reply::Events || form.encoding != Encoding::Yaml)
         })?;
         let included = match (form.shape, reply) {
             (Shape::Metadata(_), Reply::List) => {
@@ -76,10 +75,17 @@ impl Renderer {
             (Shape::Table(_), _) => Included::parse(query)?,
             _ => Included::Nothing,
         };
-        Ok(Self { server: call.server.clone(), served: call.served.clone(), form, included })
+        Ok(Self { call: call.clone(), form, included })
     }
 
-    pub(crate) fn reply(&self, item: &Item, code: StatusCode) -> Result<Response, ApiError> {
+    /// Readies items for the methods that are not async. Metadata needs no conversion, so it needs no webhook.
+    pub(crate) async fn prepare(&self, items: impl IntoIterator<Item = &mut Item>) -> Result<(), ApiError> {
+        if self.metadata_version().is_some() { Ok(()) } else { present(&self.call, items).await }
+    }
+
+    pub(crate) async fn reply(&self, mut item: Item, code: StatusCode) -> Result<Response, ApiError> {
+        self.prepare([&mut item]).await?;
+        let item = &item;
         let bytes = match self.form.encoding {
             Encoding::Protobuf => self.envelope(item)?,
             _ => text(self.json(item, true)?, self.form)?,
@@ -97,14 +103,14 @@ impl Renderer {
     }
 
     pub(crate) fn envelope(&self, item: &Item) -> Result<Bytes, ApiError> {
-        let kind = self.metadata_version().map_or(self.served.shown_kind(), |version| (version, METADATA_KIND));
+        let kind = self.metadata_version().map_or(self.call.served.shown_kind(), |version| (version, METADATA_KIND));
         Ok(enveloped(kind, &self.message(item)?))
     }
 
     /// The bare protobuf message.
     pub(super) fn message(&self, item: &Item) -> Result<Bytes, ApiError> {
         let Some(api_version) = self.metadata_version() else {
-            return self.cached(item, Product::Message, || Ok(message(&*self.served.show(&item.json)?)));
+            return self.cached(item, Product::Message, || Ok(message(&*self.call.served.show(&item.json)?)));
         };
         self.cached(item, Product::MetadataMessage, || {
             let partial = json::from_slice::<PartialObjectMetadata>(&self.metadata_json(item, api_version)?);
@@ -113,10 +119,10 @@ impl Renderer {
     }
 
     pub(super) fn shown_json(&self, item: &Item) -> Result<Bytes, ApiError> {
-        if self.served.endpoint.shows_stored() {
+        if self.call.served.endpoint.shows_stored() {
             return Ok(item.json.clone());
         }
-        self.cached(item, Product::ConvertedJson, || Ok(json::to_vec(&*self.served.show(&item.json)?).into()))
+        self.cached(item, Product::ConvertedJson, || Ok(json::to_vec(&*self.call.served.show(&item.json)?).into()))
     }
 
     pub(super) fn metadata_json(&self, item: &Item, api_version: &str) -> Result<Bytes, ApiError> {
@@ -144,7 +150,7 @@ impl Renderer {
         build: impl FnOnce() -> Result<Bytes, ApiError>,
     ) -> Result<Bytes, ApiError> {
         match item.version {
-            Some(version) => self.server.rendered.get_or_build((version, self.served.id, product), build),
+            Some(version) => self.call.server.rendered.get_or_build((version, self.call.served.id, product), build),
             None => build(),
         }
     }

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use setpoint_api::meta::v1::{ListMeta, TableRow};
 use setpoint_api::{Object, RawJson, Time, json};
-use setpoint_kinds::Column;
 
 use super::{Item, Renderer, open_object};
 use crate::error::ApiError;
@@ -36,14 +35,13 @@ impl Renderer {
         open_object((api_version, "Table"), out);
         json::write(metadata, out);
         out.extend_from_slice(br#","columnDefinitions":"#);
-        let columns =
-            with_columns.then(|| Vec::from_iter(self.served.endpoint.columns().iter().map(Column::definition)));
+        let columns = with_columns.then(|| self.call.served.endpoint.columns());
         json::write(&columns, out);
         out.extend_from_slice(br#","rows":["#);
     }
 
     pub(super) fn table_of_one(&self, item: &Item, api_version: &str, with_columns: bool) -> Result<Bytes, ApiError> {
-        let (object, mut out) = (self.served.decode(&item.json)?, Vec::new());
+        let (object, mut out) = (self.call.served.decode(&item.json)?, Vec::new());
         let metadata = ListMeta { resource_version: object.metadata().resource_version.clone(), ..ListMeta::default() };
         self.open_table(api_version, &metadata, with_columns, &mut out);
         json::write(&self.row(item, &*object, api_version)?, &mut out);
@@ -53,7 +51,7 @@ impl Renderer {
 
     /// `object` is `item`, decoded.
     pub(super) fn row(&self, item: &Item, object: &dyn Object, api_version: &str) -> Result<TableRow, ApiError> {
-        let row = self.served.endpoint.row(object, Time::now());
+        let row = self.call.served.endpoint.row(object, Time::now());
         let included = match self.included {
             Included::Nothing => return Ok(row),
             Included::Metadata => self.metadata_json(item, api_version)?,

@@ -1,5 +1,8 @@
 //! What is served, in plain discovery's many documents and in aggregated discovery's two.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use http::header::VARY;
 use http::{HeaderValue, StatusCode};
 use setpoint_api::apidiscovery::v2::{
@@ -10,48 +13,181 @@ use setpoint_api::meta::v1::{
     ObjectMeta, ServerAddressByClientCIDR, TypeMeta, Verbs,
 };
 use setpoint_api::reflect::Struct;
-use setpoint_api::table::{GroupVersion, Resource, Subresource};
 
 use super::Tagged;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::media::{Encoding, Form, Shape};
-use crate::registry::Registry;
+use crate::registry::Place;
 use crate::server::Shared;
 use crate::{Body, Response, render};
+
+struct Group<'a> {
+    name: &'a str,
+    /// The preferred one first.
+    versions: Vec<Version<'a>>,
+}
+
+struct Version<'a> {
+    name: GroupVersionForDiscovery,
+    /// Each resource, and after it its subresources.
+    places: Vec<&'a Place>,
+}
 
 /// `path` starts with `api` or `apis`. `None` if nothing is there.
 pub(super) fn answer(server: &Shared, path: &[&str], exchange: &Exchange) -> Result<Option<Response>, ApiError> {
     let offered = |form: Form| form.is_plain() || (path.len() == 1 && matches!(form.shape, Shape::Discovery(_)));
-    let (form, registry) = (Form::negotiate(exchange.headers, exchange.query, offered)?, &server.registry);
-    // A group's versions stand together, the preferred one first.
-    let all =
-        Vec::from_iter(registry.group_versions().filter(|it| it.group.is_empty() == (path.first() == Some(&"api"))));
-    let mut groups = all.chunk_by(|one, next| one.group == next.group);
+    let form = Form::negotiate(exchange.headers, exchange.query, offered)?;
+    let mut places = server.registry.places();
+    places.extend(server.definitions.places());
+    places.retain(|place| match *path {
+        ["apis"] => !place.resource.group.is_empty(),
+        ["apis", group, ..] => !group.is_empty() && place.resource.group == group,
+        _ => place.resource.group.is_empty(),
+    });
+    let groups = grouped(&places);
     if let Shape::Discovery(api_version) = form.shape {
         let type_meta = TypeMeta::new(api_version, "APIGroupDiscoveryList");
-        let items = Some(groups.map(|versions| aggregated_group(registry, versions)).collect());
+        let items = Some(groups.iter().map(Group::aggregated).collect());
         let list = APIGroupDiscoveryList { type_meta, items, ..Default::default() };
         let document = Tagged::new(render::value(&list, &list.type_meta, form)?);
         let mut response = document.reply(exchange.headers, aggregated_media_type(form.encoding));
         response.headers_mut().insert(VARY, HeaderValue::from_static("Accept"));
         return Ok(Some(response));
     }
-    let document: Option<Box<dyn Struct>> = match *path {
-        ["api"] => Some(Box::new(core_versions(server, &all))),
-        ["apis"] => {
-            Some(Box::new(APIGroupList { type_meta: kind("APIGroupList"), groups: Some(groups.map(group).collect()) }))
+    let document: Box<dyn Struct> = match (path, groups.first()) {
+        (["apis"], _) => {
+            let groups = Some(groups.iter().map(Group::plain).collect());
+            Box::new(APIGroupList { type_meta: kind("APIGroupList"), groups })
         }
-        ["apis", name] => groups
-            .find(|versions| versions[0].group == name)
-            .map(|versions| Box::new(APIGroup { type_meta: kind("APIGroup"), ..group(versions) }) as _),
-        _ => {
-            all.iter().find(|it| it.api_version == path[1..].join("/")).map(|it| Box::new(resources(registry, it)) as _)
+        (["api"], Some(core)) => Box::new(core_versions(server, core)),
+        (["apis", _], Some(group)) => Box::new(APIGroup { type_meta: kind("APIGroup"), ..group.plain() }),
+        (["api", name] | ["apis", _, name], Some(group)) => {
+            let Some(version) = group.versions.iter().find(|it| it.name.version == *name) else { return Ok(None) };
+            Box::new(version.plain(group.name.is_empty()))
         }
+        _ => return Ok(None),
     };
-    let Some(document) = document else { return Ok(None) };
     let bytes = render::value(&*document, &kind(document.facts().kind()), form)?;
     Ok(Some(Body::whole(bytes).reply(StatusCode::OK, form.encoding.media_type())))
+}
+
+/// Groups and their versions come in the order in which `places` first names them.
+fn grouped(places: &[Arc<Place>]) -> Vec<Group<'_>> {
+    let (mut groups, mut positions) = (Vec::new(), HashMap::new());
+    for place in places {
+        let names = &place.resource;
+        let position = *positions.entry(&names.group).or_insert_with(|| {
+            groups.push(Group { name: &names.group, versions: Vec::new() });
+            groups.len() - 1
+        });
+        let versions = &mut groups[position].versions;
+        match versions.iter_mut().find(|version| version.name.version == names.version) {
+            Some(version) => version.places.push(place),
+            None => {
+                let (group_version, version) = (names.api_version.clone(), names.version.clone());
+                versions
+                    .push(Version { name: GroupVersionForDiscovery { group_version, version }, places: vec![place] });
+            }
+        }
+    }
+    groups
+}
+
+impl Group<'_> {
+    fn plain(&self) -> APIGroup {
+        let versions = Vec::from_iter(self.versions.iter().map(|version| version.name.clone()));
+        let preferred_version = versions.first().cloned().unwrap_or_default();
+        APIGroup { name: self.name.into(), versions: Some(versions), preferred_version, ..APIGroup::default() }
+    }
+
+    fn aggregated(&self) -> APIGroupDiscovery {
+        let versions = self.versions.iter().map(Version::aggregated).collect();
+        APIGroupDiscovery { metadata: ObjectMeta::named("", self.name), versions, ..Default::default() }
+    }
+}
+
+impl Version<'_> {
+    fn plain(&self, is_core: bool) -> APIResourceList {
+        APIResourceList {
+            type_meta: if is_core { bare_kind("APIResourceList") } else { kind("APIResourceList") },
+            group_version: self.name.group_version.clone(),
+            resources: Some(self.places.iter().map(|place| plain_resource(place)).collect()),
+        }
+    }
+
+    fn aggregated(&self) -> APIVersionDiscovery {
+        let mut resources = Vec::<APIResourceDiscovery>::new();
+        for place in &self.places {
+            let (response_kind, verbs) = (Some(Box::new(kind_at(place))), Some(verbs(place)));
+            match resources.last_mut().filter(|_| !place.subresource.is_empty()) {
+                Some(parent) => parent.subresources.push(APISubresourceDiscovery {
+                    subresource: place.subresource.into(),
+                    accepted_types: Vec::new(),
+                    response_kind,
+                    verbs,
+                }),
+                None => resources.push(APIResourceDiscovery {
+                    resource: place.resource.plural.clone(),
+                    scope: if place.resource.namespaced { "Namespaced" } else { "Cluster" }.into(),
+                    singular_resource: place.resource.singular.clone(),
+                    short_names: place.resource.short_names.clone(),
+                    categories: place.resource.categories.clone(),
+                    subresources: Vec::new(),
+                    response_kind,
+                    verbs,
+                }),
+            }
+        }
+        APIVersionDiscovery { version: self.name.version.clone(), resources, freshness: "Current".into() }
+    }
+}
+
+fn plain_resource(place: &Place) -> APIResource {
+    let (names, verbs) = (&place.resource, Verbs { items: verbs(place) });
+    let common =
+        APIResource { namespaced: names.namespaced, kind: place.shown.kind.clone(), verbs, ..Default::default() };
+    if place.subresource.is_empty() {
+        return APIResource {
+            name: names.plural.clone(),
+            singular_name: names.singular.clone(),
+            short_names: names.short_names.clone(),
+            categories: names.categories.clone(),
+            storage_version_hash: names.storage_hash.clone(),
+            ..common
+        };
+    }
+    let GroupVersionKind { group, version, .. } = foreign_kind(place).unwrap_or_default();
+    APIResource { name: format!("{}/{}", names.plural, place.subresource), group, version, ..common }
+}
+
+/// The group and version are left empty where they are those of a built-in resource.
+fn kind_at(place: &Place) -> GroupVersionKind {
+    let names = &place.resource;
+    let (group, version) =
+        if names.is_custom { (names.group.clone(), names.version.clone()) } else { Default::default() };
+    foreign_kind(place).unwrap_or_else(|| GroupVersionKind { group, version, kind: place.shown.kind.clone() })
+}
+
+/// The kind shown, if it is from another group version.
+fn foreign_kind(place: &Place) -> Option<GroupVersionKind> {
+    let api_version = Some(&place.shown.api_version).filter(|shown| **shown != place.resource.api_version)?;
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    Some(GroupVersionKind { group: group.into(), version: version.into(), kind: place.shown.kind.clone() })
+}
+
+fn verbs(place: &Place) -> Vec<String> {
+    place.verbs.iter().map(ToString::to_string).collect()
+}
+
+fn core_versions(server: &Shared, core: &Group) -> APIVersions {
+    let server_address = server.config.advertised.to_string();
+    let address = ServerAddressByClientCIDR { client_cidr: "0.0.0.0/0".into(), server_address };
+    APIVersions {
+        type_meta: bare_kind("APIVersions"),
+        versions: Some(core.versions.iter().map(|version| version.name.version.clone()).collect()),
+        server_address_by_client_cidrs: Some(vec![address]),
+    }
 }
 
 fn kind(kind: &str) -> TypeMeta {
@@ -61,97 +197,6 @@ fn kind(kind: &str) -> TypeMeta {
 /// The core group's documents are older than `apiVersion`, and go without.
 fn bare_kind(kind: &str) -> TypeMeta {
     TypeMeta::new("", kind)
-}
-
-fn strings(words: &[&str]) -> Vec<String> {
-    words.iter().map(ToString::to_string).collect()
-}
-
-fn core_versions(server: &Shared, versions: &[&GroupVersion]) -> APIVersions {
-    let address = ServerAddressByClientCIDR {
-        client_cidr: "0.0.0.0/0".into(),
-        server_address: server.config.advertised.to_string(),
-    };
-    APIVersions {
-        type_meta: bare_kind("APIVersions"),
-        versions: Some(versions.iter().map(|version| version.version.into()).collect()),
-        server_address_by_client_cidrs: Some(vec![address]),
-    }
-}
-
-/// `versions` is not empty.
-fn group(versions: &[&GroupVersion]) -> APIGroup {
-    let describe = |version: &&GroupVersion| GroupVersionForDiscovery {
-        group_version: version.api_version.into(),
-        version: version.version.into(),
-    };
-    APIGroup {
-        name: versions[0].group.into(),
-        versions: Some(versions.iter().map(describe).collect()),
-        preferred_version: describe(&versions[0]),
-        ..APIGroup::default()
-    }
-}
-
-fn resources(registry: &Registry, version: &'static GroupVersion) -> APIResourceList {
-    let mut entries = Vec::new();
-    for resource in registry.resources(version).map(|served| served.resource()) {
-        entries.push(APIResource {
-            name: resource.plural.into(),
-            singular_name: resource.singular.into(),
-            namespaced: resource.namespaced,
-            kind: resource.kind.into(),
-            verbs: Verbs { items: strings(resource.verbs) },
-            short_names: strings(resource.short_names),
-            categories: strings(resource.categories),
-            storage_version_hash: resource.storage_hash.unwrap_or_default().into(),
-            ..APIResource::default()
-        });
-        entries.extend(registry.subresources(resource).map(|subresource| {
-            let GroupVersionKind { group, version, kind } = kind_of(subresource, resource);
-            let (name, verbs) = (format!("{}/{}", resource.plural, subresource.name), strings(subresource.verbs));
-            let namespaced = resource.namespaced;
-            APIResource { name, namespaced, group, version, kind, verbs: Verbs { items: verbs }, ..Default::default() }
-        }));
-    }
-    let type_meta = if version.group.is_empty() { bare_kind("APIResourceList") } else { kind("APIResourceList") };
-    APIResourceList { type_meta, group_version: version.api_version.into(), resources: Some(entries) }
-}
-
-/// The group and version are left empty where they are the resource's.
-fn kind_of(subresource: &Subresource, resource: &Resource) -> GroupVersionKind {
-    let foreign = Some(subresource.api_version).filter(|api_version| *api_version != resource.api_version);
-    let (group, version) = foreign.map_or(("", ""), |it| it.split_once('/').unwrap_or(("", it)));
-    GroupVersionKind { group: group.into(), version: version.into(), kind: subresource.kind.into() }
-}
-
-fn aggregated_group(registry: &Registry, versions: &[&'static GroupVersion]) -> APIGroupDiscovery {
-    let describe = |version: &&'static GroupVersion| APIVersionDiscovery {
-        version: version.version.into(),
-        resources: registry.resources(version).map(|served| aggregated_resource(registry, served.resource())).collect(),
-        freshness: "Current".into(),
-    };
-    let metadata = ObjectMeta::named("", versions[0].group);
-    APIGroupDiscovery { metadata, versions: versions.iter().map(describe).collect(), ..Default::default() }
-}
-
-fn aggregated_resource(registry: &Registry, resource: &'static Resource) -> APIResourceDiscovery {
-    let describe = |subresource: &Subresource| APISubresourceDiscovery {
-        subresource: subresource.name.into(),
-        response_kind: Some(Box::new(kind_of(subresource, resource))),
-        accepted_types: Vec::new(),
-        verbs: Some(strings(subresource.verbs)),
-    };
-    APIResourceDiscovery {
-        resource: resource.plural.into(),
-        response_kind: Some(Box::new(GroupVersionKind { kind: resource.kind.into(), ..Default::default() })),
-        scope: if resource.namespaced { "Namespaced" } else { "Cluster" }.into(),
-        singular_resource: resource.singular.into(),
-        verbs: Some(strings(resource.verbs)),
-        short_names: strings(resource.short_names),
-        categories: strings(resource.categories),
-        subresources: registry.subresources(resource).map(describe).collect(),
-    }
 }
 
 /// Clients tell aggregated discovery from plain by these parameters.

@@ -12,8 +12,8 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 pub(crate) use openapi::OpenApi;
 use ring::digest;
 use serde_json::json;
-use setpoint_api::json;
 use setpoint_api::version::Info;
+use setpoint_api::{json, table};
 
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
@@ -25,30 +25,38 @@ use crate::{Body, Response, render};
 const MINOR: u32 = 34;
 const RELEASE: &str = "v1.34.3";
 
-pub(crate) fn answer(server: &Shared, method: &Method, path: &str, exchange: &Exchange) -> Result<Response, ApiError> {
+pub(crate) async fn answer(
+    server: &Shared,
+    method: &Method,
+    path: &str,
+    exchange: Exchange<'_>,
+) -> Result<Response, ApiError> {
     let segments = Vec::from_iter(path.trim_matches('/').split('/'));
+    if matches!(segments[..], ["" | "apis" | "openapi", ..]) {
+        server.definitions.settle().await;
+    }
     let found = match segments[..] {
         [""] => Some(json_document(root(server))?),
         ["version"] => Some(json_document(json::to_vec(&version()))?),
         [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {
             health::answer(server, probe, check, exchange.query)
         }
-        ["openapi", "v3", ref rest @ ..] => server.openapi.answer(&server.registry, rest, exchange),
-        ["api" | "apis", ..] => discovery::answer(server, &segments, exchange)?,
+        ["openapi", "v3", ref rest @ ..] => server.openapi.answer(&server.registry, rest, &exchange),
+        ["api" | "apis", ..] => discovery::answer(server, &segments, &exchange)?,
         _ => None,
     };
     match (found, &segments[..]) {
         (Some(_), _) if ![Method::GET, Method::HEAD].contains(method) => Err(ApiError::method_not_allowed(method)),
         (Some(response), _) => Ok(response),
-        (None, ["api", ..]) => not_found(server, ""),
-        (None, ["apis", group, ..]) => not_found(server, group),
+        (None, ["api", ..]) => not_found(""),
+        (None, ["apis", group, ..]) => not_found(group),
         (None, _) => Ok(no_such_page()),
     }
 }
 
-/// Within a group that is served the answer is a `Status`; elsewhere it is plain text, as from Kubernetes.
-pub(crate) fn not_found(server: &Shared, group: &str) -> Result<Response, ApiError> {
-    let is_served = server.registry.group_versions().any(|version| version.group == group);
+/// Within a built-in group the answer is a `Status`; elsewhere it is plain text, as from Kubernetes.
+pub(crate) fn not_found(group: &str) -> Result<Response, ApiError> {
+    let is_served = table::group_versions().iter().any(|version| version.group == group);
     if is_served { Err(ApiError::no_such_resource()) } else { Ok(no_such_page()) }
 }
 

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use http::HeaderValue;
 use http::header::CACHE_CONTROL;
 use serde_json::json;
-use setpoint_api::table::GroupVersion;
+use setpoint_api::table::{self, GroupVersion};
 use setpoint_schema::openapi::{self, Discovery, Served, Server};
 
 use super::{MINOR, Tagged};
@@ -45,7 +45,8 @@ pub(super) fn paths(registry: &Registry) -> Vec<String> {
 fn subjects(registry: &Registry) -> BTreeMap<String, Subject> {
     let fixed = [("api", Discovery::Core), ("apis", Discovery::Groups), ("version", Discovery::Version)];
     let mut subjects = BTreeMap::from(fixed.map(|(path, endpoint)| (path.into(), Subject::Discovery(endpoint))));
-    for version in registry.group_versions() {
+    let is_served = |version: &&GroupVersion| version.resources.iter().any(|resource| registry.serves(resource, ""));
+    for version in table::group_versions().iter().filter(is_served) {
         let root = if version.group.is_empty() { "api" } else { "apis" };
         subjects.insert(format!("{root}/{}", version.api_version), Subject::GroupVersion(version));
         if !version.group.is_empty() {
@@ -60,9 +61,15 @@ fn build(registry: &Registry) -> BTreeMap<String, Tagged> {
     let describe = |subject| match subject {
         Subject::Discovery(endpoint) => openapi::v3_discovery_document(endpoint, server),
         Subject::GroupVersion(version) => {
-            let resources = registry.resources(version).map(|served| served.resource());
-            let served =
-                resources.map(|resource| Served { resource, subresources: registry.subresources(resource).collect() });
+            let resources = version.resources.iter().copied().filter(|resource| registry.serves(resource, ""));
+            let served = resources.map(|resource| Served {
+                resource,
+                subresources: resource
+                    .subresources
+                    .iter()
+                    .filter(|part| registry.serves(resource, part.name))
+                    .collect(),
+            });
             openapi::v3_document(version, &Vec::from_iter(served), server)
         }
     };

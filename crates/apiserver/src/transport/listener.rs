@@ -65,8 +65,7 @@ impl ApiServer {
     }
 
     fn door(&self, tls: Tls) -> Result<Door, BoxError> {
-        #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = super::crypto();
         let trust = Arc::new(Trust::new(tls.client_roots, provider.clone())?);
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use setpoint_api::Object;
 use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::ObjectMeta;
-use setpoint_api::{Kind, Object};
 use setpoint_kinds::rbac::Access;
 use setpoint_store::Revision;
 
@@ -39,8 +39,8 @@ pub(super) fn into_namespace(
         return Ok(None);
     }
     let (namespaces, namespace) = (call.server.registry.of::<Namespace>(), &call.namespace);
-    let found = namespaces.collection.get("", namespace);
-    let found = found.ok_or_else(|| ApiError::not_found(About::object(Namespace::RESOURCE, namespace)))?;
+    let found = namespaces.collection().get("", namespace);
+    let found = found.ok_or_else(|| ApiError::not_found(About::object(namespaces.resource(), namespace)))?;
     let phase = namespaces.stored().field_position("status.phase").and_then(|position| found.index().field(position));
     if phase == Some("Terminating") {
         // Clients match on the sentence and on the cause.
@@ -82,12 +82,16 @@ pub(super) fn as_replacement(call: &Call, verb: Verb, sent: &dyn Object, old: &d
 /// Gives a new object its `uid`.
 pub(super) fn as_new(call: &Call, verb: Verb, sent: &mut ObjectMeta) -> Result<(), ApiError> {
     let resource = call.served.resource();
+    if call.served.custom.as_ref().is_some_and(|custom| custom.is_terminating) {
+        let why = "nothing can be created while its CustomResourceDefinition is being deleted";
+        return Err(ApiError::forbidden(About::object(resource, &sent.name), why));
+    }
     if verb == Verb::Update {
         if !sent.uid.is_empty() {
             return Err(other_uid(About::object(resource, &sent.name), &sent.uid, ""));
         }
-        let (group, name) = (resource.group, sent.name.as_str());
-        let access = Access::Resource { verb: "create", group, resource: resource.plural, subresource: "", name };
+        let (group, name) = (&resource.group, sent.name.as_str());
+        let access = Access::Resource { verb: "create", group, resource: &resource.plural, subresource: "", name };
         call.server.rbac.authorize(&call.user, &call.namespace, &access)?;
     }
     sent.uid = uuid::Uuid::new_v4().to_string();
@@ -100,7 +104,7 @@ pub(super) fn as_unclaimed(call: &Call, name: &str, version: &str, dry_run: bool
         let message = "resourceVersion should not be set on objects to be created";
         return Err(ApiError::new(http::StatusCode::INTERNAL_SERVER_ERROR, "", message));
     }
-    let Some(holder) = call.served.collection.get(&call.namespace, name) else { return Ok(()) };
+    let Some(holder) = call.served.collection().get(&call.namespace, name) else { return Ok(()) };
     let mut error = ApiError::already_exists(About::object(call.served.resource(), name));
     if call.served.decode(holder.json())?.metadata().is_deleting() {
         error.0.message.insert_str(0, "object is being deleted: ");

@@ -42,7 +42,7 @@ impl Claims {
             return Ok(());
         }
         let mut bits = PortBits::empty(self.port_range.clone());
-        for service in services.collection.snapshot().iter() {
+        for service in services.collection().snapshot().iter() {
             let claims = services.stored().claims(&*services.decode(service.json())?);
             ports(&claims).into_iter().for_each(|port| bits.set(port, true));
         }

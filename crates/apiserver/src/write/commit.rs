@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use setpoint_api::Object;
+use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::core::v1::Namespace;
 use setpoint_store::{Commit, Expect, Outcome};
 
 use crate::error::ApiError;
-use crate::render::Item;
+use crate::render::{Item, present};
 use crate::server::Call;
 
 /// Above any object that one request can make: a megabyte of control characters is six in JSON.
@@ -16,15 +18,32 @@ const MAX_OBJECT_BYTES: usize = 8 << 20;
 /// An object as one attempt found it.
 pub(super) struct Current {
     pub(super) stored: Arc<setpoint_store::Object>,
+    /// As the endpoint's rules see it, which for a custom kind may be in another version.
+    pub(super) json: Bytes,
     pub(super) object: Box<dyn Object>,
 }
 
 impl Current {
+    /// Without converting it.
     pub(super) fn read(call: &Call, name: &str) -> Result<Option<Self>, ApiError> {
-        let Some(stored) = call.served.collection.get(&call.namespace, name) else { return Ok(None) };
-        Ok(Some(Self { object: call.served.decode(stored.json())?, stored }))
+        let stored = call.served.collection().get(&call.namespace, name);
+        stored.map(|stored| Self::decode(call, (stored.json().clone(), stored))).transpose()
+    }
+
+    /// The object that the URL names, in the endpoint's version, and ready for [`Self::decode`].
+    pub(super) async fn find(call: &Call) -> Result<Option<Found>, ApiError> {
+        let Some(stored) = call.served.collection().get(&call.namespace, &call.name) else { return Ok(None) };
+        let mut item = Item::of(&stored);
+        present(call, [&mut item]).await?;
+        Ok(Some((item.json, stored)))
+    }
+
+    pub(super) fn decode(call: &Call, (json, stored): Found) -> Result<Self, ApiError> {
+        Ok(Self { object: call.served.decode(&json)?, json, stored })
     }
 }
+
+pub(super) type Found = (Bytes, Arc<setpoint_store::Object>);
 
 /// What one attempt has decided.
 pub(super) struct Step {
@@ -56,9 +75,9 @@ impl Step {
 
         let version = std::mem::take(&mut new.metadata_mut().resource_version);
         let mut commit = if removes {
-            Commit::new().delete(&served.collection, &call.namespace, &name, expect)
+            Commit::new().delete(served.collection(), &call.namespace, &name, expect)
         } else {
-            let draft = served.codec.draft(&*new).map_err(ApiError::internal)?;
+            let draft = served.storage.codec.draft(&*new).map_err(ApiError::internal)?;
             if let Some(same) = stored.filter(|stored| stored.same_as(&draft)) {
                 return Ok(Some(Item::of(same)));
             }
@@ -66,7 +85,7 @@ impl Step {
                 return Err(ApiError::too_large(format_args!("the object would be over {MAX_OBJECT_BYTES} bytes")));
             }
             let lifetime = served.stored().habits().expires.then_some(server.config.event_ttl);
-            Commit::new().put(&served.collection, &call.namespace, &name, expect, draft, lifetime)
+            Commit::new().put(served.collection(), &call.namespace, &name, expect, draft, lifetime)
         };
         new.metadata_mut().resource_version = version;
         if dry_run {
@@ -74,8 +93,12 @@ impl Step {
         }
 
         if let Some(namespace) = namespace {
-            let namespaces = &server.registry.of::<Namespace>().collection;
+            let namespaces = server.registry.of::<Namespace>().collection();
             commit = commit.check(namespaces, "", namespace.name(), Expect::At(namespace.revision()));
+        }
+        if let (Some(custom), Effect::Store) = (&served.custom, effect) {
+            let (definitions, record) = (server.registry.of::<CustomResourceDefinition>().collection(), &custom.record);
+            commit = commit.check(definitions, "", record.name(), Expect::At(record.revision()));
         }
         let held = current.map(|current| served.stored().claims(&*current.object)).unwrap_or_default();
         let wanted = if removes { Vec::new() } else { served.stored().claims(&*new) };

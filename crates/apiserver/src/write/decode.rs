@@ -10,7 +10,7 @@ use setpoint_api::reflect::{Room, Struct};
 use setpoint_kinds::Findings;
 use setpoint_schema::patch::{self, PatchError};
 use setpoint_schema::protobuf::{self, Envelope};
-use setpoint_schema::{Schema, yaml};
+use setpoint_schema::yaml;
 
 use super::options::Strays;
 use crate::body::RequestBody;
@@ -47,8 +47,16 @@ impl Content {
         self.bytes.len()
     }
 
-    pub(super) async fn read_object(headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {
+    pub(super) async fn read_object(
+        call: &Call,
+        headers: &HeaderMap,
+        body: &mut RequestBody,
+    ) -> Result<Self, ApiError> {
         let encoding = Encoding::of_request(headers)?;
+        if encoding == Encoding::Protobuf && call.served.is_untyped() {
+            let accepted = [Encoding::Json, Encoding::Yaml].map(Encoding::media_type);
+            return Err(ApiError::unsupported_media_type(encoding.media_type(), &accepted));
+        }
         Self::object(encoding, body.read().await?)
     }
 
@@ -58,12 +66,17 @@ impl Content {
         (!bytes.is_empty()).then(|| Self::object(Encoding::of_request(headers)?, bytes)).transpose()
     }
 
-    pub(super) async fn read_patch(headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {
+    pub(super) async fn read_patch(call: &Call, headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {
+        // A definition cannot say how lists merge in a strategic patch.
+        let is_offered = |name: &&str| call.served.custom.is_none() || *name != STRATEGIC_PATCH;
         let format = match media::content_type(headers) {
             JSON_PATCH => Format::JsonPatch,
             MERGE_PATCH => Format::MergePatch,
-            STRATEGIC_PATCH => Format::StrategicPatch,
-            other => return Err(ApiError::unsupported_media_type(other, PATCH_TYPES)),
+            name @ STRATEGIC_PATCH if is_offered(&name) => Format::StrategicPatch,
+            other => {
+                let accepted = Vec::from_iter(PATCH_TYPES.iter().copied().filter(is_offered));
+                return Err(ApiError::unsupported_media_type(other, &accepted));
+            }
         };
         Ok(Self { format, bytes: without_bom(body.read().await?) })
     }
@@ -87,8 +100,9 @@ impl Content {
         let (mut sent, (api_version, kind)) = (call.served.endpoint.blank(), call.served.shown_kind());
         let unfit =
             |why| ApiError::bad_request(format_args!("the body cannot be handled as a {kind} of {api_version}: {why}"));
-        let (strays, envelope) = self.fill(&mut *sent).map_err(unfit)?;
+        let (mut strays, envelope) = self.fill(&mut *sent).map_err(unfit)?;
         check_kind(call, envelope.as_ref().unwrap_or(sent.type_meta())).map_err(unfit)?;
+        strays.extend(call.served.endpoint.prune(&mut *sent).map_err(unfit)?);
         report(strays, policy, warnings).map_err(unfit)?;
         Ok(sent)
     }
@@ -107,19 +121,19 @@ impl Content {
     pub(super) fn patched(
         &self,
         call: &Call,
-        stored: &setpoint_store::Object,
+        stored: &[u8],
         policy: Strays,
         warnings: &mut Vec<String>,
     ) -> Result<Box<dyn Object>, ApiError> {
         let served = &call.served;
         let mut tree: Value = if served.endpoint.shows_stored() {
-            serde_json::from_slice(stored.json()).map_err(ApiError::internal)?
+            serde_json::from_slice(stored).map_err(ApiError::internal)?
         } else {
-            json::to_value(&*served.show(stored.json())?)
+            json::to_value(&*served.show(stored)?)
         };
         let applied = match self.format {
             Format::JsonPatch => patch::json(&mut tree, &self.bytes),
-            Format::StrategicPatch => patch::strategic(&mut tree, &self.bytes, Schema::of(served.shown_type())),
+            Format::StrategicPatch => patch::strategic(&mut tree, &self.bytes, served.endpoint.schema()),
             _ => patch::merge(&mut tree, &self.bytes),
         };
         let mut strays = applied.map_err(unusable_patch)?;
@@ -131,6 +145,7 @@ impl Content {
         let mut sent = served.endpoint.blank();
         strays.extend(json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(|cause| unfit(cause.to_string()))?);
         check_kind(call, sent.type_meta()).map_err(unfit)?;
+        strays.extend(call.served.endpoint.prune(&mut *sent).map_err(unfit)?);
         report(strays, policy, warnings).map_err(unfit)?;
         Ok(sent)
     }
@@ -153,11 +168,12 @@ fn without_bom(bytes: Bytes) -> Bytes {
     bytes.strip_prefix("\u{feff}".as_bytes()).map(|rest| bytes.slice_ref(rest)).unwrap_or(bytes)
 }
 
-/// Both parts may be left out, since the URL implies them.
+/// For a built-in kind both parts may be left out. A custom object needs them, and its rules judge the `kind`.
 fn check_kind(call: &Call, given: &TypeMeta) -> Result<(), String> {
-    let (api_version, kind) = call.served.shown_kind();
+    let ((api_version, kind), is_untyped) = (call.served.shown_kind(), call.served.is_untyped());
+    let kind = if is_untyped && !given.kind.is_empty() { &given.kind } else { kind };
     for (field, given, expected) in [("kind", &given.kind, kind), ("apiVersion", &given.api_version, api_version)] {
-        if !given.is_empty() && given != expected {
+        if (is_untyped || !given.is_empty()) && given != expected {
             return Err(format!("its {field} is {given:?}, not {expected:?}"));
         }
     }

@@ -1,12 +1,14 @@
 //! Deleting one object, or all that a query selects.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
+use setpoint_api::Time;
 use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta};
-use setpoint_api::{Kind, Time};
+use setpoint_store::Object;
 
 use super::commit::{Current, Effect, Step};
 use super::deletion::{self, Fate};
@@ -39,7 +41,7 @@ pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Respons
         return Ok(render::status(&render::success(Some(details)), StatusCode::OK, renderer.form));
     }
     let is_pending = !deleted.is_gone && options.orphan_dependents == Some(false);
-    renderer.reply(&deleted.item, if is_pending { StatusCode::ACCEPTED } else { StatusCode::OK })
+    renderer.reply(deleted.item, if is_pending { StatusCode::ACCEPTED } else { StatusCode::OK }).await
 }
 
 /// Answers with the objects as they were listed.
@@ -48,7 +50,18 @@ pub(crate) async fn delete_collection(call: Call, exchange: Exchange<'_>) -> Res
     let content = Content::read_optional(exchange.headers, exchange.body).await?;
     let options = Arc::new(options::delete_options(content, exchange.query)?);
     let page = Page::read(&call, exchange.query).await?;
-    let calls = Vec::from_iter(page.objects.iter().map(|object| Call { name: object.name().into(), ..call.clone() }));
+    delete_all(call, &page.objects, options).await?;
+    page.render(renderer).await
+}
+
+/// Deletes `objects`, which are of the call's resource and in any namespace.
+pub(crate) async fn delete_all(
+    call: Call,
+    objects: &[Arc<Object>],
+    options: Arc<DeleteOptions>,
+) -> Result<(), ApiError> {
+    let about = |it: &Arc<Object>| Call { namespace: it.namespace().into(), name: it.name().into(), ..call.clone() };
+    let calls = Vec::from_iter(objects.iter().map(about));
     let deletions = stream::iter(calls).map(Ok).try_for_each_concurrent(AT_ONCE, |call| {
         let deletion = delete_to_the_end(call, options.clone());
         async {
@@ -58,8 +71,7 @@ pub(crate) async fn delete_collection(call: Call, exchange: Exchange<'_>) -> Res
             }
         }
     });
-    deletions.await?;
-    page.render(renderer).await
+    deletions.await
 }
 
 /// A deletion can take two commits, so it runs as a task that a client cannot stop halfway by hanging up.
@@ -69,35 +81,39 @@ async fn delete_to_the_end(call: Call, options: Arc<DeleteOptions>) -> Result<De
 
 async fn delete_one(call: &Call, options: &DeleteOptions) -> Result<Deleted, ApiError> {
     let resource = call.served.resource();
-    if std::ptr::eq(resource.object_type, Namespace::RESOURCE.object_type) && LASTING_NAMESPACES.contains(&&*call.name)
-    {
+    if call.served.is::<Namespace>() && LASTING_NAMESPACES.contains(&&*call.name) {
         return Err(ApiError::forbidden(About::object(resource, &call.name), "this namespace may not be deleted"));
     }
+    let (server, mut call) = (&call.server, Cow::Borrowed(call));
     let (dry_run, mut turn) = (!options.dry_run.is_empty(), None);
     // Set between the two commits. Whoever removes the object in that gap has only finished this deletion.
     let mut marked = None::<Deleted>;
     loop {
-        let current = Current::read(call, &call.name)?;
+        let current = Current::read(&call, &call.name)?;
         let is_same =
             |marked: &Deleted| current.as_ref().is_some_and(|found| found.object.metadata().uid == marked.uid);
         if let Some(finished) = marked.take_if(|marked| !is_same(marked)) {
             return Ok(finished);
         }
-        let current = current.ok_or_else(|| missing(call, &call.name))?;
+        let current = current.ok_or_else(|| missing(&call, &call.name))?;
         if marked.is_none() {
-            check_preconditions(call, options, current.object.metadata())?;
+            check_preconditions(&call, options, current.object.metadata())?;
         }
         let mut new = current.object.clone_object();
+        // Only metadata changes, so it stays in its version, and a broken conversion webhook holds nothing up.
+        if let (Some(custom), Some(new)) = (&call.served.custom, new.downcast_mut()) {
+            custom.conform(new);
+        }
         let fate = deletion::mark(call.served.stored(), &mut *new, options, Time::now());
         let uid = new.metadata().uid.clone();
         let effect = if fate == Fate::Removed { Effect::Delete } else { Effect::Store };
         let step = Step { current: Some(current), new, effect, namespace: None };
-        match step.carry_out(call, dry_run).await? {
+        match step.carry_out(&call, dry_run).await? {
             Some(item) if fate == Fate::MarkedThenRemoved && !dry_run => {
                 marked = Some(Deleted { item, uid, is_gone: true })
             }
             Some(item) => return Ok(Deleted { item, uid, is_gone: fate != Fate::Marked }),
-            None => call.server.turns.wait(call, &mut turn).await,
+            None => server.turns.wait(&mut call, &mut turn).await?,
         }
     }
 }

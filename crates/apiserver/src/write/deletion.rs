@@ -33,7 +33,7 @@ pub(super) fn mark(kind: &dyn Stored, object: &mut dyn Object, options: &DeleteO
         _ => None,
     };
     if kind.habits().has_dependents {
-        set_propagation(metadata, options);
+        set_propagation(metadata, options, kind.habits().orphans_by_default);
     }
     let waits = is_held || !metadata.finalizers.is_empty();
     match grace {
@@ -48,7 +48,7 @@ pub(super) fn mark(kind: &dyn Stored, object: &mut dyn Object, options: &DeleteO
     }
     if is_first {
         // Controllers that compare generations must notice.
-        metadata.generation += i64::from(metadata.generation > 0);
+        metadata.generation += i64::from(metadata.generation > 0 && !is_held);
         kind.mark_deleted(object);
     }
     if matches!(grace, Some((0, _))) && !waits { Fate::MarkedThenRemoved } else { Fate::Marked }
@@ -60,11 +60,11 @@ fn shortened(deadline: Time, granted: i64, shorter: i64, now: Time) -> (i64, Tim
     if deadline < now { (shorter.min(1), now) } else { (shorter, deadline) }
 }
 
-/// Without a policy, the finalizers that the object already has decide.
-fn set_propagation(metadata: &mut ObjectMeta, options: &DeleteOptions) {
+/// Without a policy, the finalizers that the object already has decide, and then its kind's habit.
+fn set_propagation(metadata: &mut ObjectMeta, options: &DeleteOptions, orphans_by_default: bool) {
     let wanted = match (options.orphan_dependents, options.propagation_policy.as_deref()) {
-        (None, None) => return,
-        (Some(true), _) | (_, Some("Orphan")) => Some(ObjectMeta::ORPHAN),
+        (None, None) if !orphans_by_default || metadata.has_finalizer(ObjectMeta::FOREGROUND_DELETION) => return,
+        (None, None) | (Some(true), _) | (_, Some("Orphan")) => Some(ObjectMeta::ORPHAN),
         (_, Some("Foreground")) => Some(ObjectMeta::FOREGROUND_DELETION),
         _ => None,
     };

@@ -15,11 +15,13 @@ mod deletion;
 mod options;
 mod turns;
 
+use std::borrow::Cow;
+
 pub(crate) use claims::Claims;
-use commit::{Current, Effect, Step};
+use commit::{Current, Effect, Found, Step};
 pub(crate) use decode::Content;
 pub(crate) use decode::PATCH_TYPES;
-pub(crate) use delete::{delete, delete_collection};
+pub(crate) use delete::{delete, delete_all, delete_collection};
 use http::StatusCode;
 pub(crate) use options::WriteOptions;
 use setpoint_api::{Object, Time, names};
@@ -47,39 +49,50 @@ pub(crate) struct Write {
 pub(crate) async fn write(call: Call, verb: Verb, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
     let content = match verb {
-        Verb::Patch => Content::read_patch(exchange.headers, exchange.body).await?,
-        _ => Content::read_object(exchange.headers, exchange.body).await?,
+        Verb::Patch => Content::read_patch(&call, exchange.headers, exchange.body).await?,
+        _ => Content::read_object(&call, exchange.headers, exchange.body).await?,
     };
     let write = Write { verb, content, options: WriteOptions::parse(verb, exchange.query)? };
     let (item, is_new) = write.run(&call, exchange.warnings).await?;
-    if verb == Verb::Create && call.served.is_action() {
+    if verb == Verb::Create && call.served.is_action {
         let mut done = render::success(None);
         done.code = StatusCode::CREATED.as_u16().into();
         return Ok(render::status(&done, StatusCode::CREATED, renderer.form));
     }
-    renderer.reply(&item, if is_new { StatusCode::CREATED } else { StatusCode::OK })
+    renderer.reply(item, if is_new { StatusCode::CREATED } else { StatusCode::OK }).await
 }
 
 impl Write {
+    /// A write that the server itself makes.
+    pub(crate) fn internal(verb: Verb, object: &dyn Object) -> Self {
+        Self { verb, content: Content::of(object), options: WriteOptions::default() }
+    }
+
     /// Gives the object as it then is, and whether it is new.
     pub(crate) async fn run(&self, call: &Call, warnings: &mut Vec<String>) -> Result<(Item, bool), ApiError> {
-        let mut turn = None;
+        let (server, mut call) = (&call.server, Cow::Borrowed(call));
+        let (mut turn, earlier_warnings) = (None, warnings.len());
         loop {
-            warnings.clear();
-            let stored = call.served.collection.get(&call.namespace, &call.name);
-            let bytes = self.content.len() + stored.map_or(0, |stored| stored.json().len());
-            let step = call.server.offload.run(bytes, || self.decide(call, warnings)).await?;
+            warnings.truncate(earlier_warnings);
+            let found = Current::find(&call).await?;
+            let bytes = self.content.len() + found.as_ref().map_or(0, |(json, _)| json.len());
+            let mut step = server.offload.run(bytes, || self.decide(&call, found, warnings)).await?;
+            if let (Some(custom), Some(new), Effect::Store) =
+                (&call.served.custom, step.new.downcast_mut(), step.effect)
+            {
+                custom.for_storage(server, new).await?;
+            }
             let is_new = step.current.is_none();
-            if let Some(item) = step.carry_out(call, self.options.dry_run).await? {
+            if let Some(item) = step.carry_out(&call, self.options.dry_run).await? {
                 return Ok((item, is_new));
             }
-            call.server.turns.wait(call, &mut turn).await;
+            server.turns.wait(&mut call, &mut turn).await?;
         }
     }
 
-    fn decide(&self, call: &Call, warnings: &mut Vec<String>) -> Result<Step, ApiError> {
+    fn decide(&self, call: &Call, found: Option<Found>, warnings: &mut Vec<String>) -> Result<Step, ApiError> {
         let endpoint = &call.served.endpoint;
-        let (mut sent, current) = self.propose(call, warnings)?;
+        let (mut sent, current) = self.propose(call, found, warnings)?;
         endpoint.apply_defaults(&mut *sent);
         warnings.extend(setpoint_kinds::drop_repeated_owners(sent.metadata_mut()));
         if !std::mem::take(&mut sent.metadata_mut().managed_fields).is_empty() {
@@ -108,7 +121,7 @@ impl Write {
         prevent_escalation(call, &*new, old)?;
         let findings = endpoint.validate(&*new, old, &context);
         if !findings.causes.is_empty() {
-            let about = About::kind(call.served.stored().resource(), &new.metadata().name);
+            let about = About::kind(&call.served.storage.resource, &new.metadata().name);
             return Err(ApiError::invalid(about, findings.causes));
         }
         warnings.extend(findings.warnings);
@@ -120,30 +133,33 @@ impl Write {
     }
 
     /// What the client wants, with its name and namespace settled, and the stored object that it concerns.
-    fn propose(&self, call: &Call, warnings: &mut Vec<String>) -> Result<(Box<dyn Object>, Option<Current>), ApiError> {
-        let (mut sent, current) = if self.verb == Verb::Patch {
-            let current = Current::read(call, &call.name)?.ok_or_else(|| missing(call, &call.name))?;
-            (self.content.patched(call, &current.stored, self.options.strays, warnings)?, Some(current))
-        } else {
-            (self.content.decode(call, self.options.strays, warnings)?, None)
+    fn propose(
+        &self,
+        call: &Call,
+        found: Option<Found>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Box<dyn Object>, Option<Current>), ApiError> {
+        let creates = self.verb == Verb::Create && !call.served.is_action;
+        let mut current = found.filter(|_| !creates).map(|found| Current::decode(call, found)).transpose()?;
+        let mut sent = match (self.verb, &current) {
+            (Verb::Patch, Some(current)) => self.content.patched(call, &current.json, self.options.strays, warnings)?,
+            (Verb::Patch, None) => return Err(missing(call, &call.name)),
+            _ => self.content.decode(call, self.options.strays, warnings)?,
         };
-        admit::at_address(call, sent.metadata_mut())?;
         let metadata = sent.metadata_mut();
-        let current = match self.verb {
-            Verb::Patch => current,
-            Verb::Create if !call.served.is_action() => {
-                if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
-                    metadata.name = unused_name(call, &metadata.generate_name);
-                }
-                None
+        admit::at_address(call, metadata)?;
+        if creates {
+            if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
+                metadata.name = unused_name(call, &metadata.generate_name);
             }
-            _ => match Current::read(call, &metadata.name)? {
-                None if call.served.is_action() || !call.served.stored().habits().create_on_update => {
-                    return Err(missing(call, &metadata.name));
-                }
-                current => current,
-            },
-        };
+            return Ok((sent, None));
+        }
+        if call.name.is_empty() {
+            current = Current::read(call, &metadata.name)?;
+        }
+        if current.is_none() && (call.served.is_action || !call.served.stored().habits().create_on_update) {
+            return Err(missing(call, &metadata.name));
+        }
         Ok((sent, current))
     }
 }
@@ -151,7 +167,7 @@ impl Write {
 fn unused_name(call: &Call, prefix: &str) -> String {
     let mut names = std::iter::repeat_with(|| names::generate(prefix)).take(NAME_TRIES - 1);
     names
-        .find(|name| call.served.collection.get(&call.namespace, name).is_none())
+        .find(|name| call.served.collection().get(&call.namespace, name).is_none())
         .unwrap_or_else(|| names::generate(prefix))
 }
 
@@ -160,7 +176,7 @@ fn version_of(old: Option<&dyn Object>) -> String {
 }
 
 fn missing(call: &Call, name: &str) -> ApiError {
-    let resource = if call.served.is_action() { call.served.stored().resource() } else { call.served.resource() };
+    let resource = if call.served.is_action { &call.served.storage.resource } else { call.served.resource() };
     ApiError::not_found(About::object(resource, name))
 }
 

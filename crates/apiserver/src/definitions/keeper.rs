@@ -1,0 +1,157 @@
+//! The task that follows the stored definitions.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::StatusCode;
+use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionStatus};
+use setpoint_api::{Time, Untyped, json};
+use setpoint_store::{Collection, Ended, LoadError, Object, Revision, Scope, Snapshot};
+
+use super::{Defined, cleanup, status};
+use crate::BoxError;
+use crate::error::ApiError;
+use crate::registry::JsonCodec;
+use crate::route::Verb;
+use crate::server::{Call, Shared};
+
+/// The pause after a status could not be written.
+const RETRY: Duration = Duration::from_secs(1);
+
+struct Keeper {
+    /// By prefix. A collection outlives its definition, since the store cannot forget one.
+    collections: HashMap<String, Collection>,
+    codec: Arc<JsonCodec>,
+    /// The groups in which a status may be out of date.
+    unsettled: BTreeSet<String>,
+}
+
+/// Serves the definitions that are stored, and then follows them until the store closes.
+pub(crate) async fn start(server: &Arc<Shared>) {
+    let codec = Arc::new(JsonCodec::of_type::<Untyped>());
+    let mut keeper = Keeper { collections: HashMap::new(), codec, unsettled: BTreeSet::new() };
+    let first = keeper.round(server).await;
+    tokio::spawn(keeper.follow(Arc::downgrade(server), server.definitions.records.clone(), first));
+}
+
+impl Keeper {
+    async fn follow(mut self, server: Weak<Shared>, records: Collection, mut last: Result<Revision, ApiError>) {
+        loop {
+            match last {
+                Ok(seen) => {
+                    if let Ok(mut watch) = records.watch(seen, Scope::default())
+                        && watch.next(&mut Vec::new(), 1).await == Err(Ended::Closed)
+                    {
+                        return;
+                    }
+                }
+                Err(error) if error.code() == StatusCode::SERVICE_UNAVAILABLE => return,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot write the status of a CustomResourceDefinition; trying again");
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+            let Some(server) = server.upgrade() else { return };
+            last = self.round(&server).await;
+        }
+    }
+
+    /// Gives the revision up to which all is settled.
+    async fn round(&mut self, server: &Arc<Shared>) -> Result<Revision, ApiError> {
+        let definitions = &server.definitions;
+        let snapshot = definitions.records.snapshot();
+        self.mirror(server, &snapshot).await;
+        let groups = std::mem::take(&mut self.unsettled);
+        let writes = Vec::from_iter(groups.iter().flat_map(|group| outdated(server, group)));
+        let outcomes = join_all(writes.into_iter().map(|(record, status)| write_status(server, record, status))).await;
+        if !outcomes.is_empty() {
+            self.unsettled = groups;
+            self.mirror(server, &definitions.records.snapshot()).await;
+        }
+        definitions.settled.send_replace(snapshot.revision());
+        outcomes.into_iter().collect::<Result<(), _>>().map(|()| snapshot.revision())
+    }
+
+    /// Makes the table show `snapshot`.
+    async fn mirror(&mut self, server: &Arc<Shared>, snapshot: &Snapshot) {
+        let table = &server.definitions.table;
+        for record in snapshot.iter() {
+            // A definition's name is its plural, which has no dot, and then its group.
+            let Some((plural, group)) = record.name().split_once('.') else { continue };
+            let earlier = table.read().get(group).and_then(|group| group.get(plural)).cloned();
+            if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.record, &record)) {
+                continue;
+            }
+            let Some(defined) = self.define(server, &record, earlier.as_deref()).await else { continue };
+            table.write().entry(group.into()).or_default().insert(plural.into(), defined.clone());
+            earlier.filter(|earlier| !Arc::ptr_eq(&earlier.era, &defined.era)).inspect(|earlier| earlier.era.end());
+            cleanup::start_if_due(server, &defined);
+            self.unsettled.insert(group.into());
+        }
+        table.write().retain(|name, group| {
+            for (_, gone) in group.extract_if(.., |_, defined| snapshot.get("", defined.record.name()).is_none()) {
+                gone.era.end();
+                self.unsettled.insert(name.clone());
+            }
+            !group.is_empty()
+        });
+    }
+
+    async fn define(
+        &mut self,
+        server: &Shared,
+        record: &Arc<Object>,
+        earlier: Option<&Defined>,
+    ) -> Option<Arc<Defined>> {
+        let complain = |cause: BoxError| tracing::error!(name = record.name(), %cause, "cannot serve a custom kind");
+        let read = server.offload.run(record.json().len(), || Defined::read(record.clone(), earlier)).await;
+        let mut defined = read.map_err(|cause| complain(cause.into())).ok()?;
+        if status::is_established(&defined.outline.status) {
+            let spec = &defined.outline.spec;
+            match self.collection(server, format!("/registry/{}/{}/", spec.group, spec.names.plural)).await {
+                Ok(collection) => defined.serve(&collection, &self.codec),
+                Err(cause) => complain(cause),
+            }
+        }
+        Some(Arc::new(defined))
+    }
+
+    async fn collection(&mut self, server: &Shared, prefix: String) -> Result<Collection, BoxError> {
+        if let Some(known) = self.collections.get(&prefix) {
+            return Ok(known.clone());
+        }
+        let (store, codec, loading) = (server.store.clone(), self.codec.clone(), prefix.clone());
+        let loaded: Result<_, LoadError> =
+            tokio::task::spawn_blocking(move || store.collection(&loading, codec)).await?;
+        Ok(self.collections.entry(prefix).or_insert(loaded?).clone())
+    }
+}
+
+/// The definitions in `group` whose status is not what it should be, each with that status.
+fn outdated(server: &Shared, group: &str) -> Vec<(Arc<Object>, CustomResourceDefinitionStatus)> {
+    let table = server.definitions.table.read();
+    let mut members = Vec::from_iter(table.get(group).into_iter().flat_map(|group| group.values()));
+    members.sort_by_key(|defined| (defined.outline.metadata.creation_timestamp, defined.record.revision()));
+    let statuses = status::decide(&Vec::from_iter(members.iter().map(|defined| &defined.outline)), Time::now());
+    let changed = members.into_iter().zip(statuses).filter(|(defined, status)| defined.outline.status != *status);
+    changed.map(|(defined, status)| (defined.record.clone(), status)).collect()
+}
+
+/// A definition that has changed since is left to the next round.
+async fn write_status(
+    server: &Arc<Shared>,
+    record: Arc<Object>,
+    status: CustomResourceDefinitionStatus,
+) -> Result<(), ApiError> {
+    let call = Call::internal(server, server.registry.part_of::<CustomResourceDefinition>("status"), "", record.name());
+    let write = {
+        let stored: CustomResourceDefinition = json::from_slice(record.json()).map_err(ApiError::internal)?;
+        crate::write::Write::internal(Verb::Update, &CustomResourceDefinition { status, ..stored })
+    };
+    match write.run(&call, &mut Vec::new()).await {
+        Err(error) if ![StatusCode::CONFLICT, StatusCode::NOT_FOUND].contains(&error.code()) => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,42 @@
+//! Custom objects as their endpoint's version and its present schema show them.
+
+use bytes::Bytes;
+use setpoint_api::{Untyped, json};
+
+use super::cache::Product;
+use super::{Item, open_object};
+use crate::error::ApiError;
+use crate::server::Call;
+
+/// How many objects are held decoded at once.
+const BATCH: usize = 100;
+
+/// Rewrites those `items` that were stored in another version or under an older schema. Others cost nothing.
+pub(crate) async fn present(call: &Call, items: impl IntoIterator<Item = &mut Item>) -> Result<(), ApiError> {
+    let Some(custom) = &call.served.custom else { return Ok(()) };
+    let (names, cache) = (call.served.resource(), &call.server.rendered);
+    let key = |item: &Item| item.version.map(|version| (version, call.served.id, Product::Presented));
+    let (mut opening, mut stale) = (Vec::new(), Vec::new());
+    open_object((&names.api_version, &names.kind), &mut opening);
+    for item in items {
+        if item.json.starts_with(&opening) && item.version.is_none_or(|version| version.written >= custom.era.since) {
+            continue;
+        }
+        match key(item).and_then(|key| cache.get(&key)) {
+            Some(json) => item.json = json,
+            None => stale.push(item),
+        }
+    }
+    for batch in stale.chunks_mut(BATCH) {
+        let decoded = batch.iter().map(|item| json::from_slice::<Untyped>(&item.json));
+        let mut objects = decoded.collect::<Result<Vec<_>, _>>().map_err(ApiError::internal)?;
+        objects.iter_mut().for_each(|object| custom.conform(object));
+        custom.convert(&call.server, &mut objects, &names.api_version).await?;
+        for (item, object) in batch.iter_mut().zip(&objects) {
+            item.json = Bytes::copy_from_slice(&json::to_vec(object));
+            key(item).into_iter().for_each(|key| cache.insert(key, item.json.clone()));
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}
