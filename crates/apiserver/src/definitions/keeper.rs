@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use http::StatusCode;
 use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionStatus};
-use setpoint_api::{Time, Untyped, json};
+use setpoint_api::{Time, Untyped, json, table};
 use setpoint_store::{Collection, Ended, LoadError, Object, Revision, Scope, Snapshot};
 
 use super::{Defined, cleanup, status};
@@ -108,8 +108,10 @@ impl Keeper {
         let complain = |cause: BoxError| tracing::error!(name = record.name(), %cause, "cannot serve a custom kind");
         let read = server.offload.run(record.json().len(), || Defined::read(record.clone(), earlier)).await;
         let mut defined = read.map_err(|cause| complain(cause.into())).ok()?;
-        if status::is_established(&defined.outline.status) {
-            let spec = &defined.outline.spec;
+        let spec = &defined.outline.spec;
+        if table::resources().any(|resource| resource.group == spec.group && resource.plural == spec.names.plural) {
+            complain("a built-in resource has that name".into());
+        } else if status::is_established(&defined.outline.status) {
             match self.collection(server, format!("/registry/{}/{}/", spec.group, spec.names.plural)).await {
                 Ok(collection) => defined.serve(&collection, &self.codec),
                 Err(cause) => complain(cause),

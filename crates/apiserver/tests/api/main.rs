@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
 mod access;
+mod conversion;
+mod custom;
 mod deletion;
 mod formats;
 mod harness;

@@ -1,0 +1,157 @@
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::custom::{DEFINITION, DEFINITIONS, definition, version_of, widget, widgets};
+use crate::harness::*;
+
+/// Converts `spec.size` in v1 to `spec.count` in v2, and back.
+struct Converter {
+    port: u16,
+    ca_bundle: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    calls: usize,
+    /// Spoils each response.
+    fault: Option<fn(&mut Value)>,
+}
+
+impl Converter {
+    async fn start() -> Self {
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "hook.default.svc".into()]).unwrap();
+        let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+        #[allow(deprecated, reason = "ring is the only provider in the build")]
+        let tls =
+            ServerConfig::builder().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key);
+        let (acceptor, listener) =
+            (TlsAcceptor::from(Arc::new(tls.unwrap())), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (port, state) = (listener.local_addr().unwrap().port(), Arc::<Mutex<State>>::default());
+        let shared = state.clone();
+        let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let state = shared.clone();
+            async move {
+                let review = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
+                Ok::<_, Infallible>(http::Response::new(Full::<Bytes>::from(
+                    answer(review, &mut state.lock()).to_string(),
+                )))
+            }
+        });
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let Ok(stream) = acceptor.accept(socket).await else { continue };
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
+            }
+        });
+        Self { port, ca_bundle: STANDARD.encode(identity.cert.pem()), state }
+    }
+
+    async fn install(&self, api: &Api, client: Value) {
+        let versions = [("v1", "size"), ("v2", "count")]
+            .map(|(name, field)| version_of(name, name == "v1", json!({field: {"type": "integer"}})));
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": with(client, json!({"caBundle": self.ca_bundle}))});
+        let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+        api.create(DEFINITIONS, with(definition("widgets", "Widget", json!(versions)), conversion)).await;
+    }
+
+    async fn installed() -> (Self, Api) {
+        let (converter, api) = (Self::start().await, Api::start().await);
+        converter.install(&api, json!({"url": format!("https://127.0.0.1:{}/convert", converter.port)})).await;
+        (converter, api)
+    }
+}
+
+fn answer(review: Value, state: &mut State) -> Value {
+    let request = &review["request"];
+    let (from, to) =
+        if request["desiredAPIVersion"] == "example.com/v2" { ("size", "count") } else { ("count", "size") };
+    let convert = |object: &Value| {
+        let spec = json!({from: null, to: object["spec"][from], "unknown": true});
+        let metadata = json!({"finalizers": ["example.com/smuggled"]});
+        with(object.clone(), json!({"apiVersion": request["desiredAPIVersion"], "spec": spec, "metadata": metadata}))
+    };
+    let objects = Vec::from_iter(request["objects"].as_array().unwrap().iter().map(convert));
+    let mut response = json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+    state.calls += 1;
+    state.fault.inspect(|spoil| spoil(&mut response));
+    json!({"apiVersion": review["apiVersion"], "kind": "ConversionReview", "response": response})
+}
+
+#[tokio::test]
+async fn every_verb_converts_and_a_list_takes_one_call_once() {
+    let (converter, api) = Converter::installed().await;
+    let created = api.create(&widgets("v2", ""), widget("v2", "a", json!({"count": 1}))).await;
+    assert_eq!((&created["spec"], &created["metadata"]["finalizers"]), (&json!({"count": 1}), &NONE));
+    assert_eq!(api.get(&widgets("v1", "/a")).await["spec"], json!({"size": 1}));
+    let mut watch = api.watch(&widgets("v2", "?watch=1")).await;
+    api.expect(200, &format!("MERGE {}", widgets("v2", "/a")), json!({"spec": {"count": 2}})).await;
+    assert_eq!(watch.expect(&["ADDED a", "MODIFIED a"]).await[1]["spec"], json!({"count": 2}));
+
+    for name in ["b", "c"] {
+        api.create(&widgets("v1", ""), widget("v1", name, json!({"size": 3}))).await;
+    }
+    let before = converter.state.lock().calls;
+    for _ in 0..2 {
+        assert_eq!(api.get(&widgets("v2", "")).await["items"][2]["spec"], json!({"count": 3}));
+    }
+    assert_eq!(converter.state.lock().calls, before + 1);
+}
+
+#[tokio::test]
+async fn a_bad_answer_fails_the_request_by_name_and_holds_up_no_deletion() {
+    let (converter, api) = Converter::installed().await;
+    api.create(&widgets("v1", ""), widget("v1", "a", json!({"size": 1}))).await;
+    let faults: [(fn(&mut Value), &str); 6] = [
+        (|it| it["uid"] = json!("other"), "is for the request"),
+        (|it| it["result"] = json!({"status": "Failure", "message": "no can do"}), "no can do"),
+        (|it| it["convertedObjects"] = json!([]), "0 objects for 1"),
+        (|it| it["convertedObjects"][0]["metadata"]["name"] = json!("z"), "whose name"),
+        (|it| it["convertedObjects"][0]["apiVersion"] = json!("example.com/v3"), "whose apiVersion"),
+        (|it| it["convertedObjects"][0]["metadata"]["labels"] = json!({"a b": ""}), "the label"),
+    ];
+    for (fault, expected) in faults {
+        converter.state.lock().fault = Some(fault);
+        let refusal = api.expect(500, &format!("GET {}", widgets("v2", "")), NONE).await;
+        assert!(refusal["message"].as_str().unwrap().contains(expected), "{refusal}");
+        api.expect(500, &format!("POST {}", widgets("v2", "")), widget("v2", "b", json!({"count": 1}))).await;
+    }
+    assert_eq!(api.watch(&widgets("v2", "?watch=1")).await.expect(&["ERROR"]).await[0]["code"], 500);
+    let metadata = api.with("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+    assert_eq!(names(&metadata.get(&widgets("v2", "")).await), ["a"]);
+    api.expect(200, &format!("DELETE {}", widgets("v2", "/a")), NONE).await;
+}
+
+#[tokio::test]
+async fn a_webhook_behind_a_service_is_found_there_and_must_prove_its_name() {
+    let (converter, api) = (Converter::start().await, Api::start().await);
+    let service = |name| json!({"service": {"namespace": "default", "name": name, "port": converter.port}});
+    converter.install(&api, service("hook")).await;
+    let create = format!("POST {}?dryRun=All", widgets("v2", ""));
+    let refusal = api.expect(500, &create, widget("v2", "a", json!({}))).await;
+    assert!(refusal["message"].as_str().unwrap().contains("no Service default/hook"));
+
+    for name in ["hook", "other"] {
+        api.create("svc", with(named(name), json!({"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}})))
+            .await;
+    }
+    api.expect(201, &create, widget("v2", "a", json!({}))).await;
+    let moved = json!({"spec": {"conversion": {"webhook": {"clientConfig": service("other")}}}});
+    api.expect(200, &format!("MERGE {DEFINITION}"), moved).await;
+    let refusal = api.expect(500, &create, widget("v2", "a", json!({}))).await;
+    assert!(refusal["message"].as_str().unwrap().contains("certificate"), "{refusal}");
+}
