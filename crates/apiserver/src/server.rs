@@ -85,7 +85,7 @@ impl Shared {
         Ok(Self {
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
-            claims: Claims::load(&store, config.settings.node_ports.clone())?,
+            claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
             turns: Turns::default(),
             offload: Offload::default(),
             rendered: RenderCache::default(),

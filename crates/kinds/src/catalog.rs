@@ -3,10 +3,18 @@
 use std::sync::Arc;
 
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
+use setpoint_api::apiregistration::v1::APIService;
 use setpoint_api::apps::v1 as apps;
 use setpoint_api::coordination::v1 as coordination;
 use setpoint_api::core::v1 as core;
+use setpoint_api::discovery::v1::EndpointSlice;
+use setpoint_api::flowcontrol::v1 as flowcontrol;
+use setpoint_api::networking::v1 as networking;
+use setpoint_api::node::v1::RuntimeClass;
+use setpoint_api::policy::v1 as policy;
 use setpoint_api::rbac::v1 as rbac;
+use setpoint_api::storage::v1 as storage;
+use setpoint_api::scheduling::v1::PriorityClass;
 
 use crate::core::namespace::Finalize;
 use crate::core::pod::{Bindings, EphemeralContainers, PodBinding, Resize};
@@ -45,7 +53,43 @@ pub fn catalog() -> Vec<Arc<dyn BuiltIn>> {
         erase::<Whole<apps::ReplicaSet>>(),
         erase::<ScaleOf<apps::ReplicaSet>>(),
         erase::<StatusOf<apps::ReplicaSet>>(),
+        // Networking.
+        erase::<Whole<core::Endpoints>>(),
+        erase::<Whole<EndpointSlice>>(),
+        erase::<Whole<networking::IngressClass>>(),
+        erase::<Whole<networking::Ingress>>(),
+        erase::<StatusOf<networking::Ingress>>(),
+        erase::<Whole<networking::IPAddress>>(),
+        erase::<Whole<networking::NetworkPolicy>>(),
+        erase::<Whole<networking::ServiceCIDR>>(),
+        erase::<StatusOf<networking::ServiceCIDR>>(),
+        // Sharing out the cluster.
+        erase::<Whole<core::LimitRange>>(),
+        erase::<Whole<core::ResourceQuota>>(),
+        erase::<StatusOf<core::ResourceQuota>>(),
+        erase::<Whole<PriorityClass>>(),
+        erase::<Whole<RuntimeClass>>(),
+        erase::<Whole<flowcontrol::FlowSchema>>(),
+        erase::<StatusOf<flowcontrol::FlowSchema>>(),
+        erase::<Whole<flowcontrol::PriorityLevelConfiguration>>(),
+        erase::<StatusOf<flowcontrol::PriorityLevelConfiguration>>(),
+        erase::<Whole<policy::PodDisruptionBudget>>(),
+        erase::<StatusOf<policy::PodDisruptionBudget>>(),
+        // Storage.
+        erase::<Whole<core::PersistentVolumeClaim>>(),
+        erase::<StatusOf<core::PersistentVolumeClaim>>(),
+        erase::<Whole<core::PersistentVolume>>(),
+        erase::<StatusOf<core::PersistentVolume>>(),
+        erase::<Whole<storage::CSIDriver>>(),
+        erase::<Whole<storage::CSINode>>(),
+        erase::<Whole<storage::CSIStorageCapacity>>(),
+        erase::<Whole<storage::StorageClass>>(),
+        erase::<Whole<storage::VolumeAttachment>>(),
+        erase::<StatusOf<storage::VolumeAttachment>>(),
+        erase::<Whole<storage::VolumeAttributesClass>>(),
         // Extensions.
+        erase::<Whole<APIService>>(),
+        erase::<StatusOf<APIService>>(),
         erase::<Whole<CustomResourceDefinition>>(),
         erase::<StatusOf<CustomResourceDefinition>>(),
         // Access control.

@@ -58,6 +58,13 @@ pub(crate) fn or_none(text: &str) -> Value {
     if text.is_empty() { "<none>" } else { text }.into()
 }
 
+/// The first three of `items`, and how many more there are out of `count`.
+pub(crate) fn first_few(items: impl Iterator<Item = String>, count: usize) -> String {
+    const SHOWN: usize = 3;
+    let shown = Vec::from_iter(items.take(SHOWN)).join(",");
+    if count > SHOWN { format!("{shown} + {} more...", count - SHOWN) } else { shown }
+}
+
 /// The time from `then` to `now`, to two or three figures: `45s`, `3m20s`, `5d`.
 pub(crate) fn elapsed(then: Time, now: Time) -> String {
     const MINUTE: (i64, &str) = (60, "m");

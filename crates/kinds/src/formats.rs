@@ -53,6 +53,12 @@ pub(crate) fn parse_cidr(text: &str) -> Option<IpNet> {
     }
 }
 
+/// The [`names::NameRule`] for an address in its one standard spelling.
+pub(crate) fn canonical_ip(text: &str) -> Result<(), names::NameError> {
+    let is_standard = parse_ip(text).is_some_and(|address| address.to_string() == text);
+    is_standard.then_some(()).ok_or(names::NameError::Malformed("must be an IP address in its standard spelling"))
+}
+
 fn parse_padded(text: &str) -> Option<IpAddr> {
     text.parse().ok().or_else(|| {
         // The standard parser refuses padding, so take it off each number first.
@@ -68,6 +74,13 @@ fn parse_padded(text: &str) -> Option<IpAddr> {
 
 fn parse_decimal(text: &str) -> Option<u8> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
+}
+
+/// Whether `name` is one of the resources that need no domain.
+pub(crate) fn is_standard_resource(name: &str) -> bool {
+    MEASURED_RESOURCES.contains(&name)
+        || COUNTED_RESOURCES.contains(&name)
+        || name.strip_prefix("requests.").unwrap_or(name).starts_with("hugepages-")
 }
 
 /// Whether `name` is a resource that Kubernetes does not define, such as `example.com/gpu`.
@@ -87,6 +100,39 @@ impl Problems<'_> {
             self.invalid(text, "must be an IP address, such as 10.9.8.7 or 2001:db8::7");
         }
         address
+    }
+
+    /// Like [`Self::ip`], for where traffic is sent: the address must not be one that leads to a node itself.
+    pub(crate) fn endpoint_ip(&self, text: &str) -> Option<IpAddr> {
+        let address = self.ip(text)?;
+        let is_link_local = match address {
+            IpAddr::V4(address) => address.is_link_local() || matches!(address.octets(), [224, 0, 0, _]),
+            IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[0] & 0xff0f == 0xff02,
+        };
+        if address.is_unspecified() || address.is_loopback() || is_link_local {
+            self.invalid(text, "must not be an unspecified, loopback or link-local address");
+        }
+        self.warn_of_odd_ip(text);
+        Some(address)
+    }
+
+    /// Checks that `name` is set, and is a domain of at least `parts` labels.
+    pub(crate) fn domain(&self, name: &str, parts: usize) {
+        if self.present(name) && self.passes(|| self.name(name, names::dns_subdomain)) {
+            name.split('.').for_each(|label| self.name(label, names::dns_label));
+            if name.split('.').count() < parts {
+                self.invalid(name, format_args!("must be a domain of at least {parts} parts, joined by dots"));
+            }
+        }
+    }
+
+    /// Checks that a `*` among `items` is the only one, and tells whether there is a `*`.
+    pub(crate) fn wildcard_alone(&self, items: &[String]) -> bool {
+        let has_wildcard = items.iter().any(|item| item == "*");
+        if has_wildcard && items.len() > 1 {
+            self.invalid(items, "'*' must be the only entry");
+        }
+        has_wildcard
     }
 
     /// Warns if `text` is an address in another spelling than the standard one.
@@ -139,12 +185,9 @@ impl Problems<'_> {
 
     /// Checks that `name` is one of Kubernetes' own resources, or has a domain.
     pub(crate) fn resource_name(&self, name: &str) {
-        let is_standard = MEASURED_RESOURCES.contains(&name)
-            || COUNTED_RESOURCES.contains(&name)
-            || name.strip_prefix("requests.").unwrap_or(name).starts_with("hugepages-");
         if let Err(why) = names::qualified_name(name) {
             self.invalid(name, why);
-        } else if !is_standard && !name.contains('/') {
+        } else if !is_standard_resource(name) && !name.contains('/') {
             self.invalid(name, "must be a standard resource, or start with a domain, as in example.com/gpu");
         }
     }

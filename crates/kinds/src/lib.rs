@@ -7,6 +7,7 @@
 
 pub mod admission;
 mod apiextensions;
+mod apiregistration;
 mod apps;
 mod catalog;
 mod columns;
@@ -14,14 +15,21 @@ mod context;
 mod coordination;
 mod core;
 pub mod custom;
+mod discovery;
 mod endpoint;
 mod events;
 mod facets;
+mod flowcontrol;
 mod formats;
 mod metadata;
+mod networking;
+mod node;
+mod policy;
 mod problems;
 pub mod rbac;
 mod rules;
+mod scheduling;
+mod storage;
 #[cfg(test)]
 mod testing;
 

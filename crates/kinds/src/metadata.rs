@@ -40,6 +40,14 @@ pub(crate) fn prepare_update(meta: &mut ObjectMeta, old: &ObjectMeta) {
     }
 }
 
+/// Undoes what a write of the status did to the metadata, for the kinds that allow no such change.
+pub(crate) fn keep_for_status(meta: &mut ObjectMeta, old: &ObjectMeta) {
+    meta.labels.clone_from(&old.labels);
+    meta.annotations.clone_from(&old.annotations);
+    meta.finalizers.clone_from(&old.finalizers);
+    meta.owner_references.clone_from(&old.owner_references);
+}
+
 pub(crate) fn validate(meta: &ObjectMeta, name_rule: NameRule, namespaced: bool, at: &Problems) {
     validate_name(meta, name_rule, at);
     if namespaced && at.at("namespace").present(&meta.namespace) {

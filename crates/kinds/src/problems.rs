@@ -182,6 +182,14 @@ impl Problems<'_> {
         }
     }
 
+    /// Checks that a `count` of items is within `limit`, and tells whether that is so.
+    pub fn at_most(&self, count: usize, limit: usize) -> bool {
+        if count > limit {
+            self.too_many(count, limit);
+        }
+        count <= limit
+    }
+
     /// Checks that `value` is zero or more.
     pub fn non_negative(&self, value: impl Into<i64>) {
         let value = value.into();

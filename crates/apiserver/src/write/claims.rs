@@ -15,7 +15,7 @@ use setpoint_kinds::Claim;
 use setpoint_store::{Collection, Commit, Draft, Expect, LoadError, Outcome, Store};
 
 use crate::error::ApiError;
-use crate::registry::{JsonCodec, Served};
+use crate::registry::{JsonCodec, Registry, Served};
 
 const PORTS_RECORD: &str = "servicenodeports";
 
@@ -26,10 +26,9 @@ pub(crate) struct Claims {
 }
 
 impl Claims {
-    pub(crate) fn load(store: &Store, port_range: RangeInclusive<u16>) -> Result<Self, LoadError> {
-        let prefix = IPAddress::RESOURCE.key_prefix.unwrap_or_default();
+    pub(crate) fn load(store: &Store, registry: &Registry, port_range: RangeInclusive<u16>) -> Result<Self, LoadError> {
         Ok(Self {
-            addresses: store.collection(prefix, Arc::new(JsonCodec::of_type::<IPAddress>()))?,
+            addresses: registry.of::<IPAddress>().collection().clone(),
             ranges: store.collection("/registry/ranges/", Arc::new(JsonCodec::of_type::<RangeAllocation>()))?,
             port_range,
         })

@@ -7,22 +7,22 @@ use setpoint_api::names::{self, NameRule};
 use crate::Problems;
 
 /// Finds repeats. Most lists are short, and need no allocation.
-pub(super) struct Seen<T> {
+pub(crate) struct Seen<T> {
     few: [Option<T>; 8],
     rest: BTreeSet<T>,
 }
 
 impl<T: Ord + Copy> Seen<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { few: [None; 8], rest: BTreeSet::new() }
     }
 
-    pub(super) fn contains(&self, item: T) -> bool {
+    pub(crate) fn contains(&self, item: T) -> bool {
         self.few.contains(&Some(item)) || self.rest.contains(&item)
     }
 
     /// Remembers `item`, and tells whether it was there before.
-    pub(super) fn repeats(&mut self, item: T) -> bool {
+    pub(crate) fn repeats(&mut self, item: T) -> bool {
         match self.few.iter_mut().find(|slot| slot.is_none_or(|held| held == item)) {
             Some(slot) => slot.replace(item).is_some(),
             None => !self.rest.insert(item),
@@ -40,7 +40,7 @@ impl<T: Ord + Copy> FromIterator<T> for Seen<T> {
     }
 }
 
-pub(super) fn climbs(path: &str) -> bool {
+pub(crate) fn climbs(path: &str) -> bool {
     path.split('/').any(|step| step == "..")
 }
 
@@ -52,40 +52,40 @@ pub(super) fn is_lower_word(text: &str, inner: &[char]) -> bool {
 
 impl Problems<'_> {
     /// Checks that `name` is set, and has the form of `rule`.
-    pub(super) fn required_name(&self, name: &str, rule: NameRule) {
+    pub(crate) fn required_name(&self, name: &str, rule: NameRule) {
         if self.present(name) {
             self.name(name, rule);
         }
     }
 
     /// Checks that `name` is empty, or has the form of `rule`.
-    pub(super) fn optional_name(&self, name: &str, rule: NameRule) {
+    pub(crate) fn optional_name(&self, name: &str, rule: NameRule) {
         if !name.is_empty() {
             self.name(name, rule);
         }
     }
 
     /// Checks that `value` is set, and is among the `supported` ones.
-    pub(super) fn required_choice(&self, value: &str, supported: &[&str]) {
+    pub(crate) fn required_choice(&self, value: &str, supported: &[&str]) {
         if self.present(value) {
             self.one_of(value, supported);
         }
     }
 
     /// Checks that `value` is absent, or among the `supported` ones.
-    pub(super) fn optional_choice(&self, value: Option<&str>, supported: &[&str]) {
+    pub(crate) fn optional_choice(&self, value: Option<&str>, supported: &[&str]) {
         value.into_iter().for_each(|value| self.one_of(value, supported));
     }
 
     /// Checks that none of these fields of this place is empty.
-    pub(super) fn all_present(&self, fields: &[(&str, &str)]) {
+    pub(crate) fn all_present(&self, fields: &[(&str, &str)]) {
         for (field, value) in fields {
             self.at(field).present(value);
         }
     }
 
     /// Forbids each of these fields of this place that is marked as set.
-    pub(super) fn none_set(&self, fields: &[(&str, bool)], why: &str) {
+    pub(crate) fn none_set(&self, fields: &[(&str, bool)], why: &str) {
         fields.iter().filter(|(_, is_set)| *is_set).for_each(|(field, _)| self.at(field).forbidden(why));
     }
 

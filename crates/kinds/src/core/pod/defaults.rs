@@ -7,7 +7,9 @@ use setpoint_api::core::v1::{
 use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::{Map, Quantity};
 
+use super::volumes::drivers;
 use super::{amounts, image, walk};
+use crate::core::volume::claim_spec;
 
 const FILE_MODE: i32 = 0o644;
 const TOKEN_SECONDS: i64 = 3600;
@@ -45,13 +47,15 @@ pub(super) fn apply_to_pod(pod: &mut Pod) {
     apply_to_status(&mut pod.status);
 }
 
-fn fill(text: &mut String, default: &str) {
+/// Sets `text` if it is empty.
+pub(crate) fn fill(text: &mut String, default: &str) {
     if text.is_empty() {
         default.clone_into(text);
     }
 }
 
-fn round(list: &mut Map<Quantity>) {
+pub(crate) /// Rounds each amount up to thousandths.
+pub(crate) fn round(list: &mut Map<Quantity>) {
     list.values_mut().for_each(|amount| *amount = amount.rounded_to_millis());
 }
 
@@ -156,9 +160,7 @@ fn apply_to_volume(source: &mut VolumeSource) {
         }
     }
     if let Some(claim) = source.ephemeral.as_mut().and_then(|ephemeral| ephemeral.volume_claim_template.as_mut()) {
-        claim.spec.volume_mode.get_or_insert_with(|| "Filesystem".into());
-        round(&mut claim.spec.resources.limits);
-        round(&mut claim.spec.resources.requests);
+        claim_spec::apply_defaults(&mut claim.spec);
     }
     apply_to_drivers(source);
 }
@@ -168,19 +170,13 @@ fn apply_to_drivers(source: &mut VolumeSource) {
         fill(&mut iscsi.iscsi_interface, "default");
     }
     if let Some(rbd) = &mut source.rbd {
-        fill(&mut rbd.pool, "rbd");
-        fill(&mut rbd.user, "admin");
-        fill(&mut rbd.keyring, "/etc/ceph/keyring");
+        drivers::default_rbd(&mut rbd.pool, &mut rbd.user, &mut rbd.keyring);
     }
     if let Some(disk) = &mut source.azure_disk {
-        disk.caching_mode.get_or_insert_with(|| "ReadWrite".into());
-        disk.fs_type.get_or_insert_with(|| "ext4".into());
-        disk.kind.get_or_insert_with(|| "Shared".into());
-        disk.read_only.get_or_insert(false);
+        drivers::default_azure_disk(disk);
     }
     if let Some(scale_io) = &mut source.scale_io {
-        fill(&mut scale_io.storage_mode, "ThinProvisioned");
-        fill(&mut scale_io.fs_type, "xfs");
+        drivers::default_scale_io(&mut scale_io.storage_mode, &mut scale_io.fs_type);
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) fn validate_container(container: &Container, scope: &Scope, at: &Prob
 /// Checks `overhead` and `resources` in a spec.
 pub(super) fn validate_pod_level(scope: &Scope, at: &Problems) {
     let spec = scope.spec;
-    validate_amounts(&spec.overhead, &Map::new(), container_resource, &at.at("overhead"));
+    validate_overhead(&spec.overhead, &at.at("overhead"));
     let (Some(own), at) = (&spec.resources, at.at("resources")) else { return };
     if platform::is_windows(spec) {
         return at.forbidden("cannot be set for a Windows pod");
@@ -76,7 +76,17 @@ fn is_native(name: &str) -> bool {
     !name.contains('/') || name.contains("kubernetes.io/")
 }
 
-fn container_resource(name: &str, at: &Problems) {
+/// Whether a request for this resource may be less than its limit.
+pub(crate) fn can_overcommit(name: &str) -> bool {
+    is_native(name) && !amounts::is_huge_pages(name)
+}
+
+/// Checks what a runtime takes for each pod.
+pub(crate) fn validate_overhead(overhead: &Map<Quantity>, at: &Problems) {
+    validate_amounts(overhead, &Map::new(), container_resource, at);
+}
+
+pub(crate) fn container_resource(name: &str, at: &Problems) {
     if COMPUTE.contains(&name) || name == "ephemeral-storage" {
         return;
     }
@@ -117,7 +127,7 @@ fn validate_amounts(limits: &Map<Quantity>, requests: &Map<Quantity>, check_name
         at.forbidden("huge pages need cpu or memory beside them");
     }
     for (name, request) in requests {
-        let can_overcommit = is_native(name) && !amounts::is_huge_pages(name);
+        let can_overcommit = can_overcommit(name);
         match limits.get(name) {
             None if !can_overcommit => at_limits.required(format_args!("{name} needs a limit equal to its request")),
             Some(limit) if !can_overcommit && request != limit => {

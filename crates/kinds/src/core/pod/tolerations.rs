@@ -5,7 +5,7 @@ use setpoint_api::names;
 
 use crate::Problems;
 
-pub(super) fn validate(tolerations: &[Toleration], list: &Problems) {
+pub(crate) fn validate(tolerations: &[Toleration], list: &Problems) {
     for (toleration, at) in list.each(tolerations) {
         at.at("key").optional_name(&toleration.key, names::qualified_name);
         // Kubernetes reports a value that does not suit the operator at the operator.

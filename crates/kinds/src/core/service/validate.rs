@@ -1,7 +1,6 @@
 //! What is checked once a Service has its families, addresses and ports.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
 
 use setpoint_api::core::v1::{Service, ServiceSpec};
 use setpoint_api::{IntOrString, Map, names};
@@ -23,7 +22,7 @@ pub(super) fn service(service: &Service, old: Option<&Service>, problems: &Probl
     validate_type(spec, &at);
     validate_ports(spec, &at.at("ports"));
     metadata::validate_labels(&spec.selector, &at.at("selector"));
-    validate_external_addresses(&spec.external_ips, &at.at("externalIPs"));
+    at.at("externalIPs").each(&spec.external_ips).for_each(|(text, at)| _ = at.endpoint_ip(text));
     validate_balancer(spec, &at);
     validate_routing(spec, &at);
     warn(spec, &at);
@@ -105,21 +104,6 @@ fn validate_ports(spec: &ServiceSpec, at: &Problems) {
         if port.node_port != 0 && !node_ports.insert((port.node_port, &port.protocol)) {
             at.at("nodePort").duplicate(port.node_port);
         }
-    }
-}
-
-/// Refuses the addresses that would take over a node's own traffic.
-fn validate_external_addresses(texts: &[String], at: &Problems) {
-    for (text, at) in at.each(texts) {
-        let Some(address) = at.ip(text) else { continue };
-        let is_link_local = match address {
-            IpAddr::V4(address) => address.is_link_local() || matches!(address.octets(), [224, 0, 0, _]),
-            IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[0] & 0xff0f == 0xff02,
-        };
-        if address.is_unspecified() || address.is_loopback() || is_link_local {
-            at.invalid(text, "must not be an unspecified, loopback or link-local address");
-        }
-        at.warn_of_odd_ip(text);
     }
 }
 
