@@ -11,6 +11,7 @@
 //! A [`Schema`] says what shape such a tree has and how its parts merge. Strategic merge and [`openapi`] read the
 //! schema, and know no kind.
 
+pub mod custom;
 pub mod openapi;
 pub mod patch;
 pub mod protobuf;

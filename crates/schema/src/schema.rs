@@ -26,6 +26,10 @@ pub struct Schema {
     /// How field ownership divides an object; granular if unset, unless the type it refers to says otherwise.
     pub(crate) map_type: Option<MapType>,
     pub(crate) strategy: Strategy,
+    /// A custom resource's null here is dropped, or gives way to the default.
+    pub(crate) refuses_null: bool,
+    /// Pruning leaves the unknown fields of this object, or of this list's items.
+    pub(crate) preserves: bool,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +51,10 @@ pub(crate) struct Object {
     /// The schema of the values under all other keys. Without it, such keys are unknown.
     pub(crate) others: Option<Box<Schema>>,
     pub(crate) unions: &'static [Union],
+    /// A definition declared `others`. If not, only field ownership goes by them, and pruning does not.
+    pub(crate) is_map: bool,
+    /// Set for a custom or embedded resource: what its definition says of `metadata`, which `fields` has as built in.
+    pub(crate) declared_metadata: Option<Box<Schema>>,
 }
 
 #[derive(Debug)]

@@ -9,8 +9,7 @@ use setpoint_schema::Schema;
 use crate::columns::{Column, age};
 use crate::{Claim, Context, Endpoint, Findings, Habits, Refusal, Stored, metadata};
 
-#[derive(Default)]
-pub(super) struct Custom(Schema);
+pub(super) struct Custom(pub std::sync::Arc<super::Definition>, pub String, pub std::sync::OnceLock<Schema>);
 
 impl Stored for Custom {
     fn habits(&self) -> Habits {
@@ -62,7 +61,13 @@ impl Endpoint for Custom {
     }
 
     fn schema(&self) -> &Schema {
-        &self.0
+        self.2.get_or_init(|| {
+            let definition: setpoint_api::apiextensions::v1::CustomResourceDefinition =
+                setpoint_api::json::from_slice(&self.0.json).unwrap_or_default();
+            let version = definition.spec.versions().iter().find(|version| version.name == self.1);
+            let source = version.and_then(|version| version.schema.as_ref()?.open_api_v3_schema.as_deref());
+            source.map(Schema::of_custom_resource).unwrap_or_default()
+        })
     }
 
     fn apply_defaults(&self, _: &mut dyn Object) {}

@@ -17,7 +17,6 @@ pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io"
 
 /// One state of a stored CustomResourceDefinition. Nothing is decoded or compiled until an object needs it.
 pub struct Definition {
-    #[expect(dead_code)]
     json: Bytes,
 }
 
@@ -39,8 +38,8 @@ impl Definition {
     }
 
     /// The endpoint for a part that `version`, such as `v1`, has.
-    pub fn endpoint(self: &Arc<Self>, _version: &str, _part: Part) -> Arc<dyn Endpoint> {
-        Arc::new(endpoint::Custom::default())
+    pub fn endpoint(self: &Arc<Self>, version: &str, _part: Part) -> Arc<dyn Endpoint> {
+        Arc::new(endpoint::Custom(self.clone(), version.into(), Default::default()))
     }
 
     /// Drops what the schema of the object's own version does not know. A version that is gone has no schema.
