@@ -1,19 +1,13 @@
-//! Each command: which roles it runs, and as whom.
+//! Each command: which roles it runs.
 
-use setpoint_apiserver::{ApiServer, User};
-use setpoint_node::simulated;
 use setpoint_reconcile::{Caches, CancellationToken, Client, Connection};
 
 use crate::files::blocking;
-use crate::flags::{self, Command, Remote, Runtime};
-use crate::server::{Admin, Server};
+use crate::flags::{self, Command, Remote, Roles, Runtime};
+use crate::roles::{self, CONTROLLER_MANAGER, SCHEDULER};
+use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console};
-
-// Clients name themselves as upstream's programs do, since servers record those names as the managers of fields.
-const CONTROLLER_MANAGER: &str = "kube-controller-manager";
-const SCHEDULER: &str = "kube-scheduler";
-const NODE: &str = "kubelet";
+use crate::{Error, apply, console, envtest};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
@@ -46,6 +40,12 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                     .spawn("the scheduler", setpoint_scheduler::run(scheduler.config(), caches, client, roles.token()));
                 Err(roles.failure().await)
             }
+            Command::Envtest { folder } => {
+                console::say(envtest::fill(&folder)?.display());
+                Ok(())
+            }
+            Command::KubeApiserver(flags) => stand_in(flags, &mut roles, &mut server).await,
+            Command::Etcd(flags) => Err(envtest::serve_as_etcd(flags).await),
         }
     };
     let outcome = signalled.run_until_cancelled(work).await.unwrap_or(Ok(()));
@@ -69,36 +69,22 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
     let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
     let server = server.insert(Server::start(flags.server, Admin::Always).await?);
 
-    let caches =
-        Caches::new(client(&server.api, CONTROLLER_MANAGER, "system:kube-controller-manager", &[]), roles.token());
-    let api = server.api.clone();
-    let accounts = move |account: &str| {
-        let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system"];
-        client(&api, CONTROLLER_MANAGER, &format!("system:serviceaccount:kube-system:{account}"), &groups)
-    };
-    roles.spawn(
-        "the controllers",
-        setpoint_controllers::run(flags.controllers.config(), caches.clone(), accounts, roles.token()),
-    );
-    let scheduler = client(&server.api, SCHEDULER, "system:kube-scheduler", &[]);
-    roles.spawn("the scheduler", setpoint_scheduler::run(flags.scheduler.config(), caches, scheduler, roles.token()));
+    let caches = roles::start_controllers(&server.api, flags.controllers.config(), roles);
+    roles::start_scheduler(&server.api, flags.scheduler.config(), caches, roles);
     let nodes = match flags.runtime {
         Runtime::None => "none: pods stay Pending until a node joins".into(),
         Runtime::Simulated => {
-            let (api, nodes) = (server.api.clone(), flags.nodes.unwrap_or(1));
-            let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &simulated::GROUPS);
-            let config =
-                simulated::Config { nodes, grace_period: flags.controllers.config().node_monitor_grace_period };
-            roles.spawn("the simulated nodes", simulated::run(config, clients, roles.token()));
+            let nodes = flags.nodes.unwrap_or(1);
+            roles::start_nodes(&server.api, nodes, &flags.controllers.config(), roles);
             format!("{nodes} simulated: pods are reported as Running, and no container runs")
         }
     };
     server.announce("Setpoint is ready.", &[("Nodes", nodes)]).await?;
 
-    let api = server.api.clone();
+    let admin = Client::in_process(roles::admin(&server.api), "setpoint");
     let applying = async {
         let Some(manifests) = manifests else { return Ok(()) };
-        apply::run(manifests, client(&api, "setpoint", "setpoint-admin", &["system:masters"])).await
+        apply::run(manifests, admin).await
     };
     tokio::select! {
         Err(error) = applying => Err(error.into()),
@@ -107,7 +93,23 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
     }
 }
 
-/// A client inside this process, whose requests are authorized as those of `user`.
-fn client(api: &ApiServer, component: &str, user: &str, groups: &[&str]) -> Client {
-    Client::in_process(api.service_for(User::new(user, groups.iter().copied())), component)
+/// The API server as envtest starts it. Like `up`, it leaves what it has started for the caller to stop.
+async fn stand_in(flags: flags::KubeApiserver, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
+    let grounds = Grounds::acquire(flags.server(), Admin::Never).await?;
+    // After all that can fail, since envtest tries again; before the health check can pass, so that a refusal counts.
+    envtest::claim_etcd(&flags.etcd_servers, grounds.folder()).await?;
+    let server = server.insert(Server::start_on(grounds).await?);
+    if flags.roles != Roles::Apiserver {
+        let config = setpoint_controllers::Config::default();
+        let caches = roles::start_controllers(&server.api, config.clone(), roles);
+        if flags.roles == Roles::All {
+            roles::start_scheduler(&server.api, setpoint_scheduler::Config::default(), caches, roles);
+            roles::start_nodes(&server.api, 1, &config, roles);
+        }
+    }
+    server.announce("Setpoint's API server is ready for envtest.", &[]).await?;
+    tokio::select! {
+        error = roles.failure() => Err(error),
+        error = server.tasks.failure() => Err(error),
+    }
 }

@@ -1,7 +1,7 @@
 //! The API server with all that it stands on: the data folder, the store, the socket and the certificates.
 
 use std::net::{SocketAddr, TcpListener};
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
@@ -27,6 +27,8 @@ pub(crate) enum Admin {
     Always,
     /// As upstream, `--client-ca-file` then names every authority that is trusted.
     UnlessClientCa,
+    /// The cluster is a test's, which brings its own certificates. It has no folder unless one is named.
+    Never,
 }
 
 pub(crate) struct Server {
@@ -39,7 +41,8 @@ pub(crate) struct Server {
 
 #[derive(Clone)]
 struct Place {
-    folder: PathBuf,
+    /// Without one, objects are kept in memory.
+    folder: Option<PathBuf>,
     bound: SocketAddr,
     advertised: SocketAddr,
 }
@@ -50,14 +53,34 @@ struct Given {
     client_roots: Option<RootCertStore>,
 }
 
+/// What a server takes from the machine before it answers anyone.
+pub(crate) struct Grounds {
+    flags: flags::Server,
+    admin: Admin,
+    given: Given,
+    listener: TcpListener,
+    store: Store,
+    place: Place,
+}
+
+impl Grounds {
+    pub(crate) async fn acquire(flags: flags::Server, admin: Admin) -> Result<Self, Error> {
+        blocking(move || acquire(flags, admin)).await
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.place.folder.as_deref()
+    }
+}
+
 impl Server {
     /// Returns once requests are served.
     pub(crate) async fn start(flags: flags::Server, admin: Admin) -> Result<Self, Error> {
-        let (given, listener, store, place) = blocking({
-            let flags = flags.clone();
-            move || acquire(&flags)
-        })
-        .await?;
+        Self::start_on(Grounds::acquire(flags, admin).await?).await
+    }
+
+    pub(crate) async fn start_on(grounds: Grounds) -> Result<Self, Error> {
+        let Grounds { flags, admin, given, listener, store, place } = grounds;
         let config = Config {
             settings: flags.settings(),
             event_ttl: flags.event_ttl,
@@ -83,7 +106,8 @@ impl Server {
 
     /// Writes the kubeconfig, if there is to be one, and tells the user where things are. `details` adds lines.
     pub(crate) async fn announce(&mut self, title: &str, details: &[(&str, String)]) -> Result<(), Error> {
-        let usual = [("API server", self.place.to_string()), ("Data", self.place.folder.display().to_string())];
+        let data = self.place.folder.as_ref().map_or("in memory".into(), |folder| folder.display().to_string());
+        let usual = [("API server", self.place.to_string()), ("Data", data)];
         let mut text = format!("{title}\n");
         text.extend(usual.iter().chain(details).map(|(name, value)| format!("  {name:<12}{value}\n")));
         if let Some(kubeconfig) = self.kubeconfig.clone() {
@@ -104,32 +128,36 @@ impl Server {
 }
 
 /// Takes the port and the folder. The folder comes last, so that no other mistake leaves one behind.
-fn acquire(flags: &flags::Server) -> Result<(Given, TcpListener, Store, Place), Error> {
+fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     let now = Time::now();
     let pair = flags.tls_cert_file.as_ref().zip(flags.tls_private_key_file.as_ref());
     let given = Given {
         serving: pair.map(|(chain, key)| pki::given::serving(chain, key, now)).transpose()?,
         client_roots: flags.client_ca_file.as_ref().map(|path| pki::given::client_roots(path, now)).transpose()?,
     };
-    let folder = flags.data_dir.clone().or_else(default_folder).ok_or(Error::NoHome)?;
+    let folder = match flags.data_dir.clone() {
+        None if admin != Admin::Never => Some(default_folder().ok_or(Error::NoHome)?),
+        named => named,
+    };
+    let open_store = || folder.as_ref().map_or_else(|| Ok(Store::in_memory()), Store::open);
     let address = listen::bind_address(flags.bind_address, flags.advertise_address);
-    let last_port = kubeconfig::last_server(&folder).map(|server| server.port());
+    let last_port = folder.as_deref().and_then(kubeconfig::last_server).map(|server| server.port());
     let (listener, port) = match listen::listen(SocketAddr::new(address, flags.secure_port), last_port) {
         // If the last cluster here is still running, the store names its process.
         Err(error) if last_port.is_some() => {
-            return Err(Store::open(&folder).map_or_else(Error::from, |_| error.into()));
+            return Err(open_store().map_or_else(Error::from, |_| error.into()));
         }
         other => other?,
     };
-    let store = Store::open(&folder)?;
+    let store = open_store()?;
     let advertised =
         listen::advertised_address(flags.advertise_address, address, || pki::host_addresses().unwrap_or_default());
     let place = Place {
-        folder: path::absolute(folder).map_err(Error::System)?,
+        folder: folder.map(path::absolute).transpose().map_err(Error::System)?,
         bound: SocketAddr::new(address, port),
         advertised: SocketAddr::new(advertised, port),
     };
-    Ok((given, listener, store, place))
+    Ok(Grounds { flags, admin, given, listener, store, place })
 }
 
 fn default_folder() -> Option<PathBuf> {
@@ -143,7 +171,7 @@ fn credentials(
     place: &Place,
     admin: Admin,
 ) -> Result<(Tls, Option<Kubeconfig>), PkiError> {
-    let has_admin = admin == Admin::Always || given.client_roots.is_none();
+    let has_admin = admin == Admin::Always || (admin == Admin::UnlessClientCa && given.client_roots.is_none());
     let mut client_roots = given.client_roots.unwrap_or_else(RootCertStore::empty);
     let serving = match given.serving {
         Some(serving) if !has_admin => {
@@ -153,12 +181,13 @@ fn credentials(
         serving => serving,
     };
     let now = Time::now();
-    let authority = Arc::new(Authority::open(&place.folder, now)?);
+    let folder = place.folder.as_ref().ok_or(PkiError::NoCertificate)?;
+    let authority = Arc::new(Authority::open(folder, now)?);
     let mut kubeconfig = None;
     if has_admin {
         client_roots.add(authority.certificate.clone())?;
         let server_name = serving.is_some().then_some(pki::OWN_NAME);
-        kubeconfig = Some(Kubeconfig::claim(&place.folder, authority.clone(), place.local(), server_name));
+        kubeconfig = Some(Kubeconfig::claim(folder, authority.clone(), place.local(), server_name));
     }
     let mut names = pki::usual_names(&flags.settings().service_ranges);
     names.extend([place.local(), place.advertised].map(|address| address.ip().to_string()));

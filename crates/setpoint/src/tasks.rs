@@ -58,12 +58,12 @@ pub(crate) fn on_signal() -> io::Result<CancellationToken> {
     let signalled = CancellationToken::new();
     let token = signalled.clone();
     tokio::spawn(async move {
-        loop {
+        for is_repeated in [false, true] {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            if token.is_cancelled() {
+            if is_repeated {
                 console::error("stopped by a second signal, before open requests were finished");
                 std::process::exit(1);
             }

@@ -1,22 +1,26 @@
 //! The commands and their flags, which have upstream's names wherever upstream has the setting.
 
+mod stand_ins;
 mod unbuilt;
 mod values;
 
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 use setpoint_apiserver::Settings;
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
+pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
+
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (Kubernetes 1.34)");
 
 /// Kubernetes, rewritten in Rust as one small binary.
 #[derive(Debug, Parser)]
-#[command(name = "setpoint", version = concat!(env!("CARGO_PKG_VERSION"), " (Kubernetes 1.34)"))]
+#[command(name = "setpoint", version = VERSION)]
 #[command(args_override_self = true)]
 pub(crate) struct CommandLine {
     #[command(subcommand)]
@@ -49,6 +53,25 @@ pub(crate) enum Command {
         #[command(flatten)]
         scheduler: Scheduler,
     },
+    /// Fill a folder for controller-runtime's envtest, and print the path to set KUBEBUILDER_ASSETS to
+    Envtest {
+        /// Where to put kube-apiserver, etcd and kubectl, each a link to this program
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Setpoint, standing in for kube-apiserver in a test. It keeps objects in memory, and exits with its parent.
+    #[command(name = KUBE_APISERVER, hide = true, display_name = "setpoint", version = VERSION)]
+    KubeApiserver(KubeApiserver),
+    /// Setpoint, standing in for etcd in a test. It stores no objects, and exits with its parent.
+    #[command(name = ETCD, hide = true, display_name = "setpoint", version = VERSION)]
+    Etcd(Etcd),
+}
+
+impl Command {
+    /// Whether a test starts it, in place of another program.
+    pub(crate) fn is_stand_in(&self) -> bool {
+        matches!(self, Self::KubeApiserver(_) | Self::Etcd(_))
+    }
 }
 
 #[derive(Debug, Args)]
@@ -130,6 +153,7 @@ impl Server {
             service_ranges: given.map_or_else(|| Settings::default().service_ranges, |ranges| ranges.0),
             node_ports: self.service_node_port_range.clone(),
             allow_privileged: self.allow_privileged,
+            disabled_plugins: self.disable_admission_plugins.clone(),
         }
     }
 }
@@ -211,6 +235,12 @@ pub(crate) enum FlagError {
 
 /// Reads the arguments, the first of which is the program. Also returns what the user should be warned of.
 pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(CommandLine, Vec<String>), FlagError> {
+    let mut arguments = Vec::from_iter(arguments);
+    // Under the name of another program, that name is the command.
+    let program = arguments.first().and_then(|program| Path::new(program).file_name());
+    if let Some(name) = [KUBE_APISERVER, ETCD].into_iter().find(|name| program == Some(name.as_ref())) {
+        arguments.splice(..1, ["setpoint".into(), name.into()]);
+    }
     let given = definition().try_get_matches_from(arguments)?;
     let line = CommandLine::from_arg_matches(&given)?;
     let mut warnings = match given.subcommand() {

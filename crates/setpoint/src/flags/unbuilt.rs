@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::values;
+use super::{ETCD, KUBE_APISERVER, values};
 
 /// Flags that one missing feature accounts for.
 struct Unbuilt {
@@ -26,9 +26,12 @@ enum Values {
     Without(&'static str),
 }
 
-const SERVER: &[&str] = &["up", "apiserver"];
+const SERVER: &[&str] = &["up", "apiserver", KUBE_APISERVER];
 const CONTROLLERS: &[&str] = &["up", "controllers"];
 const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
+
+const NO_ETCD: &str = "Setpoint has its own store, and nothing would be read from etcd or written to it";
+const ONLY_HTTPS: &str = "only HTTPS is served, as by Kubernetes since 1.20";
 
 const fn warn(commands: &'static [&'static str], names: &'static [&'static str], why: &'static str) -> Unbuilt {
     Unbuilt { commands, names, values: Values::Any, refused: false, why }
@@ -45,10 +48,23 @@ impl Unbuilt {
 }
 
 const UNBUILT: &[Unbuilt] = &[
-    refuse(
-        SERVER,
-        &["etcd-servers", "etcd-servers-overrides", "etcd-prefix", "etcd-cafile", "etcd-certfile", "etcd-keyfile"],
-        "objects are stored in the data folder, and nothing would be read from etcd or written to it",
+    refuse(&["up", "apiserver"], &["etcd-servers"], NO_ETCD),
+    refuse(SERVER, &["etcd-servers-overrides", "etcd-prefix", "etcd-cafile", "etcd-certfile", "etcd-keyfile"], NO_ETCD),
+    // envtest looks for these in the help, and would pass them if they were there.
+    refuse(&[KUBE_APISERVER], &["insecure-port"], ONLY_HTTPS).unless(Values::Items(&["0"])),
+    warn(&[KUBE_APISERVER], &["insecure-bind-address"], ONLY_HTTPS),
+    warn(
+        &[ETCD],
+        &[
+            "name",
+            "initial-advertise-peer-urls",
+            "initial-cluster",
+            "log-level",
+            "log-outputs",
+            "max-request-bytes",
+            "quota-backend-bytes",
+        ],
+        "this stand-in for etcd stores no objects, and has no peers or log",
     ),
     refuse(
         SERVER,
@@ -138,7 +154,13 @@ const UNBUILT: &[Unbuilt] = &[
         ],
         "there is no front proxy or API aggregation yet",
     ),
-    warn(&["up", "apiserver", "controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
+    warn(SERVER, &["runtime-config"], "the APIs that Kubernetes 1.34 serves by default are served, and no others"),
+    warn(SERVER, &["max-requests-inflight", "max-mutating-requests-inflight"], "the limit on requests is fixed"),
+    warn(SERVER, &["enable-priority-and-fairness"], "requests are not queued by priority")
+        .unless(Values::Switch(false)),
+    warn(SERVER, &["profiling"], "there are no profiling endpoints").unless(Values::Switch(false)),
+    warn(SERVER, &["feature-gates"], "there are no feature gates"),
+    warn(&["controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
     refuse(CONTROLLERS, &["controllers"], "all controllers run, including those that delete objects")
         .unless(Values::Items(&["*"])),
     warn(CONTROLLERS, &["root-ca-file"], "the ConfigMap kube-root-ca.crt is not published yet"),

@@ -96,6 +96,13 @@ pub(super) fn host(text: &str) -> Result<String, &'static str> {
     Err("use an IP address or a DNS name, with no scheme or port")
 }
 
+/// `http://HOST:PORT`, as `HOST:PORT`.
+pub(super) fn plain_url(text: &str) -> Result<String, &'static str> {
+    let url = text.trim().parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("http") && url.path() == "/");
+    let address = url.and_then(|url| Some(format!("{}:{}", url.host()?, url.port_u16()?)));
+    address.ok_or("use http://HOST:PORT, since the stand-in for etcd has neither TLS nor Unix sockets")
+}
+
 pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate: &f64| rate.is_finite()).ok_or("use a number of requests per second")
 }
@@ -144,6 +151,16 @@ mod tests {
         assert!(host("*.example").is_ok() && host("::1").is_ok());
         for text in ["", "https://api.example", "api.example:6443", "a.*.example", "bücher.example"] {
             assert!(host(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_plain_url_has_a_host_and_a_port() {
+        for (text, address) in [("http://127.0.0.1:2379", "127.0.0.1:2379"), ("http://[::1]:1/", "[::1]:1")] {
+            assert_eq!(plain_url(text).as_deref(), Ok(address));
+        }
+        for text in ["", "localhost:2379", "https://localhost:2379", "http://localhost", "http://a:1/b", "unix://a:1"] {
+            assert!(plain_url(text).is_err(), "{text}");
         }
     }
 

@@ -22,6 +22,11 @@ pub(crate) enum PkiError {
          Restore the file, or remove ca.key and ca.crt to get a new authority, which ends all older kubeconfigs."
     )]
     Authority { path: PathBuf, cause: String },
+    #[error(
+        "there is no certificate to serve, and no data folder to keep an authority in\n  \
+         Give --cert-dir a folder with apiserver.crt and apiserver.key, or give --tls-cert-file."
+    )]
+    NoCertificate,
     #[error("cannot issue a certificate: {0}")]
     Issue(#[from] rcgen::Error),
     #[error("cannot load a certificate that was just issued: {0}")]

@@ -18,7 +18,10 @@ fn no_client_side_crate_depends_on_the_server_side() {
         workspace["packages"].as_array().unwrap().iter().partition(is_privileged);
     assert_eq!(privileged.len(), SERVER_SIDE.len() + WIRING.len(), "a crate was renamed");
     for package in others {
-        let way_in = package["dependencies"].as_array().unwrap().iter().find(is_privileged);
+        // `TestCluster` hands out a client and nothing else.
+        let is_test_cluster = |dependency: &&Value| dependency["name"] == "setpoint" && dependency["kind"] == "dev";
+        let mut dependencies = package["dependencies"].as_array().unwrap().iter();
+        let way_in = dependencies.find(|dependency| is_privileged(dependency) && !is_test_cluster(dependency));
         assert_eq!(way_in.map(|dependency| &dependency["name"]), None, "in {}", package["name"]);
     }
 }

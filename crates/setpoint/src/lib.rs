@@ -1,0 +1,63 @@
+//! Kubernetes, rewritten in Rust as one small binary.
+//!
+//! As a library, this crate gives a test a cluster of its own: see [`TestCluster`].
+
+// The rest is the command line and the wiring. `flags` reads the arguments, `server` starts the API server on its
+// folder, port and certificates, `roles` gives each role its identity, and `commands` puts those together. `apply` is
+// one more client of the API, and `envtest` stands in for the programs that controller-runtime's tests start.
+
+#![warn(missing_docs)]
+
+mod apply;
+mod commands;
+mod console;
+mod envtest;
+mod files;
+mod flags;
+mod kubeconfig;
+mod listen;
+mod pki;
+mod program;
+mod roles;
+mod server;
+mod tasks;
+mod test_cluster;
+
+use std::io;
+
+#[doc(hidden)]
+pub use program::main;
+pub use test_cluster::{StartError, TestCluster};
+
+/// Why a command ended before it was told to.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("there is no home folder to keep the cluster's data in\n  Name a folder with --data-dir.")]
+    NoHome,
+    #[error(transparent)]
+    Store(#[from] setpoint_store::OpenError),
+    #[error(transparent)]
+    Listen(#[from] listen::ListenError),
+    #[error(transparent)]
+    Pki(#[from] pki::PkiError),
+    #[error("cannot start the API server: {0}")]
+    Start(#[from] setpoint_apiserver::StartError),
+    #[error("the API server cannot serve: {0}")]
+    Serve(#[from] setpoint_apiserver::ServeError),
+    #[error("{0}\n  Give --kubeconfig a file whose current context has a server and credentials.")]
+    Connect(#[from] setpoint_reconcile::ConnectError),
+    #[error(transparent)]
+    Manifests(#[from] apply::ReadError),
+    #[error(transparent)]
+    Apply(#[from] apply::ApplyError),
+    #[error(transparent)]
+    Assets(#[from] envtest::AssetsError),
+    #[error(transparent)]
+    Etcd(#[from] envtest::EtcdError),
+    #[error(
+        "{0} stopped unexpectedly\n  This is a bug in Setpoint. Start it again; all that it acknowledged is stored."
+    )]
+    Stopped(&'static str),
+    #[error("the system refused a resource: {0}\n  Check the limits on memory, threads and open files.")]
+    System(io::Error),
+}

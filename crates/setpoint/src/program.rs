@@ -1,0 +1,69 @@
+//! What only the program may do to its process: read the arguments, start the log, and choose the exit status.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::flags::{self, Command, FlagError};
+use crate::{Error, commands, console, envtest, tasks};
+
+/// The `setpoint` program. It is public for the sake of `main.rs` alone.
+pub fn main() -> ExitCode {
+    if let Some(error) = envtest::become_kubectl_if_named_so() {
+        console::error(error);
+        return ExitCode::FAILURE;
+    }
+    let (line, warnings) = match flags::parse(std::env::args_os()) {
+        Ok(parsed) => parsed,
+        Err(FlagError::Usage(help))
+            if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            help.exit()
+        }
+        Err(error) => {
+            console::error(error);
+            return ExitCode::from(2);
+        }
+    };
+    warnings.iter().for_each(console::warn);
+    console::start_log(line.verbosity);
+    raise_open_file_limit();
+    match run(line.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::error(error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<(), Error> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // Blocking work is rare after the start, and a waiting thread holds memory.
+    let runtime = builder.enable_all().thread_keep_alive(Duration::from_secs(1)).build().map_err(Error::System)?;
+    let outcome = runtime.block_on(async {
+        let signalled = tasks::on_signal().map_err(Error::System)?;
+        if command.is_stand_in() {
+            envtest::cancel_with_parent(signalled.clone()).map_err(Error::System)?;
+        }
+        commands::run(command, &signalled).await
+    });
+    // A signal may have come while a thread reads a pipe or a large store.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Each connection is an open file, and the usual soft limit is 1,024 or less.
+fn raise_open_file_limit() {
+    // macOS calls its hard limit infinite, and refuses more than this.
+    const WITHOUT_HARD_LIMIT: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(WITHOUT_HARD_LIMIT);
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        tracing::info!(%error, "cannot raise the limit on open files");
+    }
+}
