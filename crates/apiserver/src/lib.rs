@@ -38,6 +38,7 @@ pub use auth::User;
 pub use body::Body;
 pub use server::{ApiServer, Config, StartError};
 pub use setpoint_kinds::Settings;
+pub use setpoint_kinds::admission::plugin_names;
 pub use transport::{LocalService, ServeError, Tls};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

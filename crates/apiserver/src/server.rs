@@ -15,7 +15,7 @@ use crate::offload::Offload;
 use crate::registry::{Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
-use crate::write::{Claims, Turns};
+use crate::write::{Claims, Decoded, Turns};
 use crate::{BoxError, bootstrap};
 
 /// The server's settings.
@@ -59,6 +59,7 @@ pub(crate) struct Shared {
     pub(crate) definitions: Definitions,
     pub(crate) rbac: Rbac,
     pub(crate) claims: Claims,
+    pub(crate) decoded: Decoded,
     pub(crate) turns: Turns,
     pub(crate) offload: Offload,
     pub(crate) rendered: RenderCache,
@@ -86,6 +87,7 @@ impl Shared {
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
             claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
+            decoded: Decoded::default(),
             turns: Turns::default(),
             offload: Offload::default(),
             rendered: RenderCache::default(),

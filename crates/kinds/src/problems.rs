@@ -24,6 +24,9 @@ pub enum Refusal {
     /// The stored object's state does not allow it.
     #[error("{0}")]
     Conflict(String),
+    /// An admission plugin does not allow it.
+    #[error("{0}")]
+    Forbidden(String),
     /// There is nothing left to allocate.
     #[error("{0}")]
     Exhausted(String),

@@ -13,6 +13,7 @@ mod decode;
 mod delete;
 mod deletion;
 mod options;
+mod plugins;
 mod turns;
 
 use std::borrow::Cow;
@@ -24,8 +25,9 @@ pub(crate) use decode::PATCH_TYPES;
 pub(crate) use delete::{delete, delete_all, delete_collection};
 use http::StatusCode;
 pub(crate) use options::WriteOptions;
+pub(crate) use plugins::Decoded;
 use setpoint_api::{Object, Time, names};
-use setpoint_kinds::{Context, Refusal, admission};
+use setpoint_kinds::{Context, Refusal};
 pub(crate) use turns::Turns;
 
 use crate::Response;
@@ -53,7 +55,13 @@ pub(crate) async fn write(call: Call, verb: Verb, exchange: Exchange<'_>) -> Res
         _ => Content::read_object(&call, exchange.headers, exchange.body).await?,
     };
     let write = Write { verb, content, options: WriteOptions::parse(verb, exchange.query)? };
-    let (item, is_new) = write.run(&call, exchange.warnings).await?;
+    let is_early = plugins::lacks_account(&call);
+    let mut outcome = write.run(&call, exchange.warnings).await;
+    let is_forbidden = outcome.as_ref().is_err_and(|error| error.code() == StatusCode::FORBIDDEN);
+    if is_early && is_forbidden && plugins::wait_for_account(&call).await {
+        outcome = Box::pin(write.run(&call, exchange.warnings)).await;
+    }
+    let (item, is_new) = outcome?;
     if verb == Verb::Create && call.served.is_action {
         let mut done = render::success(None);
         done.code = StatusCode::CREATED.as_u16().into();
@@ -112,7 +120,7 @@ impl Write {
             }
         };
 
-        admission::mutate(&mut *sent, old);
+        plugins::mutate(call, &mut *sent, old)?;
 
         let is_taken = |claim| call.server.claims.is_taken(claim);
         let context = Context { now: Time::now(), settings: &call.server.config.settings, is_taken: &is_taken };
@@ -125,6 +133,7 @@ impl Write {
             return Err(ApiError::invalid(about, findings.causes));
         }
         warnings.extend(findings.warnings);
+        plugins::validate(call, &*new, old)?;
         if old.is_none() && self.verb == Verb::Create {
             admit::as_unclaimed(call, &new.metadata().name, &stray_version, self.options.dry_run)?;
         }
@@ -190,6 +199,7 @@ fn refused(call: &Call, name: &str, refusal: Refusal) -> ApiError {
             ApiError::conflict(About { group, kind: "pods/binding", name }, why)
         }
         Refusal::Conflict(why) => ApiError::conflict(About::object(call.served.resource(), name), why),
+        Refusal::Forbidden(why) => ApiError::forbidden(About::object(call.served.resource(), name), why),
         Refusal::Exhausted(why) => ApiError::internal(why),
         Refusal::Missing => missing(call, name),
     }

@@ -10,7 +10,9 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{
+    Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
+};
 use setpoint_apiserver::Settings;
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
@@ -141,6 +143,9 @@ pub(crate) struct Server {
     /// Where node ports come from
     #[arg(long, value_name = "RANGE", value_parser = values::port_range, default_value = "30000-32767")]
     service_node_port_range: RangeInclusive<u16>,
+    /// Admission plugins to turn off, such as ServiceAccount
+    #[arg(long, value_name = "PLUGINS", value_delimiter = ',', value_parser = values::admission_plugin)]
+    disable_admission_plugins: Vec<String>,
     /// How long Events are kept
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
     pub(crate) event_ttl: Duration,
@@ -231,6 +236,10 @@ pub(crate) enum FlagError {
     Unbuilt(#[from] unbuilt::Refusal),
     #[error("--nodes counts simulated nodes, and --runtime=none starts none\n  Remove one of the two flags.")]
     NodesWithoutRuntime,
+    #[error(
+        "{0} is both in --enable-admission-plugins and in --disable-admission-plugins\n  Remove it from one of the two."
+    )]
+    PluginOnAndOff(String),
 }
 
 /// Reads the arguments, the first of which is the program. Also returns what the user should be warned of.
@@ -244,7 +253,10 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
     let given = definition().try_get_matches_from(arguments)?;
     let line = CommandLine::from_arg_matches(&given)?;
     let mut warnings = match given.subcommand() {
-        Some((command, given)) => unbuilt::review(command, given)?,
+        Some((command, given)) => {
+            check_plugins(given)?;
+            unbuilt::review(command, given)?
+        }
         None => Vec::new(),
     };
     match &line.command {
@@ -255,6 +267,12 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         _ => {}
     }
     Ok((line, warnings))
+}
+
+fn check_plugins(given: &ArgMatches) -> Result<(), FlagError> {
+    let listed = |flag| given.try_get_many::<String>(flag).ok().flatten().into_iter().flatten();
+    let is_off = |name: &&String| !name.is_empty() && listed("disable_admission_plugins").any(|off| off == *name);
+    listed("enable-admission-plugins").find(is_off).map_or(Ok(()), |name| Err(FlagError::PluginOnAndOff(name.clone())))
 }
 
 fn definition() -> clap::Command {

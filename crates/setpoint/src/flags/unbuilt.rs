@@ -95,15 +95,28 @@ const UNBUILT: &[Unbuilt] = &[
     .unless(Values::Without("Node")),
     refuse(SERVER, &["authentication-config"], "its limits on who may call would not hold"),
     refuse(SERVER, &["admission-control-config-file"], "its policies would not be enforced"),
-    refuse(SERVER, &["enable-admission-plugins"], "of the admission plugins, only NamespaceLifecycle is enforced")
-        .unless(Values::Items(&["NamespaceLifecycle", "NodeRestriction"])),
+    refuse(SERVER, &["enable-admission-plugins"], "only the plugins that shape objects are built").unless(
+        Values::Items(&[
+            "NamespaceLifecycle",
+            "LimitRanger",
+            "ServiceAccount",
+            "NodeRestriction",
+            "TaintNodesByCondition",
+            "Priority",
+            "DefaultTolerationSeconds",
+            "DefaultStorageClass",
+            "StorageObjectInUseProtection",
+            "PersistentVolumeClaimResize",
+            "RuntimeClass",
+            "DefaultIngressClass",
+        ]),
+    ),
     warn(
         SERVER,
         &["enable-admission-plugins"],
         "NodeRestriction is not built yet, so only RBAC limits what a node writes",
     )
     .unless(Values::Without("NodeRestriction")),
-    warn(SERVER, &["disable-admission-plugins"], "admission plugins cannot be turned off"),
     refuse(
         SERVER,
         &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],

@@ -20,7 +20,7 @@ pub(super) fn is_pod_level(resource: &str) -> bool {
 }
 
 /// The most of each resource that the containers need at any one time, by the list that `pick` chooses.
-pub(super) fn peaks(spec: &PodSpec, pick: fn(&ResourceRequirements) -> &Map<Quantity>) -> BTreeMap<&str, Quantity> {
+pub(crate) fn peaks(spec: &PodSpec, pick: fn(&ResourceRequirements) -> &Map<Quantity>) -> BTreeMap<&str, Quantity> {
     let (mut running, mut starting) = (BTreeMap::<&str, Quantity>::new(), BTreeMap::<&str, Quantity>::new());
     let inits = spec.init_containers.iter().map(|container| (container, container.is_sidecar()));
     for (container, stays) in inits.chain(spec.containers().iter().map(|container| (container, true))) {

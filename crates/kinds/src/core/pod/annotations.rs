@@ -66,7 +66,7 @@ fn has_profiles(annotations: &Map<String>) -> bool {
 }
 
 /// Whether the pod stands for one that a node runs from a file.
-pub(super) fn is_mirror(meta: &ObjectMeta) -> bool {
+pub(crate) fn is_mirror(meta: &ObjectMeta) -> bool {
     meta.annotations.contains_key(MIRROR)
 }
 

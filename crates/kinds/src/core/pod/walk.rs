@@ -28,7 +28,7 @@ pub(super) fn as_container(ephemeral: &EphemeralContainer) -> Container {
 }
 
 /// The containers that a pod is created with: its init containers, then the others.
-pub(super) fn planned(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+pub(crate) fn planned(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     spec.init_containers.iter().chain(spec.containers())
 }
 
@@ -38,7 +38,7 @@ pub(super) fn lists(spec: &PodSpec) -> [(&'static str, &[Container]); 2] {
 }
 
 /// [`planned`], to change.
-pub(super) fn planned_mut(spec: &mut PodSpec) -> impl Iterator<Item = &mut Container> {
+pub(crate) fn planned_mut(spec: &mut PodSpec) -> impl Iterator<Item = &mut Container> {
     spec.init_containers.iter_mut().chain(spec.containers.iter_mut().flatten())
 }
 
