@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use setpoint_api::admissionregistration::v1 as admission;
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::apiregistration::v1::APIService;
 use setpoint_api::apps::v1 as apps;
+use setpoint_api::certificates::v1::CertificateSigningRequest;
 use setpoint_api::coordination::v1 as coordination;
 use setpoint_api::core::v1 as core;
 use setpoint_api::discovery::v1::EndpointSlice;
@@ -14,8 +16,10 @@ use setpoint_api::node::v1::RuntimeClass;
 use setpoint_api::policy::v1 as policy;
 use setpoint_api::rbac::v1 as rbac;
 use setpoint_api::storage::v1 as storage;
+use setpoint_api::resource::v1 as resource;
 use setpoint_api::scheduling::v1::PriorityClass;
 
+use crate::certificates::Approval;
 use crate::core::namespace::Finalize;
 use crate::core::pod::{Bindings, EphemeralContainers, PodBinding, Resize};
 use crate::endpoint::{BuiltIn, erase};
@@ -87,12 +91,26 @@ pub fn catalog() -> Vec<Arc<dyn BuiltIn>> {
         erase::<Whole<storage::VolumeAttachment>>(),
         erase::<StatusOf<storage::VolumeAttachment>>(),
         erase::<Whole<storage::VolumeAttributesClass>>(),
+        // Devices.
+        erase::<Whole<resource::DeviceClass>>(),
+        erase::<Whole<resource::ResourceClaim>>(),
+        erase::<StatusOf<resource::ResourceClaim>>(),
+        erase::<Whole<resource::ResourceClaimTemplate>>(),
+        erase::<Whole<resource::ResourceSlice>>(),
         // Extensions.
+        erase::<Whole<admission::MutatingWebhookConfiguration>>(),
+        erase::<Whole<admission::ValidatingWebhookConfiguration>>(),
+        erase::<Whole<admission::ValidatingAdmissionPolicy>>(),
+        erase::<StatusOf<admission::ValidatingAdmissionPolicy>>(),
+        erase::<Whole<admission::ValidatingAdmissionPolicyBinding>>(),
         erase::<Whole<APIService>>(),
         erase::<StatusOf<APIService>>(),
         erase::<Whole<CustomResourceDefinition>>(),
         erase::<StatusOf<CustomResourceDefinition>>(),
         // Access control.
+        erase::<Whole<CertificateSigningRequest>>(),
+        erase::<StatusOf<CertificateSigningRequest>>(),
+        erase::<Approval>(),
         erase::<Whole<rbac::ClusterRoleBinding>>(),
         erase::<Whole<rbac::ClusterRole>>(),
         erase::<Whole<rbac::RoleBinding>>(),

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use ipnet::{IpNet, Ipv4Net};
 use setpoint_api::Time;
+use setpoint_api::authentication::v1::UserInfo;
 
 /// The circumstances of one write.
 #[derive(Clone, Copy)]
@@ -15,6 +16,10 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     /// Whether some object, perhaps the one being written, holds a claim. The commit checks again.
     pub is_taken: &'a (dyn Fn(Claim) -> bool + Sync),
+    /// Who writes.
+    pub user: &'a (dyn Fn() -> UserInfo + Sync),
+    /// The value of a label of the object's namespace.
+    pub namespace_label: &'a (dyn Fn(&str) -> Option<String> + Sync),
 }
 
 /// The part of the server's configuration that shapes objects.

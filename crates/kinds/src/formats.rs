@@ -76,6 +76,12 @@ fn parse_decimal(text: &str) -> Option<u8> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
 }
 
+/// Whether `name` could name a variable in C.
+pub(crate) fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
 /// Whether `name` is one of the resources that need no domain.
 pub(crate) fn is_standard_resource(name: &str) -> bool {
     MEASURED_RESOURCES.contains(&name)
@@ -124,6 +130,37 @@ impl Problems<'_> {
                 self.invalid(name, format_args!("must be a domain of at least {parts} parts, joined by dots"));
             }
         }
+    }
+
+    /// Checks the address at which a webhook is called.
+    pub(crate) fn webhook_url(&self, url: &str) {
+        let rest = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("https"));
+        let Some((_, rest)) = rest else { return self.invalid(url, "must start with https://") };
+        let (authority, _) = rest.split_once('/').unwrap_or((rest, ""));
+        let port = authority.rsplit_once(':').map_or("", |(_, port)| port);
+        let is_escape =
+            |after: &str| after.get(..2).is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        if rest.trim_end_matches(['?', '#']).contains(['?', '#']) || authority.contains('@') {
+            self.invalid(url, "must have no user, query or fragment");
+        } else if authority.is_empty()
+            || authority.contains(' ')
+            || !(port.ends_with(']') || port.bytes().all(|byte| byte.is_ascii_digit()))
+            || rest.contains(|letter: char| letter.is_ascii_control())
+            || !rest.split('%').skip(1).all(is_escape)
+        {
+            self.invalid(url, "must have the form https://HOST[:PORT][/PATH]");
+        }
+    }
+
+    /// Checks the path at which a webhook's Service is called.
+    pub(crate) fn webhook_path(&self, path: &str) {
+        let Some(segments) = path.strip_prefix('/') else {
+            if !path.is_empty() {
+                self.invalid(path, "must start with '/'");
+            }
+            return;
+        };
+        segments.split_terminator('/').for_each(|segment| self.name(segment, names::dns_subdomain));
     }
 
     /// Checks that a `*` among `items` is the only one, and tells whether there is a `*`.

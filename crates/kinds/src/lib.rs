@@ -6,10 +6,12 @@
 //! both to the server without their types, as a [`Stored`] kind and its [`Endpoint`]s.
 
 pub mod admission;
+mod admissionregistration;
 mod apiextensions;
 mod apiregistration;
 mod apps;
 mod catalog;
+mod certificates;
 mod columns;
 mod context;
 mod coordination;
@@ -27,6 +29,7 @@ mod node;
 mod policy;
 mod problems;
 pub mod rbac;
+mod resource;
 mod rules;
 mod scheduling;
 mod storage;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use setpoint_api::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
+use setpoint_api::meta::v1::{Condition, LabelSelector, ObjectMeta, OwnerReference};
 use setpoint_api::names::{self, NameRule};
 use setpoint_api::{Map, Time, json};
 
@@ -123,6 +123,31 @@ pub(crate) fn validate_selector(selector: &LabelSelector, at: &Problems) {
         }
         at.at("key").name(&expression.key, names::qualified_name);
         values.each(&expression.values).for_each(|(value, at)| at.name(value, names::label_value));
+    }
+}
+
+/// Checks conditions of the standard type.
+pub(crate) fn validate_conditions(conditions: &[Condition], list: &Problems) {
+    list.distinct(conditions.iter().map(|condition| &condition.type_), "type");
+    for (condition, at) in list.each(conditions) {
+        at.at("type").name(&condition.type_, names::qualified_name);
+        at.at("status").one_of(&condition.status, &["False", "True", "Unknown"]);
+        at.at("observedGeneration").non_negative(condition.observed_generation);
+        if condition.last_transition_time.is_unset() {
+            at.at("lastTransitionTime").required("");
+        }
+        let reason = condition.reason.as_str();
+        let is_word = reason.starts_with(|first: char| first.is_ascii_alphabetic())
+            && !reason.ends_with([',', ':'])
+            && reason.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:".contains(&byte));
+        if at.at("reason").present(reason) && !is_word {
+            at.at("reason").invalid(reason, "must be a word such as NotReady, of letters, digits, '_', ',' and ':'");
+        }
+        for (field, text, limit) in [("reason", reason, 1024), ("message", &condition.message, 32 * 1024)] {
+            if text.len() > limit {
+                at.at(field).too_long(limit);
+            }
+        }
     }
 }
 

@@ -38,6 +38,7 @@ impl Rules for RuntimeClass {
 fn validate_scheduling(scheduling: &Scheduling, at: &Problems) {
     let (selector, list) = (at.at("nodeSelector"), at.at("tolerations"));
     metadata::validate_labels(&scheduling.node_selector, &selector);
+    scheduling.node_selector.keys().for_each(|label| pod::warn_of_node_label(label, &selector.key(label)));
     // Kubernetes names the list twice in these paths.
     pod::validate_tolerations(&scheduling.tolerations, &list.at("tolerations"));
     let mut seen = HashSet::new();

@@ -193,6 +193,17 @@ impl Problems<'_> {
         count <= limit
     }
 
+    /// Checks that no two of this list's items have the same of `keys`. `field` is where an item has it, if anywhere.
+    pub fn distinct<K: Ord + Debug>(&self, keys: impl IntoIterator<Item = K>, field: &str) {
+        let mut seen = std::collections::BTreeSet::new();
+        for (index, key) in keys.into_iter().enumerate() {
+            if let Some(key) = seen.replace(key) {
+                let item = self.index(index);
+                if field.is_empty() { item } else { item.at(field) }.duplicate(key);
+            }
+        }
+    }
+
     /// Checks that `value` is zero or more.
     pub fn non_negative(&self, value: impl Into<i64>) {
         let value = value.into();

@@ -63,7 +63,13 @@ pub(crate) fn write<F: Facet>(
     let mut sent: F::Shown = json::from_value(body).unwrap();
     F::apply_defaults(&mut sent);
 
-    let context = Context { now: now(), settings, is_taken: &|claim| taken.contains(&claim) };
+    let context = Context {
+        now: now(),
+        settings,
+        is_taken: &|claim| taken.contains(&claim),
+        user: &|| json::from_value(json!({"username": "tester", "groups": ["testers"]})).unwrap(),
+        namespace_label: &|_| None,
+    };
     let (endpoint, old) = (erase::<F>(), old.map(|old| old as &dyn Object));
     let new = endpoint.accept(Box::new(sent), old, &context);
     let findings = new.as_ref().map(|new| endpoint.validate(&**new, old, &context)).unwrap_or_default();

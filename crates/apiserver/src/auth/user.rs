@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use setpoint_api::authentication::v1::UserInfo;
+
 const AUTHENTICATED: &str = "system:authenticated";
 /// Its members may do anything, whatever the roles say, so that a cluster cannot be locked for good.
 const MASTERS: &str = "system:masters";
@@ -41,6 +43,11 @@ impl User {
 
     pub(crate) fn groups(&self) -> &[String] {
         &self.0.groups
+    }
+
+    /// The identity as the API shows it.
+    pub(crate) fn info(&self) -> UserInfo {
+        UserInfo { username: self.name().into(), groups: self.groups().into(), ..UserInfo::default() }
     }
 
     pub(crate) fn is_master(&self) -> bool {

@@ -52,6 +52,12 @@ pub(super) fn into_namespace(
     Ok(Some(found))
 }
 
+/// The value of a label of the call's namespace.
+pub(super) fn namespace_label(call: &Call, key: &str) -> Option<String> {
+    let namespace = call.server.registry.of::<Namespace>().collection().get("", &call.namespace)?;
+    namespace.index().label(key).map(String::from)
+}
+
 /// Checks that the client means this very object, and this version of it.
 pub(super) fn as_replacement(call: &Call, verb: Verb, sent: &dyn Object, old: &dyn Object) -> Result<(), ApiError> {
     let (sent, old) = (sent.metadata(), old.metadata());

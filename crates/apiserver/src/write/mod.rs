@@ -123,7 +123,13 @@ impl Write {
         plugins::mutate(call, &mut *sent, old)?;
 
         let is_taken = |claim| call.server.claims.is_taken(claim);
-        let context = Context { now: Time::now(), settings: &call.server.config.settings, is_taken: &is_taken };
+        let context = Context {
+            now: Time::now(),
+            settings: &call.server.config.settings,
+            is_taken: &is_taken,
+            user: &|| call.user.info(),
+            namespace_label: &|key| admit::namespace_label(call, key),
+        };
         let stray_version = std::mem::replace(&mut sent.metadata_mut().resource_version, version_of(old));
         let new = endpoint.accept(sent, old, &context).map_err(|refusal| refused(call, &name, refusal))?;
         prevent_escalation(call, &*new, old)?;

@@ -27,7 +27,7 @@ impl Rules for LimitRange {
                 fill(&mut item.default_request, &item.min);
             }
             let LimitRangeItem { max, min, default, default_request, max_limit_request_ratio, .. } = item;
-            [max, min, default, default_request, max_limit_request_ratio].into_iter().for_each(pod::round_amounts);
+            [max, min, default, default_request, max_limit_request_ratio].into_iter().for_each(pod::round);
         }
     }
 

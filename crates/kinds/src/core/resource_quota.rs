@@ -36,7 +36,7 @@ impl Rules for ResourceQuota {
     ];
 
     fn apply_defaults(&mut self) {
-        [&mut self.spec.hard, &mut self.status.hard, &mut self.status.used].into_iter().for_each(pod::round_amounts);
+        [&mut self.spec.hard, &mut self.status.hard, &mut self.status.used].into_iter().for_each(pod::round);
     }
 
     fn prepare_create(&mut self, _: &Context) -> Result<(), Refusal> {

@@ -42,7 +42,6 @@ pub(crate) use self::amounts::peaks;
 pub(crate) use self::annotations::is_mirror;
 pub(crate) use self::binding::{Bindings, PodBinding};
 pub(crate) use self::checks::{Seen, climbs};
-pub(crate) use self::defaults::round as round_amounts;
 pub(crate) use self::defaults::{apply_to_template as default_template, fill, round};
 pub(crate) use self::gates::drop_disabled;
 pub(crate) use self::resources::{
@@ -50,6 +49,7 @@ pub(crate) use self::resources::{
 };
 pub(crate) use self::running::{EphemeralContainers, Resize};
 pub(crate) use self::tolerations::validate as validate_tolerations;
+pub(crate) use self::volumes::claim::validate_metadata as validate_claim_metadata;
 pub(crate) use self::walk::{planned, planned_mut};
 pub(crate) use self::warnings::{successor_of_node_label, warn_of_fractional_bytes, warn_of_name, warn_of_node_label};
 use crate::rules::{Rules, SelectableField};

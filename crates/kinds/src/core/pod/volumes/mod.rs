@@ -1,7 +1,7 @@
 //! A pod's volumes: their names, and that each has one source.
 
-mod claim;
-mod drivers;
+pub(super) mod claim;
+pub(crate) mod drivers;
 mod files;
 
 use std::collections::BTreeMap;
@@ -14,21 +14,25 @@ use crate::Problems;
 
 const HOST_PATH_TYPES: [&str; 8] =
     ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
-const MAX_ISCSI_INTERFACE: usize = 64;
 
 /// One sort of volume.
-trait Source {
+pub(crate) trait Source {
     fn validate(&self, at: &Problems);
 
     /// Points out what is allowed but unwise.
     fn warn(&self, _at: &Problems) {}
 }
 
+/// A source and its field, if it is set.
+pub(crate) fn set<'a>(
+    field: &'static str,
+    source: &'a Option<Box<impl Source>>,
+) -> Option<(&'static str, &'a dyn Source)> {
+    Some((field, source.as_deref()?))
+}
+
 /// The sources that are set, with their fields. The first is the one that counts.
 fn sources(of: &VolumeSource) -> impl Iterator<Item = (&'static str, &dyn Source)> {
-    fn set<'a>(field: &'static str, source: &'a Option<Box<impl Source>>) -> Option<(&'static str, &'a dyn Source)> {
-        Some((field, source.as_deref()?))
-    }
     [
         set("emptyDir", &of.empty_dir),
         set("hostPath", &of.host_path),
@@ -106,11 +110,8 @@ fn validate_source(Volume { name, volume_source }: &Volume, pod: &str, at: &Prob
         };
         at.at(extra).forbidden(format_args!("may not specify more than 1 volume type, and {first} is set"));
     }
-    if let Some(iscsi) = volume_source.iscsi.as_ref().filter(|iscsi| iscsi.initiator_name.is_some())
-        && name.len() + 1 + iscsi.target_portal.len() > MAX_ISCSI_INTERFACE
-    {
-        let why = format_args!("with an initiatorName, NAME:TARGET-PORTAL must fit in {MAX_ISCSI_INTERFACE} bytes");
-        at.at("name").invalid(name, why);
+    if let Some(iscsi) = volume_source.iscsi.as_ref().filter(|iscsi| iscsi.initiator_name.is_some()) {
+        drivers::validate_iscsi_interface(name, &iscsi.target_portal, &at.at("name"));
     }
     if first == "ephemeral"
         && !pod.is_empty()
