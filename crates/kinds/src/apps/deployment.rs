@@ -1,9 +1,9 @@
 //! Deployment, with its `status` and `scale`.
 
 use serde_json::Value;
+use setpoint_api::Time;
 use setpoint_api::apps::v1::{Deployment, DeploymentStatus, DeploymentStrategy};
 use setpoint_api::autoscaling::v1::ScaleStatus;
-use setpoint_api::{IntOrString, Time};
 
 use super::workload;
 use crate::columns::{Column, age};
@@ -95,26 +95,12 @@ fn validate_strategy(strategy: &DeploymentStrategy, at: &Problems) {
         at.forbidden("may not be specified when strategy `type` is 'Recreate'");
     } else if strategy.type_ == ROLLING_UPDATE {
         let (Some(unavailable), Some(surge)) = (&rolling.max_unavailable, &rolling.max_surge) else { return };
-        let at_unavailable = at.at("maxUnavailable");
-        if [is_zero(unavailable, &at_unavailable), is_zero(surge, &at.at("maxSurge"))] == [true, true] {
-            at_unavailable.invalid(0, "must not be zero when maxSurge is, or no pod could be replaced");
-        }
-        if unavailable.percent() > Some(100) {
-            at_unavailable.invalid(unavailable.to_string(), "must not be more than 100%");
+        workload::validate_part(unavailable, &at.at("maxUnavailable"));
+        workload::validate_share(surge, &at.at("maxSurge"));
+        if workload::is_zero(unavailable) && workload::is_zero(surge) {
+            at.at("maxUnavailable").invalid(0, "must not be zero when maxSurge is, or no pod could be replaced");
         }
     }
-}
-
-/// Checks that `share` is a count or a percentage, and tells whether it comes to nothing.
-fn is_zero(share: &IntOrString, at: &Problems) -> bool {
-    match share {
-        IntOrString::Int(count) => at.non_negative(*count),
-        IntOrString::String(text) if share.percent().is_none() => {
-            at.invalid(text, "must be a number, or a percentage such as 25%");
-        }
-        IntOrString::String(_) => {}
-    }
-    *share == IntOrString::Int(0) || share.percent() == Some(0)
 }
 
 impl StatusRules for Deployment {

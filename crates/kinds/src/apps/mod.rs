@@ -2,4 +2,4 @@
 
 mod deployment;
 mod replica_set;
-mod workload;
+pub(crate) mod workload;

@@ -1,9 +1,9 @@
 //! What the kinds share that keep a set of pods running from a template.
 
 use serde_json::Value;
-use setpoint_api::Selector;
 use setpoint_api::core::v1::{Container, PodTemplateSpec};
 use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
+use setpoint_api::{IntOrString, Selector};
 
 use crate::core::pod;
 use crate::{Column, Context, Problems, metadata};
@@ -63,6 +63,30 @@ pub(super) fn validate_pods(
 pub(super) fn validate_same_selector(new: Option<&LabelSelector>, old: Option<&LabelSelector>, spec: &Problems) {
     let absent = LabelSelector::default();
     spec.at("selector").immutable(new.unwrap_or(&absent), old.unwrap_or(&absent));
+}
+
+/// Checks that `share` is a count or a percentage.
+pub(super) fn validate_share(share: &IntOrString, at: &Problems) {
+    match share {
+        IntOrString::Int(count) => at.non_negative(*count),
+        IntOrString::String(text) if share.percent().is_none() => {
+            at.invalid(text, "must be a number, or a percentage such as 25%");
+        }
+        IntOrString::String(_) => {}
+    }
+}
+
+/// Checks that `part` is a count, or a percentage that is no more than the whole.
+pub(crate) fn validate_part(part: &IntOrString, at: &Problems) {
+    validate_share(part, at);
+    if part.percent() > Some(100) {
+        at.invalid(part.to_string(), "must not be more than 100%");
+    }
+}
+
+/// Whether a count or percentage comes to nothing.
+pub(super) fn is_zero(share: &IntOrString) -> bool {
+    *share == IntOrString::Int(0) || share.percent() == Some(0)
 }
 
 /// Checks the counts in a status. `part` is the kind's own count of some of the `replicas`.

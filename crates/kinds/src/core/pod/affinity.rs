@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use setpoint_api::core::v1::{NodeAffinity, NodeSelectorTerm, PodAffinityTerm, PodSpec, TopologySpreadConstraint};
+use setpoint_api::core::v1::{
+    NodeAffinity, NodeSelector, NodeSelectorTerm, PodAffinityTerm, PodSpec, TopologySpreadConstraint,
+};
 use setpoint_api::meta::v1::LabelSelector;
 use setpoint_api::names;
 
@@ -78,6 +80,15 @@ pub(super) fn validate(spec: &PodSpec, at: &Problems) {
         validate_pod_term(term, at);
     });
     validate_spread(&spec.topology_spread_constraints, &at.at("topologySpreadConstraints"));
+}
+
+/// Checks a selector of nodes that stands outside a pod.
+pub(crate) fn validate_node_selector(selector: &NodeSelector, at: &Problems) {
+    let (terms, at) = (selector.node_selector_terms(), at.at("nodeSelectorTerms"));
+    if terms.is_empty() {
+        at.required("with no term, no node would do");
+    }
+    at.each(terms).for_each(|(term, at)| validate_node_term(term, true, &at));
 }
 
 fn validate_node_term(term: &NodeSelectorTerm, is_required: bool, at: &Problems) {

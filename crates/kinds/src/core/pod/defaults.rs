@@ -54,7 +54,7 @@ pub(crate) fn fill(text: &mut String, default: &str) {
     }
 }
 
-pub(crate) /// Rounds each amount up to thousandths.
+/// Rounds each amount up to thousandths.
 pub(crate) fn round(list: &mut Map<Quantity>) {
     list.values_mut().for_each(|amount| *amount = amount.rounded_to_millis());
 }

@@ -64,7 +64,7 @@ pub(crate) fn warn_of_name(name: &str, root: &Problems) {
     }
 }
 
-pub(super) fn warn_of_fractional_bytes(list: &Map<Quantity>, resources: &[&str], at: &Problems) {
+pub(crate) fn warn_of_fractional_bytes(list: &Map<Quantity>, resources: &[&str], at: &Problems) {
     for name in resources {
         if let Some(amount) = list.get(*name).filter(|amount| !amount.is_whole()) {
             at.key(name).warn(format_args!("{amount} is not a whole number of bytes"));
@@ -72,17 +72,23 @@ pub(super) fn warn_of_fractional_bytes(list: &Map<Quantity>, resources: &[&str],
     }
 }
 
+/// The label that nodes get in place of a deprecated one.
+pub(crate) fn successor_of_node_label(label: &str) -> Option<&'static str> {
+    OLD_NODE_LABELS.iter().find(|(old, _)| *old == label).map(|(_, successor)| *successor)
+}
+
+pub(crate) fn warn_of_node_label(label: &str, at: &Problems) {
+    if let Some(successor) = successor_of_node_label(label) {
+        at.warn(format_args!("the label {label} is deprecated; use {successor}"));
+    }
+}
+
 fn warn_of_placement(spec: &PodSpec, at: &Problems) {
-    let warn_if_old = |label: &str, at: Problems| {
-        if let Some((_, successor)) = OLD_NODE_LABELS.iter().find(|(old, _)| *old == label) {
-            at.warn(format_args!("the label {label} is deprecated; use {successor}"));
-        }
-    };
     let selects_nothing = "is not set, so it selects no pod";
-    spec.node_selector.keys().for_each(|label| warn_if_old(label, at.at("nodeSelector").key(label)));
+    spec.node_selector.keys().for_each(|label| warn_of_node_label(label, &at.at("nodeSelector").key(label)));
     affinity::visit_node_terms(spec, at, |term, weight, at| {
         for (expression, at) in at.at("matchExpressions").each(&term.match_expressions) {
-            warn_if_old(&expression.key, at.at("key"));
+            warn_of_node_label(&expression.key, &at.at("key"));
             for (value, at) in at.at("values").each(&expression.values).filter(|_| weight.is_some()) {
                 if let Err(why) = names::label_value(value) {
                     at.warn(format_args!("can match no label, whose value {why}"));
@@ -96,7 +102,7 @@ fn warn_of_placement(spec: &PodSpec, at: &Problems) {
         }
     });
     for (spread, at) in at.at("topologySpreadConstraints").each(&spec.topology_spread_constraints) {
-        warn_if_old(&spread.topology_key, at.at("topologyKey"));
+        warn_of_node_label(&spread.topology_key, &at.at("topologyKey"));
         if spread.label_selector.is_none() {
             at.at("labelSelector").warn(selects_nothing);
         }

@@ -1,16 +1,36 @@
 //! The volumes that a storage system provides, through CSI or a driver built into the node.
 
 use setpoint_api::core::v1::{self as core, LocalObjectReference};
-use setpoint_api::names;
+use setpoint_api::{Map, names};
 
 use super::Source;
 use crate::Problems;
+use crate::core::pod::fill;
 
 /// The sources that get a warning.
 pub(super) const RETIRED: [&str; 9] =
     ["cephfs", "flocker", "gitRepo", "glusterfs", "photonPersistentDisk", "quobyte", "rbd", "scaleIO", "storageos"];
 const MAX_DRIVER_NAME: usize = 63;
 const MAX_QUOBYTE_TENANT: usize = 64;
+const MAX_ISCSI_INTERFACE: usize = 64;
+
+pub(crate) fn default_rbd(pool: &mut String, user: &mut String, keyring: &mut String) {
+    fill(pool, "rbd");
+    fill(user, "admin");
+    fill(keyring, "/etc/ceph/keyring");
+}
+
+pub(crate) fn default_azure_disk(disk: &mut core::AzureDiskVolumeSource) {
+    disk.caching_mode.get_or_insert_with(|| "ReadWrite".into());
+    disk.fs_type.get_or_insert_with(|| "ext4".into());
+    disk.kind.get_or_insert_with(|| "Shared".into());
+    disk.read_only.get_or_insert(false);
+}
+
+pub(crate) fn default_scale_io(storage_mode: &mut String, fs_type: &mut String) {
+    fill(storage_mode, "ThinProvisioned");
+    fill(fs_type, "xfs");
+}
 
 fn validate_secret(secret: &Option<Box<LocalObjectReference>>, at: &Problems) {
     if let Some(secret) = secret {
@@ -18,19 +38,23 @@ fn validate_secret(secret: &Option<Box<LocalObjectReference>>, at: &Problems) {
     }
 }
 
-fn validate_monitors(monitors: &[String], at: &Problems) {
+pub(crate) fn validate_monitors(monitors: &[String], at: &Problems) {
     if monitors.is_empty() {
         at.at("monitors").required("");
     }
 }
 
+pub(crate) fn validate_csi_name(name: &str, at: &Problems) {
+    if name.len() > MAX_DRIVER_NAME {
+        at.too_long(MAX_DRIVER_NAME);
+    }
+    at.present(name);
+    at.name(&name.to_lowercase(), names::dns_subdomain);
+}
+
 impl Source for core::CSIVolumeSource {
     fn validate(&self, at: &Problems) {
-        if self.driver.len() > MAX_DRIVER_NAME {
-            at.at("driver").too_long(MAX_DRIVER_NAME);
-        }
-        at.at("driver").present(&self.driver);
-        at.at("driver").name(&self.driver.to_lowercase(), names::dns_subdomain);
+        validate_csi_name(&self.driver, &at.at("driver"));
         if let Some(secret) = &self.node_publish_secret_ref
             && at.at("nodePublishSecretRef.name").present(&secret.name)
         {
@@ -50,18 +74,37 @@ impl Source for core::NFSVolumeSource {
 
 impl Source for core::ISCSIVolumeSource {
     fn validate(&self, at: &Problems) {
-        let why = "must be an iSCSI name in the iqn, eui or naa format";
-        at.at("targetPortal").present(&self.target_portal);
-        if at.at("iqn").present(&self.iqn) && !is_iscsi_name(&self.iqn) {
-            at.at("iqn").invalid(&self.iqn, why);
-        }
-        at.at("lun").within(self.lun, 0..=255);
-        if (self.chap_auth_discovery || self.chap_auth_session) && self.secret_ref.is_none() {
-            at.at("secretRef").required("CHAP needs credentials");
-        }
-        if let Some(name) = self.initiator_name.as_ref().filter(|name| !is_iscsi_name(name)) {
-            at.at("initiatorname").invalid(name, why);
-        }
+        let target = (&*self.target_portal, &*self.iqn, self.lun);
+        let lacks_secret = (self.chap_auth_discovery || self.chap_auth_session) && self.secret_ref.is_none();
+        validate_iscsi(target, self.initiator_name.as_deref(), lacks_secret, at);
+    }
+}
+
+pub(crate) fn validate_iscsi(
+    (portal, iqn, lun): (&str, &str, i32),
+    initiator: Option<&str>,
+    lacks_secret: bool,
+    at: &Problems,
+) {
+    let why = "must be an iSCSI name in the iqn, eui or naa format";
+    at.at("targetPortal").present(portal);
+    if at.at("iqn").present(iqn) && !is_iscsi_name(iqn) {
+        at.at("iqn").invalid(iqn, why);
+    }
+    at.at("lun").within(lun, 0..=255);
+    if lacks_secret {
+        at.at("secretRef").required("CHAP needs credentials");
+    }
+    if let Some(name) = initiator.filter(|name| !is_iscsi_name(name)) {
+        at.at("initiatorname").invalid(name, why);
+    }
+}
+
+/// A volume with an initiator of its own gets an interface that is named after the volume and the portal.
+pub(crate) fn validate_iscsi_interface(volume: &str, portal: &str, at: &Problems) {
+    if volume.len() + 1 + portal.len() > MAX_ISCSI_INTERFACE {
+        let why = format_args!("with an initiatorName, NAME:TARGET-PORTAL must fit in {MAX_ISCSI_INTERFACE} bytes");
+        at.invalid(format!("{volume}:{portal}"), why);
     }
 }
 
@@ -199,12 +242,16 @@ fn has_port(address: &str) -> bool {
 
 impl Source for core::FlexVolumeSource {
     fn validate(&self, at: &Problems) {
-        at.at("driver").present(&self.driver);
-        for key in self.options.keys() {
-            let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
-            if domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io") {
-                at.at("options").key(key).invalid(key, "the domains kubernetes.io and k8s.io are reserved");
-            }
+        validate_flex(&self.driver, &self.options, at);
+    }
+}
+
+pub(crate) fn validate_flex(driver: &str, options: &Map<String>, at: &Problems) {
+    at.at("driver").present(driver);
+    for key in options.keys() {
+        let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
+        if domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io") {
+            at.at("options").key(key).invalid(key, "the domains kubernetes.io and k8s.io are reserved");
         }
     }
 }
