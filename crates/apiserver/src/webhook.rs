@@ -1,9 +1,12 @@
 //! Calling a webhook, at a URL or behind a Service.
 
+mod bundle;
+
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bundle::Bundle;
 use bytes::Bytes;
 use http::Request;
 use http::header::{ACCEPT, CONTENT_TYPE, HOST};
@@ -12,9 +15,7 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilde
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use rustls_platform_verifier::BuilderVerifierExt;
 use setpoint_api::apiextensions::v1::{ServiceReference, WebhookClientConfig};
 use setpoint_api::core::v1::Service;
@@ -73,12 +74,7 @@ impl Webhook {
         let tls = if self.config.ca_bundle.0.is_empty() {
             tls.with_platform_verifier()?
         } else {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&self.config.ca_bundle.0).flatten());
-            if roots.is_empty() {
-                return Err("its caBundle holds no certificate".into());
-            }
-            tls.with_root_certificates(Arc::new(roots))
+            tls.dangerous().with_custom_certificate_verifier(Arc::new(Bundle::new(&self.config.ca_bundle.0)?))
         };
         let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth()).https_only();
         if let (None, Some(service)) = (&self.config.url, &self.config.service) {

@@ -1,0 +1,126 @@
+//! Whom a `caBundle` vouches for.
+//!
+//! Go also trusts a server whose own certificate is in the bundle, whoever signed it. envtest relies on that, and so
+//! does every webhook with a self-signed certificate.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+use crate::BoxError;
+use crate::transport::crypto;
+
+#[derive(Debug)]
+pub(super) struct Bundle {
+    certificates: Vec<CertificateDer<'static>>,
+    as_authorities: Arc<WebPkiServerVerifier>,
+}
+
+impl Bundle {
+    pub(super) fn new(pem: &[u8]) -> Result<Self, BoxError> {
+        let certificates = Vec::from_iter(CertificateDer::pem_slice_iter(pem).flatten());
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates.iter().cloned());
+        if roots.is_empty() {
+            return Err("its caBundle holds no certificate".into());
+        }
+        let as_authorities = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto()).build()?;
+        Ok(Self { certificates, as_authorities })
+    }
+}
+
+impl ServerCertVerifier for Bundle {
+    fn verify_server_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if !self.certificates.contains(shown) {
+            return self.as_authorities.verify_server_cert(shown, issuers, name, ocsp, now);
+        }
+        let (_, parsed) = x509_parser::parse_x509_certificate(shown).or(Err(CertificateError::BadEncoding))?;
+        let purposes = parsed.extended_key_usage().or(Err(CertificateError::BadEncoding))?;
+        match i64::try_from(now.as_secs()).unwrap_or(i64::MAX) {
+            now if now < parsed.validity().not_before.timestamp() => Err(CertificateError::NotValidYet.into()),
+            now if now > parsed.validity().not_after.timestamp() => Err(CertificateError::Expired.into()),
+            _ if purposes.is_some_and(|it| !it.value.server_auth && !it.value.any) => {
+                Err(CertificateError::InvalidPurpose.into())
+            }
+            _ => {
+                verify_server_name(&ParsedCertificate::try_from(shown)?, name).map(|()| ServerCertVerified::assertion())
+            }
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        shown: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.as_authorities.verify_tls12_signature(message, shown, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        shown: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.as_authorities.verify_tls13_signature(message, shown, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.as_authorities.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+    use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    #[test]
+    fn a_server_is_trusted_through_its_authority_or_its_own_certificate() {
+        let key = || KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(["hook".into()]).unwrap();
+        (params.not_before, params.not_after) = (date_time_ymd(1980, 1, 1), date_time_ymd(1990, 1, 1));
+        let (mut root, root_key) = (params.clone(), key());
+        root.distinguished_name.push(DnType::CommonName, "root");
+        root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let (authority, issuer) = (root.self_signed(&root_key).unwrap(), Issuer::new(root, root_key));
+        let [server, sibling, client] = [ServerAuth, ServerAuth, ClientAuth].map(|purpose| {
+            params.extended_key_usages = vec![purpose];
+            params.signed_by(&key(), &issuer).unwrap()
+        });
+        // The bundle, what the server shows, the name that is called, the year, and whether it is trusted.
+        let cases = [
+            (&authority, &server, "hook", 1985, true),
+            (&server, &server, "hook", 1985, true),
+            (&authority, &authority, "hook", 1985, true),
+            (&server, &sibling, "hook", 1985, false),
+            (&server, &server, "other", 1985, false),
+            (&server, &server, "hook", 1975, false),
+            (&server, &server, "hook", 1995, false),
+            (&client, &client, "hook", 1985, false),
+        ];
+        for (case, (bundle, shown, name, year, is_trusted)) in cases.into_iter().enumerate() {
+            let now = UnixTime::since_unix_epoch(Duration::from_secs((year - 1970) * 365 * 24 * 3600));
+            let bundle = Bundle::new(bundle.pem().as_bytes()).unwrap();
+            let verdict = bundle.verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], now);
+            assert_eq!(verdict.is_ok(), is_trusted, "case {case}: {verdict:?}");
+        }
+    }
+}
