@@ -97,7 +97,9 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
 async fn stand_in(flags: flags::KubeApiserver, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
     let grounds = Grounds::acquire(flags.server(), Admin::Never).await?;
     // After all that can fail, since envtest tries again; before the health check can pass, so that a refusal counts.
-    envtest::claim_etcd(&flags.etcd_servers, grounds.folder()).await?;
+    if let Some(etcd) = &flags.etcd_servers {
+        envtest::claim_etcd(etcd, grounds.folder()).await?;
+    }
     let server = server.insert(Server::start_on(grounds).await?);
     if flags.roles != Roles::Apiserver {
         let config = setpoint_controllers::Config::default();

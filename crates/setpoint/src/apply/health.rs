@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use setpoint_api::apps::v1::{Deployment, ReplicaSet};
 use setpoint_api::core::v1::{ContainerStatus, Pod};
 
@@ -55,6 +56,22 @@ pub(super) fn of_pod(pod: &Pod) -> Health {
         _ if pod.is_ready() => Health::Settled("ready".into()),
         _ => Health::Waiting(format!("it {}", obstacle(pod).1)),
     }
+}
+
+/// A custom resource has only a convention to go by: its `Ready` condition. Without one, there is nothing to await.
+pub(super) fn of_custom(object: &Value) -> Option<Health> {
+    let ready = condition(object, "Ready")?;
+    let seen = ready["observedGeneration"].as_i64().or(object["status"]["observedGeneration"].as_i64());
+    let text = |field: &str| ready[field].as_str().unwrap_or_default();
+    Some(match seen.zip(object["metadata"]["generation"].as_i64()) {
+        Some((seen, generation)) if seen < generation => Health::Waiting(UNSEEN.into()),
+        _ if ready["status"] == "True" => Health::Settled("ready".into()),
+        _ => Health::Waiting(explain("it is not ready", &[text("reason"), text("message")])),
+    })
+}
+
+pub(super) fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)
 }
 
 fn available(count: i32, wanted: i32) -> String {
@@ -158,6 +175,26 @@ mod tests {
         ];
         for (status, expected) in cases {
             assert_eq!(of_deployment(&deployment(status), &[]), Health::Waiting(expected.into()));
+        }
+    }
+
+    #[test]
+    fn a_custom_resource_is_judged_by_a_ready_condition_for_its_generation() {
+        let (ready, waiting) =
+            (|| Some(Health::Settled("ready".into())), |why: &str| Some(Health::Waiting(why.into())));
+        let cases = [
+            ("", None),
+            ("conditions: yes", None),
+            ("conditions: [7, {type: Synced, status: 'False'}]", None),
+            ("conditions: [{type: Ready, status: 'True'}]", ready()),
+            ("conditions: [{type: Ready, status: 'True', observedGeneration: 2}]", ready()),
+            ("conditions: [{type: Ready, status: 'True', observedGeneration: 1}]", waiting(UNSEEN)),
+            ("observedGeneration: 1, conditions: [{type: Ready, status: 'True'}]", waiting(UNSEEN)),
+            ("conditions: [{type: Ready, status: Unknown, reason: Cold}]", waiting("it is not ready: Cold")),
+        ];
+        for (status, expected) in cases {
+            let text = format!("{{metadata: {{generation: 2}}, status: {{{status}}}}}");
+            assert_eq!(of_custom(&yaml::documents(text.as_bytes()).unwrap()[0]), expected, "{status}");
         }
     }
 

@@ -8,12 +8,14 @@ mod health;
 mod manifests;
 mod merge;
 mod object;
+mod order;
 
 use std::collections::HashMap;
 
 use manifests::Manifest;
 pub(crate) use manifests::{ReadError, read};
 use object::Target;
+use order::Stage;
 use setpoint_reconcile::{Client, Discovery};
 use tokio::time::Instant;
 
@@ -21,6 +23,8 @@ use crate::console;
 
 /// How many failures are spelled out.
 const MAX_FAILURES: usize = 20;
+/// What applying asks of a resource.
+const VERBS: [&str; 3] = ["create", "get", "update"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApplyError {
@@ -44,14 +48,11 @@ fn list(failures: &[String]) -> String {
 /// Returns when all `manifests` are applied and have converged, which may be never.
 pub(crate) async fn run(manifests: Vec<Manifest>, client: Client) -> Result<(), ApplyError> {
     let began = Instant::now();
-    let targets = resolve(manifests, &client.discover().await.map_err(ApplyError::Discovery)?)?;
+    let targets = resolve(manifests, client.discover().await.map_err(ApplyError::Discovery)?)?;
     let (mut applied, mut failures) = (Vec::new(), Vec::new());
     for target in targets {
-        match target.apply(&client).await {
-            Ok((outcome, generation)) => {
-                console::say(format_args!("{} {outcome}", target.label()));
-                applied.push(converge::Applied::new(&target, generation));
-            }
+        match apply(&target, &client).await {
+            Ok(generation) => applied.push(converge::Applied::new(&target, generation)),
             Err(error) => failures.push(format!("{} ({}): {error}", target.manifest.origin, target.label())),
         }
     }
@@ -65,18 +66,28 @@ pub(crate) async fn run(manifests: Vec<Manifest>, client: Client) -> Result<(), 
     Ok(())
 }
 
-/// Finds each manifest's resource, and puts namespaces first. Of two manifests for one object, the later counts.
-fn resolve(manifests: Vec<Manifest>, discovery: &Discovery) -> Result<Vec<Target>, ApplyError> {
+/// Returns the object's generation.
+async fn apply(target: &Target, client: &Client) -> Result<i64, String> {
+    order::prepare(target, client).await;
+    let (outcome, generation) = target.apply(client).await.map_err(|error| error.to_string())?;
+    console::say(format_args!("{} {outcome}", target.label()));
+    order::establish(target, client).await.map(|()| generation)
+}
+
+/// Finds each manifest's resource, and the order to apply them in. Of two manifests for one object, the later counts.
+fn resolve(manifests: Vec<Manifest>, mut discovery: Discovery) -> Result<Vec<Target>, ApplyError> {
+    discovery.resources.extend(manifests.iter().flat_map(order::defined_by));
     let (mut targets, mut failures) = (Vec::<Target>::new(), Vec::new());
     let mut places = HashMap::new();
     for manifest in manifests {
         let found = discovery.find(&manifest.api_version, &manifest.kind);
-        let Some(found) = found.filter(|found| found.supports(&["create", "get", "update"])) else {
-            failures.push(format!("{}: {}", manifest.origin, why_unserved(&manifest, discovery)));
+        let Some(found) = found.filter(|found| found.supports(&VERBS)) else {
+            failures.push(format!("{}: {}", manifest.origin, why_unserved(&manifest, &discovery)));
             continue;
         };
         let target = Target::new(manifest, found.resource.clone());
-        let place = *places.entry((target.resource.clone(), target.key.clone())).or_insert(targets.len());
+        // Two versions of a resource show the same objects.
+        let place = *places.entry((target.resource.to_string(), target.key.clone())).or_insert(targets.len());
         match targets.get_mut(place) {
             None => targets.push(target),
             Some(earlier) if earlier.manifest.body == target.manifest.body => {}
@@ -87,7 +98,7 @@ fn resolve(manifests: Vec<Manifest>, discovery: &Discovery) -> Result<Vec<Target
             }
         }
     }
-    targets.sort_by_key(|target| !(target.resource.group.is_empty() && target.resource.plural == "namespaces"));
+    targets.sort_by_key(|target| Stage::of(&target.resource));
     if failures.is_empty() { Ok(targets) } else { Err(ApplyError::Unserved(failures)) }
 }
 

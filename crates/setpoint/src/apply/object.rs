@@ -11,6 +11,8 @@ use crate::console;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// A misspelled field is an error, as it is for kubectl.
 const OPTIONS: &str = "?fieldManager=kubectl-client-side-apply&fieldValidation=Strict";
+/// The most that the keys and values of an object's annotations may add up to.
+const MAX_ANNOTATIONS: usize = 256 << 10;
 /// How often to start over when a controller writes the object in between.
 const ATTEMPTS: usize = 20;
 
@@ -48,7 +50,16 @@ impl Target {
     pub(super) async fn apply(&self, client: &Client) -> Result<(&'static str, i64), Error> {
         let mut wanted = self.manifest.body.clone();
         let record = String::from_utf8_lossy(&json::to_vec(&wanted)).into_owned() + "\n";
-        wanted["metadata"]["annotations"][LAST_APPLIED] = record.into();
+        let annotations = &mut wanted["metadata"]["annotations"];
+        let others = annotations.as_object().into_iter().flatten();
+        let used: usize = others.map(|(name, value)| name.len() + value.as_str().map_or(0, str::len)).sum();
+        // kubectl fails here, as it does on the largest definitions in common use.
+        if used + LAST_APPLIED.len() + record.len() <= MAX_ANNOTATIONS {
+            annotations[LAST_APPLIED] = record.into();
+        } else {
+            let consequence = "so a later run will not remove the fields that its manifest drops";
+            console::warn(format_args!("{} is too large to record in an annotation, {consequence}", self.label()));
+        }
         for _ in 1..ATTEMPTS {
             match self.attempt(client, &wanted).await {
                 Err(error) if error.is_conflict() => {}
@@ -68,16 +79,26 @@ impl Target {
             }
             live => live?,
         };
-        let metadata = &live["metadata"];
-        let (version, uid) = (metadata["resourceVersion"].clone(), metadata["uid"].clone());
-        let last = metadata["annotations"][LAST_APPLIED].as_str().and_then(|last| serde_json::from_str(last).ok());
-        let facts = table::resources().find(|known| Resource::from(*known) == self.resource);
-        merge(&mut live, &last.unwrap_or_default(), wanted, facts.map(|facts| facts.object_type));
+        let (version, uid) = (live["metadata"]["resourceVersion"].clone(), live["metadata"]["uid"].clone());
+        let annotations = live.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+        let record = annotations.and_then(|annotations| annotations.remove(LAST_APPLIED));
+        let last = record.as_ref().and_then(Value::as_str).and_then(|last| serde_json::from_str(last).ok());
+        // A custom resource has no type here, which makes this a JSON merge patch.
+        merge(&mut live, &last.unwrap_or_default(), wanted, built_in(&self.resource).map(|facts| facts.object_type));
         merge(&mut live, &Value::Null, &json!({"metadata": {"resourceVersion": version, "uid": uid}}), None);
         let stored = exchange(client, Method::PUT, &(path + OPTIONS), Some(&live)).await?;
         let outcome = if stored["metadata"]["resourceVersion"] == version { "unchanged" } else { "configured" };
         Ok((outcome, generation(&stored)))
     }
+}
+
+/// What is known of a resource, unless it is a custom one.
+pub(super) fn built_in(resource: &Resource) -> Option<&'static table::Resource> {
+    table::resources().find(|known| Resource::from(*known) == *resource)
+}
+
+pub(super) async fn get(client: &Client, resource: &Resource, key: &Key) -> Result<Value, Error> {
+    exchange(client, Method::GET, &resource.object_path(key)?, None).await
 }
 
 async fn exchange(client: &Client, method: Method, path: &str, object: Option<&Value>) -> Result<Value, Error> {

@@ -4,7 +4,6 @@
 //! keeps its own. The first answer is noted in etcd's data folder, and any server that would not find the first one's
 //! objects is refused.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::error::Error as StdError;
 use std::fs;
@@ -130,20 +129,17 @@ fn record(note: &Path, folder: &[u8]) -> io::Result<bool> {
     }
 }
 
-/// Tells each etcd, by its `HOST:PORT`, that an API server is starting with its objects in `folder`, or in memory.
-pub(crate) async fn claim(addresses: &[String], folder: Option<&Path>) -> Result<(), EtcdError> {
+/// Tells the etcd at `HOST:PORT` that an API server is starting with its objects in `folder`, or in memory.
+pub(crate) async fn claim(address: &str, folder: Option<&Path>) -> Result<(), EtcdError> {
     let folder = Bytes::copy_from_slice(folder.map_or(&[], |folder| folder.as_os_str().as_bytes()));
-    for address in BTreeSet::from_iter(addresses) {
-        let unreachable = |cause| EtcdError::Unreachable(address.clone(), cause);
-        let reply = tokio::time::timeout(TIMEOUT, ask(address, folder.clone())).await;
-        match reply.map_err(|cause| unreachable(cause.into()))?.map_err(unreachable)? {
-            (StatusCode::CREATED, _) => {}
-            (StatusCode::CONFLICT, _) => return Err(EtcdError::Claimed(address.clone())),
-            (StatusCode::INSUFFICIENT_STORAGE, why) => return Err(unreachable(console::inert(&why).into())),
-            _ => return Err(EtcdError::Foreign(address.clone())),
-        }
+    let unreachable = |cause| EtcdError::Unreachable(address.into(), cause);
+    let reply = tokio::time::timeout(TIMEOUT, ask(address, folder)).await;
+    match reply.map_err(|cause| unreachable(cause.into()))?.map_err(unreachable)? {
+        (StatusCode::CREATED, _) => Ok(()),
+        (StatusCode::CONFLICT, _) => Err(EtcdError::Claimed(address.into())),
+        (StatusCode::INSUFFICIENT_STORAGE, why) => Err(unreachable(console::inert(&why).into())),
+        _ => Err(EtcdError::Foreign(address.into())),
     }
-    Ok(())
 }
 
 async fn ask(address: &str, folder: Bytes) -> Result<(StatusCode, String), BoxError> {

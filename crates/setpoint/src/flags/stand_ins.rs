@@ -15,9 +15,9 @@ pub(crate) struct KubeApiserver {
     /// What runs in this process
     #[arg(long, env = "SETPOINT_ENVTEST_ROLES", default_value = "apiserver")]
     pub(crate) roles: Roles,
-    /// Setpoint's stand-in for etcd, which sees to it that no server is taken for the heir of another's objects
-    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = values::plain_url)]
-    pub(crate) etcd_servers: Vec<String>,
+    /// Setpoint's stand-in for etcd, which refuses this server if it would not find an earlier one's objects
+    #[arg(long, value_name = "URL", value_parser = values::plain_url)]
+    pub(crate) etcd_servers: Option<String>,
     /// The folder with apiserver.crt and apiserver.key, which are served unless --tls-cert-file is given
     #[arg(long, value_name = "FOLDER")]
     cert_dir: Option<PathBuf>,

@@ -71,6 +71,23 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
 }
 
 #[test]
+fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
+    let built = "--secure-port=6443 --advertise-address=192.0.2.10 --tls-cert-file=c --tls-private-key-file=k \
+        --client-ca-file=a --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true";
+    let unbuilt = "--service-account-key-file=k --service-account-signing-key-file=k --service-account-issuer=i \
+        --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --kubelet-client-certificate=c \
+        --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP --requestheader-client-ca-file=a \
+        --requestheader-allowed-names=n --requestheader-username-headers=u --requestheader-group-headers=g \
+        --requestheader-extra-headers-prefix=x --proxy-client-cert-file=c --proxy-client-key-file=k";
+    let warnings = read(&format!("apiserver {built} {unbuilt}")).unwrap().1.concat();
+    for (flags, is_warned_of) in [(built, false), (unbuilt, true)] {
+        for (flag, _) in flags.split(' ').filter_map(|flag| flag.split_once('=')) {
+            assert_eq!(warnings.contains(flag), is_warned_of, "{flag}: {warnings}");
+        }
+    }
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let cases = [
         ("up --etcd-servers=http://127.0.0.1:1", "--etcd-servers"),

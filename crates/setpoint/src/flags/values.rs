@@ -100,7 +100,7 @@ pub(super) fn host(text: &str) -> Result<String, &'static str> {
 pub(super) fn plain_url(text: &str) -> Result<String, &'static str> {
     let url = text.trim().parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("http") && url.path() == "/");
     let address = url.and_then(|url| Some(format!("{}:{}", url.host()?, url.port_u16()?)));
-    address.ok_or("use http://HOST:PORT, since the stand-in for etcd has neither TLS nor Unix sockets")
+    address.ok_or("use one http://HOST:PORT, since the stand-in for etcd has no peers, TLS or Unix sockets")
 }
 
 pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
@@ -179,7 +179,9 @@ mod tests {
         for (text, address) in [("http://127.0.0.1:2379", "127.0.0.1:2379"), ("http://[::1]:1/", "[::1]:1")] {
             assert_eq!(plain_url(text).as_deref(), Ok(address));
         }
-        for text in ["", "localhost:2379", "https://localhost:2379", "http://localhost", "http://a:1/b", "unix://a:1"] {
+        for text in
+            ["", "localhost:2379", "https://localhost:2379", "http://localhost", "http://a:1,http://b:2", "unix://a:1"]
+        {
             assert!(plain_url(text).is_err(), "{text}");
         }
     }

@@ -11,6 +11,7 @@ pub(crate) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deploymen
 pub(crate) const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
 pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(crate) const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub(crate) const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
 
 #[derive(Clone)]
 pub(crate) struct Api(pub(crate) Client);
@@ -41,6 +42,12 @@ impl Api {
 
     pub(crate) async fn patch(&self, path: &str, patch: Value) -> Value {
         self.send(Method::PATCH, path, Some(&patch)).await.unwrap()
+    }
+
+    /// A JSON merge patch, which custom resources take too.
+    pub(crate) async fn merge(&self, path: &str, patch: Value) {
+        let content = ("application/merge-patch+json", patch.to_string().into_bytes());
+        self.0.send(Method::PATCH, path, Some(content)).await.unwrap();
     }
 
     /// The string at the JSON pointer `field`, in each item of a list.
@@ -85,4 +92,28 @@ pub(crate) fn deployment(name: &str, replicas: u32) -> Value {
 
 pub(crate) fn new_image(image: &str) -> Value {
     json!({"spec": {"template": {"spec": {"containers": [{"name": "main", "image": image}]}}}})
+}
+
+pub(crate) fn widget_definition() -> Value {
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "widgets.example.com"},
+        "spec": {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": {"plural": "widgets", "kind": "Widget"},
+            "versions": [{
+                "name": "v1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+            }],
+        },
+    })
+}
+
+pub(crate) fn widget(spec: Value) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "one"}, "spec": spec})
 }

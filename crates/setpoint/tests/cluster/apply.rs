@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::api::{CONFIG_MAPS, DEPLOYMENTS, deployment};
+use crate::api::{CONFIG_MAPS, DEPLOYMENTS, WIDGETS, deployment, widget, widget_definition};
 use crate::process::Home;
 
 const CONVERGED: &str = " converged in ";
@@ -88,5 +88,74 @@ async fn a_fault_is_named_with_its_file_and_document() {
         assert!(message.contains(expected), "{message}");
         let (_cluster, api) = home.up("").await;
         assert_eq!(api.status(&format!("{CONFIG_MAPS}/flags")).await == Some(200), first_is_applied, "{second}");
+    }
+}
+
+#[tokio::test]
+async fn objects_may_come_before_what_they_need() {
+    let home = Home::new();
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "one", "namespace": "late"},
+        "spec": {"priorityClassName": "urgent", "containers": [{"name": "main", "image": "shop/web:1"}]},
+    });
+    let class = json!({
+        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 7,
+    });
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "late"}});
+    let items = json!([widget(json!({"size": 1})), pod, class, widget_definition(), namespace]);
+    home.write("all.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
+
+    let (mut cluster, api) = home.up("--apply=all.json").await;
+    cluster.says(CONVERGED).await;
+    assert_eq!(api.get(&format!("{WIDGETS}/one")).await["spec"], json!({"size": 1}));
+    assert_eq!(api.get("/api/v1/namespaces/late/pods/one").await["spec"]["priority"], 7);
+    assert_eq!(cluster.stderr(), "");
+}
+
+#[tokio::test]
+async fn a_custom_resource_is_merged_and_awaited_until_it_is_ready() {
+    let (home, path) = (Home::new(), format!("{WIDGETS}/one"));
+    let readiness = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status, "reason": "Cold"}]}});
+    home.write("app/definition.json", widget_definition().to_string());
+    home.write("app/widget.json", widget(json!({"size": 1, "dropped": true, "parts": ["a", "b"]})).to_string());
+    let (mut cluster, api) = home.up("--apply=app").await;
+    cluster.says(CONVERGED).await;
+    api.merge(&path, json!({"spec": {"foreign": true}})).await;
+    api.merge(&format!("{path}/status"), readiness("False")).await;
+    drop(cluster);
+
+    home.write("app/widget.json", widget(json!({"size": 2, "parts": ["c"]})).to_string());
+    let (mut cluster, api) = home.up("--apply=app").await;
+    cluster.says("widget default/one: it is not ready: Cold").await;
+    assert_eq!(api.get(&path).await["spec"], json!({"size": 2, "parts": ["c"], "foreign": true}));
+    assert!(cluster.stdout().contains("widgets.example.com unchanged") && !cluster.stdout().contains(CONVERGED));
+    api.merge(&format!("{path}/status"), readiness("True")).await;
+    cluster.says(CONVERGED).await;
+}
+
+#[tokio::test]
+async fn a_definition_whose_names_are_taken_is_a_fault() {
+    let (home, mut rival) = (Home::new(), widget_definition());
+    rival["metadata"]["name"] = "rivals.example.com".into();
+    rival["spec"]["names"]["plural"] = "rivals".into();
+    home.write("app/a.json", widget_definition().to_string());
+    home.write("app/b.json", rival.to_string());
+    let message = home.spawn_up("--apply=app").refusal().await;
+    assert!(message.contains("rivals.example.com): its names are not accepted: "), "{message}");
+}
+
+#[tokio::test]
+async fn an_object_that_outgrows_the_annotation_is_applied_without_it() {
+    let home = Home::new();
+    for (size, is_recorded) in [(10, true), (300_000, false)] {
+        home.write("map.yaml", format!("{MAP}data: {{text: {}}}", "x".repeat(size)));
+        let (mut cluster, api) = home.up("--apply=map.yaml").await;
+        cluster.says(CONVERGED).await;
+        let map = api.get(&format!("{CONFIG_MAPS}/flags")).await;
+        assert_eq!(map["data"]["text"].as_str().unwrap().len(), size);
+        assert_eq!(map["metadata"]["annotations"].is_object(), is_recorded);
+        assert_eq!(cluster.stderr().contains("too large to record"), !is_recorded);
     }
 }

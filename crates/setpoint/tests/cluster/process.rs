@@ -1,5 +1,6 @@
 //! Starts, watches and ends `setpoint`.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -43,11 +44,13 @@ impl Home {
 
     /// `line` holds the arguments, with a space between each two.
     pub(crate) fn spawn(&self, line: &str) -> Process {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let mut command = Command::new(env!("CARGO_BIN_EXE_setpoint"));
-        command.args(line.split_whitespace()).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
-        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
-        Process { child: command.spawn().unwrap(), stdout, stderr }
+        Process::spawn(self.command(env!("CARGO_BIN_EXE_setpoint")).args(line.split_whitespace()))
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        command
     }
 
     /// Spawns `up` on the folder `data` and a free port.
@@ -71,6 +74,16 @@ pub(crate) struct Process {
 }
 
 impl Process {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Self { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    pub(crate) fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub(crate) fn id(&self) -> u32 {
         self.child.id()
     }
@@ -116,7 +129,7 @@ impl Process {
         message.into()
     }
 
-    async fn exit(&mut self) -> ExitStatus {
+    pub(crate) async fn exit(&mut self) -> ExitStatus {
         eventually("the process to exit", async || self.child.try_wait().unwrap()).await
     }
 }
