@@ -45,6 +45,10 @@ pub trait Endpoint: Send + Sync {
     fn blank(&self) -> Box<dyn Object>;
     /// What a client gets for `stored`, apart from its `apiVersion` and `kind`.
     fn show(&self, stored: Box<dyn Object>) -> Box<dyn Object>;
+    /// The reverse of [`Endpoint::show`], without any rules. `None` unless this is a version of the whole kind.
+    fn as_stored(&self, shown: Box<dyn Object>) -> Option<Box<dyn Object>> {
+        self.shows_stored().then_some(shown)
+    }
     /// The schema of the kind shown.
     fn schema(&self) -> &Schema;
     /// Drops and reports the unknown fields that decoding could not tell from known ones, or says what is malformed.
@@ -170,6 +174,10 @@ impl<F: Facet> Endpoint for Erased<F> {
 
     fn show(&self, stored: Box<dyn Object>) -> Box<dyn Object> {
         Box::new(F::show(unboxed(stored)))
+    }
+
+    fn as_stored(&self, shown: Box<dyn Object>) -> Option<Box<dyn Object>> {
+        Some(Box::new(F::AS_STORED?(unboxed(shown))))
     }
 
     fn apply_defaults(&self, sent: &mut dyn Object) {

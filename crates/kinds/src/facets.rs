@@ -12,6 +12,9 @@ use crate::columns::{self, Column};
 use crate::rules::Rules;
 use crate::{Context, Problems, Refusal};
 
+/// From one version of a kind to another.
+pub(crate) type Conversion<From, To> = fn(From) -> To;
+
 /// One URL's view of a stored kind.
 pub(crate) trait Facet: 'static {
     /// What is stored.
@@ -24,6 +27,8 @@ pub(crate) trait Facet: 'static {
     const SUBRESOURCE: &'static str;
     /// What `kubectl get` shows.
     const COLUMNS: &'static [Column] = Self::Stored::COLUMNS;
+    /// The reverse of [`Self::show`], where this is a version of the whole kind.
+    const AS_STORED: Option<Conversion<Self::Shown, Self::Stored>> = None;
 
     /// What a client gets for `stored`.
     fn show(stored: Self::Stored) -> Self::Shown;
@@ -55,6 +60,7 @@ impl<K: Rules> Facet for Whole<K> {
     type Stored = K;
     type Shown = K;
     const SUBRESOURCE: &'static str = "";
+    const AS_STORED: Option<Conversion<K, K>> = Some(std::convert::identity);
 
     fn show(stored: K) -> K {
         stored

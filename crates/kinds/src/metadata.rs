@@ -9,6 +9,9 @@ use setpoint_api::{Map, Time, json};
 use crate::Problems;
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+/// The longest name of a field manager.
+pub const MAX_MANAGER_BYTES: usize = 128;
+const MAX_SUBRESOURCE_BYTES: usize = 256;
 /// The finalizers that need no domain.
 const STANDARD_FINALIZERS: [&str; 3] = ["kubernetes", ObjectMeta::ORPHAN, ObjectMeta::FOREGROUND_DELETION];
 
@@ -58,6 +61,22 @@ pub(crate) fn validate(meta: &ObjectMeta, name_rule: NameRule, namespaced: bool,
     validate_annotations(&meta.annotations, &at.at("annotations"));
     validate_owners(&meta.owner_references, &at.at("ownerReferences"));
     validate_finalizers(meta, &at.at("finalizers"));
+    for (entry, at) in at.at("managedFields").each(&meta.managed_fields) {
+        validate_manager(&entry.manager, &at.at("manager"));
+        if entry.subresource.len() > MAX_SUBRESOURCE_BYTES {
+            at.at("subresource").too_long(MAX_SUBRESOURCE_BYTES);
+        }
+    }
+}
+
+/// Checks the name of a field manager.
+pub fn validate_manager(manager: &str, at: &Problems) {
+    if manager.len() > MAX_MANAGER_BYTES {
+        at.too_long(MAX_MANAGER_BYTES);
+    }
+    if manager.contains(|letter: char| letter.is_control() || (letter.is_whitespace() && letter != ' ')) {
+        at.invalid(manager, "must be printable");
+    }
 }
 
 pub(crate) fn validate_name(meta: &ObjectMeta, name_rule: NameRule, at: &Problems) {

@@ -13,6 +13,7 @@
 
 pub mod custom;
 pub mod openapi;
+pub mod ownership;
 pub mod patch;
 pub mod protobuf;
 mod schema;

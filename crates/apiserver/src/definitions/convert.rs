@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use setpoint_api::apiextensions::v1::{ConversionRequest, ConversionReview};
+use setpoint_api::apiextensions::v1::{ConversionRequest, ConversionReview, CustomResourceSubresources};
 use setpoint_api::meta::v1::TypeMeta;
 use setpoint_api::reflect::Room;
 use setpoint_api::{RawJson, Untyped, json, names};
-use setpoint_kinds::custom::Definition;
+use setpoint_kinds::Endpoint;
+use setpoint_kinds::custom::{Definition, Part};
 use setpoint_store::{Object, Revision};
 use tokio_util::sync::CancellationToken;
 
@@ -47,12 +48,29 @@ pub(crate) struct Custom {
     pub(crate) era: Arc<Era>,
     /// The `apiVersion` in which objects are written.
     pub(super) storage_version: String,
+    /// Each `apiVersion`, served or not, with its subresources.
+    pub(super) versions: Vec<(String, CustomResourceSubresources)>,
     pub(crate) is_terminating: bool,
     /// With the `apiVersion` of the reviews that it takes.
     pub(super) webhook: Option<(Webhook, String)>,
 }
 
 impl Custom {
+    /// `None` if there is no such version.
+    pub(crate) fn subresources(&self, api_version: &str) -> Option<&CustomResourceSubresources> {
+        self.versions.iter().find(|(known, _)| known == api_version).map(|(_, subresources)| subresources)
+    }
+
+    /// A version's own endpoint, whether or not that is served.
+    pub(crate) fn endpoint_in(&self, api_version: &str) -> Option<Arc<dyn Endpoint>> {
+        self.subresources(api_version)?;
+        Some(self.rules.endpoint(api_version.split_once('/')?.1, Part::Whole))
+    }
+
+    pub(crate) fn has_webhook(&self) -> bool {
+        self.webhook.is_some()
+    }
+
     /// Brings an object in line with the present schema of its own version.
     pub(crate) fn conform(&self, object: &mut Untyped) {
         self.rules.prune(object);

@@ -24,7 +24,7 @@ pub(crate) struct Defined {
     /// The stored CustomResourceDefinition.
     pub(crate) record: Arc<Object>,
     /// The same without its large parts: schemas, field ownership and most annotations.
-    pub(super) outline: CustomResourceDefinition,
+    pub(crate) outline: CustomResourceDefinition,
     pub(super) era: Arc<Era>,
     /// Empty until it is established.
     pub(crate) served: Vec<Arc<Served>>,
@@ -73,6 +73,12 @@ impl Defined {
             record: self.record.clone(),
             era: self.era.clone(),
             storage_version: format!("{}/{}", spec.group, stored.name),
+            versions: Vec::from_iter(spec.versions().iter().map(|version| {
+                (
+                    format!("{}/{}", spec.group, version.name),
+                    version.subresources.as_deref().cloned().unwrap_or_default(),
+                )
+            })),
             is_terminating: self.outline.metadata.is_deleting(),
             webhook: conversion.map(|it| {
                 let version =

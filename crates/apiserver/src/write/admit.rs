@@ -92,7 +92,7 @@ pub(super) fn as_new(call: &Call, verb: Verb, sent: &mut ObjectMeta) -> Result<(
         let why = "nothing can be created while its CustomResourceDefinition is being deleted";
         return Err(ApiError::forbidden(About::object(resource, &sent.name), why));
     }
-    if verb == Verb::Update {
+    if verb != Verb::Create {
         if !sent.uid.is_empty() {
             return Err(other_uid(About::object(resource, &sent.name), &sent.uid, ""));
         }

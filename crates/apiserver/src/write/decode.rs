@@ -10,9 +10,10 @@ use setpoint_api::reflect::{Room, Struct};
 use setpoint_kinds::Findings;
 use setpoint_schema::patch::{self, PatchError};
 use setpoint_schema::protobuf::{self, Envelope};
-use setpoint_schema::yaml;
+use setpoint_schema::{ownership, yaml};
 
 use super::options::Strays;
+use super::ownership::{Ownership, misfit};
 use crate::body::RequestBody;
 use crate::error::{About, ApiError};
 use crate::media::{self, Encoding};
@@ -21,7 +22,8 @@ use crate::server::Call;
 const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
-pub(crate) const PATCH_TYPES: &[&str] = &[JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH];
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
+pub(crate) const PATCH_TYPES: &[&str] = &[JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, APPLY_PATCH];
 
 /// A body, kept as bytes because each attempt starts from it afresh.
 pub(crate) struct Content {
@@ -36,11 +38,16 @@ enum Format {
     JsonPatch,
     MergePatch,
     StrategicPatch,
+    Apply,
 }
 
 impl Content {
     pub(crate) fn of(object: &dyn Object) -> Self {
         Self { format: Format::Json, bytes: json::to_vec(object).into() }
+    }
+
+    pub(super) fn is_apply(&self) -> bool {
+        self.format == Format::Apply
     }
 
     pub(super) fn len(&self) -> usize {
@@ -72,6 +79,7 @@ impl Content {
         let format = match media::content_type(headers) {
             JSON_PATCH => Format::JsonPatch,
             MERGE_PATCH => Format::MergePatch,
+            APPLY_PATCH => Format::Apply,
             name @ STRATEGIC_PATCH if is_offered(&name) => Format::StrategicPatch,
             other => {
                 let accepted = Vec::from_iter(PATCH_TYPES.iter().copied().filter(is_offered));
@@ -104,6 +112,10 @@ impl Content {
         check_kind(call, envelope.as_ref().unwrap_or(sent.type_meta())).map_err(unfit)?;
         strays.extend(call.served.endpoint.prune(&mut *sent).map_err(unfit)?);
         report(strays, policy, warnings).map_err(unfit)?;
+        let mentions_managers = || str::from_utf8(&self.bytes).is_ok_and(|text| text.contains(r#""managedFields""#));
+        if self.format == Format::Json && sent.metadata().managed_fields.is_empty() && mentions_managers() {
+            note_reset(&serde_json::from_slice(&self.bytes).unwrap_or_default(), &mut *sent);
+        }
         Ok(sent)
     }
 
@@ -147,6 +159,36 @@ impl Content {
         check_kind(call, sent.type_meta()).map_err(unfit)?;
         strays.extend(call.served.endpoint.prune(&mut *sent).map_err(unfit)?);
         report(strays, policy, warnings).map_err(unfit)?;
+        note_reset(&tree, &mut *sent);
+        Ok(sent)
+    }
+
+    /// What the endpoint shows of `old`, or a new object, with this configuration applied.
+    pub(super) fn applied(
+        &self,
+        ownership: &mut Ownership,
+        old: Option<&dyn Object>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Box<dyn Object>, ApiError> {
+        let served = &ownership.call.served;
+        let unfit = |why: String| ApiError::bad_request(format_args!("the body cannot be applied: {why}"));
+        let (config, repeats) = ownership::read_config(&self.bytes).map_err(unfit)?;
+        let (api_version, kind) = served.shown_kind();
+        for (field, expected) in [("apiVersion", api_version), ("kind", kind)] {
+            if config[field] != expected {
+                return Err(unfit(format!("its {field} must be {expected:?}")));
+            }
+        }
+        if config["metadata"]["managedFields"].is_array() {
+            // kubectl's users search for this phrase.
+            return Err(ApiError::bad_request("metadata.managedFields must be nil"));
+        }
+        let (tree, entries) = ownership.apply(&config, old)?;
+        let mut sent = served.endpoint.blank();
+        json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(misfit)?;
+        served.endpoint.prune(&mut *sent).map_err(misfit)?;
+        report(repeats, ownership.options.strays, warnings).map_err(unfit)?;
+        sent.metadata_mut().managed_fields = entries;
         Ok(sent)
     }
 
@@ -161,6 +203,13 @@ impl Content {
         let envelope = Envelope::parse(&self.bytes).map_err(|cause| cause.to_string())?;
         protobuf::decode_within(envelope.message, target, Room::REQUEST).map_err(|cause| cause.to_string())?;
         Ok((Vec::new(), Some(TypeMeta::new(envelope.api_version, envelope.kind))))
+    }
+}
+
+/// An empty `managedFields` asks for a reset, as one blank entry does. Once decoded it would look absent.
+fn note_reset(tree: &Value, sent: &mut dyn Object) {
+    if tree["metadata"]["managedFields"].as_array().is_some_and(Vec::is_empty) {
+        sent.metadata_mut().managed_fields = vec![Default::default()];
     }
 }
 

@@ -1,7 +1,8 @@
 //! The one write path, for every kind, verb and subresource:
 //!
 //! ```text
-//! decode or patch ─▶ default ─▶ admit ─▶ the kind's rules ─▶ nothing changed? stop ─▶ commit, else start over
+//! decode, patch or apply ─▶ default ─▶ field ownership ─▶ admit ─▶ the kind's rules
+//!     ─▶ nothing changed? stop ─▶ commit, else start over
 //! ```
 //!
 //! An attempt reads what is stored, decides without I/O, and commits only if what it read still holds.
@@ -13,8 +14,10 @@ mod decode;
 mod delete;
 mod deletion;
 mod options;
+mod ownership;
 mod plugins;
 mod turns;
+mod versions;
 
 use std::borrow::Cow;
 
@@ -25,10 +28,13 @@ pub(crate) use decode::PATCH_TYPES;
 pub(crate) use delete::{delete, delete_all, delete_collection};
 use http::StatusCode;
 pub(crate) use options::WriteOptions;
+use ownership::Ownership;
 pub(crate) use plugins::Decoded;
 use setpoint_api::{Object, Time, names};
 use setpoint_kinds::{Context, Refusal};
+use setpoint_schema::ownership::ignore_mere_times;
 pub(crate) use turns::Turns;
+use versions::Conversions;
 
 use crate::Response;
 use crate::auth::prevent_escalation;
@@ -54,7 +60,8 @@ pub(crate) async fn write(call: Call, verb: Verb, exchange: Exchange<'_>) -> Res
         Verb::Patch => Content::read_patch(&call, exchange.headers, exchange.body).await?,
         _ => Content::read_object(&call, exchange.headers, exchange.body).await?,
     };
-    let write = Write { verb, content, options: WriteOptions::parse(verb, exchange.query)? };
+    let options = WriteOptions::parse(verb, content.is_apply(), exchange.query, exchange.headers)?;
+    let write = Write { verb, content, options };
     let is_early = plugins::lacks_account(&call);
     let mut outcome = write.run(&call, exchange.warnings).await;
     let is_forbidden = outcome.as_ref().is_err_and(|error| error.code() == StatusCode::FORBIDDEN);
@@ -73,7 +80,7 @@ pub(crate) async fn write(call: Call, verb: Verb, exchange: Exchange<'_>) -> Res
 impl Write {
     /// A write that the server itself makes.
     pub(crate) fn internal(verb: Verb, object: &dyn Object) -> Self {
-        Self { verb, content: Content::of(object), options: WriteOptions::default() }
+        Self { verb, content: Content::of(object), options: WriteOptions::internal() }
     }
 
     /// Gives the object as it then is, and whether it is new.
@@ -81,10 +88,17 @@ impl Write {
         let (server, mut call) = (&call.server, Cow::Borrowed(call));
         let (mut turn, earlier_warnings) = (None, warnings.len());
         loop {
-            warnings.truncate(earlier_warnings);
             let found = Current::find(&call).await?;
             let bytes = self.content.len() + found.as_ref().map_or(0, |(json, _)| json.len());
-            let mut step = server.offload.run(bytes, || self.decide(&call, found, warnings)).await?;
+            let mut conversions = Conversions::default();
+            let mut step = loop {
+                warnings.truncate(earlier_warnings);
+                let step =
+                    server.offload.run(bytes, || self.decide(&call, found.clone(), &mut conversions, warnings)).await;
+                if !conversions.catch_up(&call).await {
+                    break step?;
+                }
+            };
             if let (Some(custom), Some(new), Effect::Store) =
                 (&call.served.custom, step.new.downcast_mut(), step.effect)
             {
@@ -98,16 +112,25 @@ impl Write {
         }
     }
 
-    fn decide(&self, call: &Call, found: Option<Found>, warnings: &mut Vec<String>) -> Result<Step, ApiError> {
+    fn decide(
+        &self,
+        call: &Call,
+        found: Option<Found>,
+        conversions: &mut Conversions,
+        warnings: &mut Vec<String>,
+    ) -> Result<Step, ApiError> {
         let endpoint = &call.served.endpoint;
-        let (mut sent, current) = self.propose(call, found, warnings)?;
+        let mut ownership = Ownership { call, options: &self.options, conversions };
+        let (mut sent, current) = self.propose(&mut ownership, found, warnings)?;
         endpoint.apply_defaults(&mut *sent);
         warnings.extend(setpoint_kinds::drop_repeated_owners(sent.metadata_mut()));
-        if !std::mem::take(&mut sent.metadata_mut().managed_fields).is_empty() {
-            warnings.push("metadata.managedFields: ignored, since this server does not track field ownership".into());
-        }
         let name = sent.metadata().name.clone();
         let old = current.as_ref().map(|current| &*current.object);
+        // An action, such as a binding, changes an object without changing who owns what.
+        let is_tracked = !(self.verb == Verb::Create && call.served.is_action);
+        if is_tracked && !self.content.is_apply() {
+            ownership.update(&mut *sent, old)?;
+        }
         let namespace = match old {
             Some(old) => {
                 admit::as_replacement(call, self.verb, &*sent, old)?;
@@ -131,7 +154,12 @@ impl Write {
             namespace_label: &|key| admit::namespace_label(call, key),
         };
         let stray_version = std::mem::replace(&mut sent.metadata_mut().resource_version, version_of(old));
-        let new = endpoint.accept(sent, old, &context).map_err(|refusal| refused(call, &name, refusal))?;
+        let entries = is_tracked.then(|| ownership.take_entries(&mut *sent, old));
+        let mut new = endpoint.accept(sent, old, &context).map_err(|refusal| refused(call, &name, refusal))?;
+        if let Some(entries) = entries {
+            new.metadata_mut().managed_fields = entries;
+            old.inspect(|old| ignore_mere_times(&mut *new, *old));
+        }
         prevent_escalation(call, &*new, old)?;
         let findings = endpoint.validate(&*new, old, &context);
         if !findings.causes.is_empty() {
@@ -150,13 +178,17 @@ impl Write {
     /// What the client wants, with its name and namespace settled, and the stored object that it concerns.
     fn propose(
         &self,
-        call: &Call,
+        ownership: &mut Ownership,
         found: Option<Found>,
         warnings: &mut Vec<String>,
     ) -> Result<(Box<dyn Object>, Option<Current>), ApiError> {
+        let (call, is_apply) = (ownership.call, self.content.is_apply());
         let creates = self.verb == Verb::Create && !call.served.is_action;
         let mut current = found.filter(|_| !creates).map(|found| Current::decode(call, found)).transpose()?;
         let mut sent = match (self.verb, &current) {
+            _ if is_apply && (current.is_some() || !call.served.is_action) => {
+                self.content.applied(ownership, current.as_ref().map(|current| &*current.object), warnings)?
+            }
             (Verb::Patch, Some(current)) => self.content.patched(call, &current.json, self.options.strays, warnings)?,
             (Verb::Patch, None) => return Err(missing(call, &call.name)),
             _ => self.content.decode(call, self.options.strays, warnings)?,
@@ -172,7 +204,8 @@ impl Write {
         if call.name.is_empty() {
             current = Current::read(call, &metadata.name)?;
         }
-        if current.is_none() && (call.served.is_action || !call.served.stored().habits().create_on_update) {
+        let may_create = is_apply || call.served.stored().habits().create_on_update;
+        if current.is_none() && (call.served.is_action || !may_create) {
             return Err(missing(call, &metadata.name));
         }
         Ok((sent, current))

@@ -1,32 +1,39 @@
 //! The options of writes and deletions.
 
+use http::HeaderMap;
+use http::header::USER_AGENT;
 use setpoint_api::meta::v1::DeleteOptions;
-use setpoint_kinds::Problems;
+use setpoint_kinds::{MAX_MANAGER_BYTES, Problems, validate_manager};
 
 use super::Content;
 use crate::error::ApiError;
 use crate::query::Query;
 use crate::route::Verb;
 
-const MAX_MANAGER_BYTES: usize = 128;
-
-#[derive(Default)]
 pub(crate) struct WriteOptions {
     pub(super) dry_run: bool,
     pub(super) strays: Strays,
+    /// Who comes to own the fields that are written.
+    pub(super) manager: String,
+    /// Whether an apply takes fields that others own.
+    pub(super) force: bool,
 }
 
 /// What to do about unknown and repeated fields.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) enum Strays {
     Ignore,
-    #[default]
     Warn,
     Refuse,
 }
 
 impl WriteOptions {
-    pub(super) fn parse(verb: Verb, query: &Query) -> Result<Self, ApiError> {
+    /// For a write that the server itself makes.
+    pub(crate) fn internal() -> Self {
+        Self { dry_run: false, strays: Strays::Warn, manager: "kube-apiserver".into(), force: false }
+    }
+
+    pub(super) fn parse(verb: Verb, is_apply: bool, query: &Query, headers: &HeaderMap) -> Result<Self, ApiError> {
         let kind = match verb {
             Verb::Create => "CreateOptions",
             Verb::Update => "UpdateOptions",
@@ -34,14 +41,13 @@ impl WriteOptions {
         };
         let (validation, manager) = (query.text("fieldValidation"), query.text("fieldManager"));
         ApiError::unless_valid_options(kind, |problems| {
-            if verb == Verb::Patch && query.find("force").is_some() {
+            if verb == Verb::Patch && !is_apply && query.find("force").is_some() {
                 problems.at("force").forbidden("is only for server-side apply");
             }
-            if manager.len() > MAX_MANAGER_BYTES {
-                problems.at("fieldManager").too_long(MAX_MANAGER_BYTES);
-            } else if manager.contains(char::is_control) {
-                problems.at("fieldManager").invalid(manager, "must be printable");
+            if is_apply && manager.is_empty() {
+                problems.at("fieldManager").required("an apply must name its manager");
             }
+            validate_manager(manager, &problems.at("fieldManager"));
             validate_dry_run(query.all("dryRun"), problems);
             problems.at("fieldValidation").one_of(validation, &["", "Ignore", "Strict", "Warn"]);
         })?;
@@ -50,8 +56,18 @@ impl WriteOptions {
             "Strict" => Strays::Refuse,
             _ => Strays::Warn,
         };
-        Ok(Self { dry_run: query.find("dryRun").is_some(), strays })
+        let manager = if manager.is_empty() { program_name(headers) } else { manager.into() };
+        Ok(Self { dry_run: query.find("dryRun").is_some(), strays, manager, force: query.flag("force") == Some(true) })
     }
+}
+
+/// The `User-Agent` up to its version.
+fn program_name(headers: &HeaderMap) -> String {
+    let agent = String::from_utf8_lossy(headers.get(USER_AGENT).map_or(&[], |value| value.as_bytes()));
+    let is_printable = |letter: &char| *letter == ' ' || !(letter.is_control() || letter.is_whitespace());
+    let mut name: String = agent.chars().take_while(|letter| *letter != '/').filter(is_printable).collect();
+    name.truncate(name.floor_char_boundary(MAX_MANAGER_BYTES));
+    if name.is_empty() { "unknown".into() } else { name }
 }
 
 /// From the body if there is one, else from the URL. A dry run counts in either place, to be safe.

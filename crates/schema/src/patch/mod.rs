@@ -5,7 +5,7 @@
 
 mod lists;
 mod operations;
-mod parse;
+pub(crate) mod parse;
 mod strategic;
 
 use serde_json::Value;

@@ -12,7 +12,7 @@ pub(super) const MAX_STRAYS: usize = 100;
 /// A reported path is cut after about this many bytes.
 const MAX_PATH: usize = 1024;
 
-pub(super) fn parse(patch: &[u8]) -> Result<(Value, Vec<Stray>), PatchError> {
+pub(crate) fn parse(patch: &[u8]) -> Result<(Value, Vec<Stray>), PatchError> {
     let (mut source, mut strays) = (serde_json::Deserializer::from_slice(patch), Vec::new());
     match (Tree { path: &Path::Root, strays: &mut strays })
         .deserialize(&mut source)
