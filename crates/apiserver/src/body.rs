@@ -47,6 +47,18 @@ impl Body {
         Self(Content::Chunks { chunks: chunks.boxed(), endless: true })
     }
 
+    /// Whether it is a watch.
+    pub(crate) fn is_endless(&self) -> bool {
+        matches!(self.0, Content::Chunks { endless: true, .. })
+    }
+
+    pub(crate) fn into_chunks(self) -> BoxStream<'static, Result<Bytes, ApiError>> {
+        match self.0 {
+            Content::Whole(bytes) => futures_util::stream::iter([Ok(bytes)]).boxed(),
+            Content::Chunks { chunks, .. } => chunks,
+        }
+    }
+
     /// Ends a watch at `closing`. Any other body runs to its end.
     pub(crate) fn until(self, closing: CancellationToken) -> Self {
         match self.0 {

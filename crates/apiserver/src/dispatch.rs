@@ -21,10 +21,8 @@ use crate::registry::Handler;
 use crate::route::{Route, Verb};
 use crate::server::{Call, Shared};
 use crate::special::Ask;
-use crate::{Response, read, render, system, write};
+use crate::{Response, deadline, read, render, system, write};
 
-/// How long a request may take until its reply begins.
-const TIMEOUT: Duration = Duration::from_secs(60);
 /// Clients and proxies limit the size of a reply's headers, so warnings are cut to these: each, and together.
 const MAX_WARNING_BYTES: (usize, usize) = (1024, 8192);
 
@@ -46,17 +44,27 @@ pub(crate) async fn answer(
     let (head, mut body) = request.into_parts();
     let (query, mut warnings) = (Query::parse(head.uri.query().unwrap_or_default()), Vec::new());
     let exchange = Exchange { headers: &head.headers, query: &query, body: &mut body, warnings: &mut warnings };
+    let timeout = timeout(&head, &query);
+    let limit = *timeout.as_ref().unwrap_or(&deadline::LONGEST);
+    let caller = caller.and_then(|user| timeout.map(|_| user));
     let work = AssertUnwindSafe(async { handle(server, caller?, &head, exchange).await }).catch_unwind();
-    let outcome = match tokio::time::timeout(TIMEOUT, work).await {
+    let outcome = match tokio::time::timeout(limit, work).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_panic)) => Err(ApiError::internal("the handler failed; the server's log has the details")),
-        Err(_) => Err(ApiError::timeout(format_args!("the request took more than {TIMEOUT:?}"))),
+        Err(_) => Err(ApiError::timeout(format_args!("the request took more than {limit:?}"))),
     };
     body.discard().await;
     let mut response = outcome.unwrap_or_else(|error| refuse(&error, &head, &query));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
     add_warnings(response.headers_mut(), &warnings);
     response
+}
+
+/// A watch has `timeoutSeconds` instead.
+fn timeout(head: &Parts, query: &Query) -> Result<Duration, ApiError> {
+    let is_watch =
+        || Route::parse(&head.method, head.uri.path(), query).is_some_and(|it| matches!(it.verb, Verb::Watch));
+    query.find("timeout").filter(|_| !is_watch()).map_or(Ok(deadline::LONGEST), deadline::parse)
 }
 
 async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchange<'_>) -> Result<Response, ApiError> {
@@ -84,11 +92,11 @@ async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchang
         return Err(ApiError::bad_request(format_args!("the name {:?} {why}", route.name)));
     }
     server.store.barrier().await?;
-    let (verb, namespace, name) = (route.verb, route.namespace.into(), route.name.into());
+    let (namespace, name) = (route.namespace.into(), route.name.into());
     let call = match handler {
         Handler::Stored(served) => Call { server, user, served, namespace, name },
         Handler::Special(place, answer) => {
-            return answer(Ask { server, user, place, verb, namespace, name }, exchange).await;
+            return answer(Ask { server, user, place, namespace, name }, exchange).await;
         }
     };
     match route.verb {

@@ -17,6 +17,7 @@
 mod auth;
 mod body;
 mod bootstrap;
+mod deadline;
 mod definitions;
 mod dispatch;
 mod error;

@@ -4,6 +4,8 @@ mod discovery;
 mod health;
 mod openapi;
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
@@ -26,7 +28,7 @@ const MINOR: u32 = 34;
 const RELEASE: &str = "v1.34.3";
 
 pub(crate) async fn answer(
-    server: &Shared,
+    server: &Arc<Shared>,
     method: &Method,
     path: &str,
     exchange: Exchange<'_>,
@@ -41,7 +43,7 @@ pub(crate) async fn answer(
         [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {
             health::answer(server, probe, check, exchange.query)
         }
-        ["openapi", "v3", ref rest @ ..] => server.openapi.answer(&server.registry, rest, &exchange),
+        ["openapi", ref rest @ ..] => openapi::answer(server, rest, &exchange)?,
         ["api" | "apis", ..] => discovery::answer(server, &segments, &exchange)?,
         _ => None,
     };
@@ -76,8 +78,8 @@ fn json_document(json: Vec<u8>) -> Result<Response, ApiError> {
 }
 
 fn root(server: &Shared) -> Vec<u8> {
-    let fixed = ["healthz", "livez", "readyz", "openapi/v3"].map(String::from);
-    let paths = openapi::paths(&server.registry).into_iter().chain(fixed).map(|path| format!("/{path}"));
+    let fixed = ["healthz", "livez", "readyz", "openapi/v2", "openapi/v3"].map(String::from);
+    let paths = openapi::paths(server).chain(fixed).map(|path| format!("/{path}"));
     json!({"paths": std::collections::BTreeSet::from_iter(paths)}).to_string().into_bytes()
 }
 
@@ -110,16 +112,25 @@ struct Tagged {
 
 impl Tagged {
     fn new(bytes: Bytes) -> Self {
-        Self { hash: URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, &bytes)), bytes }
+        Self { hash: hash(&bytes), bytes }
     }
 
     fn reply(&self, request: &HeaderMap, content_type: &'static str) -> Response {
-        let tag = format!("\"{}\"", self.hash);
-        let mut response = match request.get(IF_NONE_MATCH) {
-            Some(held) if *held == tag => Body::whole("").reply(StatusCode::NOT_MODIFIED, content_type),
-            _ => Body::whole(self.bytes.clone()).reply(StatusCode::OK, content_type),
-        };
-        response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
-        response
+        tagged_reply(&self.hash, Body::whole(self.bytes.clone()), request, content_type)
     }
+}
+
+fn hash(bytes: &[u8]) -> String {
+    URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, bytes))
+}
+
+/// `body`, unless the client holds it already.
+fn tagged_reply(hash: &str, body: Body, request: &HeaderMap, content_type: &'static str) -> Response {
+    let tag = format!("\"{hash}\"");
+    let mut response = match request.get(IF_NONE_MATCH) {
+        Some(held) if *held == tag => Body::whole("").reply(StatusCode::NOT_MODIFIED, content_type),
+        _ => body.reply(StatusCode::OK, content_type),
+    };
+    response.headers_mut().extend(HeaderValue::try_from(tag).map(|tag| (ETAG, tag)));
+    response
 }

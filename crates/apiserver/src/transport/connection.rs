@@ -1,4 +1,4 @@
-//! One connection: the handshake, and then HTTP/2 or HTTP/1.1.
+//! One connection: the handshake, and then HTTP/2, or HTTP/1.1 and perhaps a WebSocket.
 
 use std::convert::Infallible;
 use std::io;
@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use setpoint_api::Time;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -19,6 +20,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
+use super::gzip;
+use super::websocket::{Offer, Session};
 use crate::auth::{Credentials, Trust};
 use crate::body::RequestBody;
 use crate::error::ApiError;
@@ -47,6 +50,8 @@ struct Peer {
     door: Arc<Door>,
     credentials: Credentials,
     closing: CancellationToken,
+    /// What the connection goes on as, once it has been upgraded.
+    successor: Mutex<Option<Box<Session>>>,
 }
 
 pub(super) async fn serve(socket: TcpStream, door: Arc<Door>, closing: CancellationToken) {
@@ -60,8 +65,8 @@ pub(super) async fn serve(socket: TcpStream, door: Arc<Door>, closing: Cancellat
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(HTTP2);
     let credentials = Credentials::of(session.peer_certificates().unwrap_or_default(), &door.trust);
-    let peer = Arc::new(Peer { door, credentials, closing: closing.clone() });
-    let service = service_fn(move |request| Box::pin(peer.clone().answer(request)));
+    let peer = Arc::new(Peer { door, credentials, closing: closing.clone(), successor: Mutex::default() });
+    let service = service_fn(|request| Box::pin(peer.clone().answer(request)));
     let outcome = if is_http2 {
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -75,11 +80,18 @@ pub(super) async fn serve(socket: TcpStream, door: Arc<Door>, closing: Cancellat
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
-            .serve_connection(TokioIo::new(stream), service);
-        drive(connection, &closing, http1::Connection::graceful_shutdown).await
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades();
+        drive(connection, &closing, http1::UpgradeableConnection::graceful_shutdown).await
     };
     if let Err(error) = outcome {
         tracing::debug!(%error, "a connection broke");
+    }
+    let successor = peer.successor.lock().take();
+    if let Some(session) = successor
+        && let Err(error) = Box::pin(session.run(&closing)).await
+    {
+        tracing::debug!(%error, "a WebSocket broke");
     }
 }
 
@@ -108,7 +120,7 @@ async fn drive<C: Future>(connection: C, closing: &CancellationToken, wind_down:
 }
 
 impl Peer {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         let server = self.door.server.clone();
         let mut caller = self.credentials.user(request.headers(), server.config.anonymous_auth, Time::now());
         // Strangers take no place, so they cannot crowd out those who are known.
@@ -117,7 +129,16 @@ impl Peer {
         if let Some(Err(_)) = place {
             caller = Err(ApiError::too_many_requests("the server has too many requests in hand; try again"));
         }
-        let response = dispatch::answer(server, caller, request.map(RequestBody::new)).await;
+        let (offer, takes_gzip) = (Offer::of(&mut request), gzip::is_accepted(request.headers()));
+        let mut response = dispatch::answer(server, caller, request.map(RequestBody::new)).await;
+        if let Some(offer) = offer {
+            let session;
+            (response, session) = offer.answer(response);
+            *self.successor.lock() = session.map(Box::new);
+        }
+        if takes_gzip {
+            response = gzip::compress(response).await;
+        }
         Ok(response.map(|body| body.until(self.closing.clone())))
     }
 }

@@ -1,8 +1,10 @@
 //! The two ways in. Each finds out who is calling, and hands the request to [`crate::dispatch`].
 
 mod connection;
+mod gzip;
 mod listener;
 mod local;
+mod websocket;
 
 pub use listener::{ServeError, Tls};
 pub use local::LocalService;

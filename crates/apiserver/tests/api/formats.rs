@@ -105,3 +105,13 @@ async fn a_small_body_cannot_take_a_great_deal_of_memory() {
         assert!(reply.text().contains("too many items"), "{}", reply.text());
     }
 }
+
+#[tokio::test]
+async fn control_characters_survive_the_way_out_as_yaml() {
+    let api = Api::start().await;
+    let text = String::from_iter(('\0'..='\u{a0}').chain(['\u{2028}', '\u{feff}', '\u{fffe}', '\u{ffff}']));
+    api.create("cm", with(named("odd"), json!({"data": {"all": text}}))).await;
+    let reply = api.with("accept", "application/yaml").send("GET cm/odd", NONE).await;
+    assert!(!reply.text().contains(|letter: char| letter.is_control() && letter != '\n'));
+    assert_eq!(setpoint_schema::yaml::documents(&reply.bytes).unwrap()[0]["data"]["all"], text);
+}

@@ -75,15 +75,15 @@ impl Authority {
     }
 }
 
-struct Listening {
+pub(crate) struct Listening {
     authority: Authority,
     address: SocketAddr,
-    shutdown: CancellationToken,
+    pub(crate) shutdown: CancellationToken,
     task: JoinHandle<()>,
 }
 
 impl Listening {
-    async fn start(config: Config) -> Self {
+    pub(crate) async fn start(config: Config) -> Self {
         let (server, authority) = (Api::on(Store::in_memory(), config).await.server, Authority::new());
         let certificate = Arc::new(SingleCertAndKey::from(authority.issue("server", "none")));
         let tls = Tls { certificate, client_roots: authority.roots() };
@@ -93,7 +93,11 @@ impl Listening {
         Self { authority, address, shutdown, task }
     }
 
-    async fn send(
+    pub(crate) fn admin(&self) -> CertifiedKey {
+        self.authority.issue("admin", "system:masters")
+    }
+
+    pub(crate) async fn send(
         &self,
         protocol: &str,
         key: Option<CertifiedKey>,
@@ -119,7 +123,7 @@ impl Listening {
             sender.send_request(request).await.ok()
         } else {
             let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.ok()?;
-            tokio::spawn(connection);
+            tokio::spawn(connection.with_upgrades());
             sender.send_request(request).await.ok()
         }
     }
@@ -210,5 +214,19 @@ async fn certificates_as_openssl_makes_them_pass_the_same_checks() {
             let reply = server.send(protocol, Some(key), get("/api/v1/secrets")).await;
             assert_eq!(reply.map(|reply| reply.status().as_u16()), expected, "{protocol}, case {number}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_large_reply_is_compressed_only_on_request() {
+    let server = Listening::start(config()).await;
+    for (path, accepted, is_compressed) in [
+        ("/openapi/v3/api/v1", "gzip", true),
+        ("/openapi/v3/api/v1", "identity", false),
+        ("/api/v1/pods", "gzip", false),
+    ] {
+        let reply =
+            server.send("h2", Some(server.admin()), get(path).header("accept-encoding", accepted)).await.unwrap();
+        assert_eq!(reply.headers().contains_key("content-encoding"), is_compressed, "{path} {accepted}");
     }
 }

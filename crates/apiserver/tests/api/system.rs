@@ -84,3 +84,12 @@ async fn readiness_follows_the_store() {
         assert_eq!(api.send(&format!("GET {path}"), NONE).await.code, code, "{path}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_timeout_parameter_cuts_a_wait_short_but_is_nothing_to_a_watch() {
+    let api = Api::start().await;
+    let status = api.expect(504, "GET cm?resourceVersion=999999&timeout=1s", NONE).await;
+    assert!(status["message"].as_str().unwrap().contains("more than 1s"), "{status}");
+    api.expect(400, "GET cm?timeout=soon", NONE).await;
+    api.watch("ns?watch=1&timeout=soon").await.expect(&["ADDED default"]).await;
+}

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use setpoint_api::table::{self, Container, Element, Resource, Subresource, Type};
+use setpoint_api::table::{Container, Element};
 
-use super::{Document, group_version_kind, pascal_case};
+use super::paths::{Body, Collection, Target};
+use super::{Builder, group_version_kind, pascal_case};
 
 const JSON: &str = "application/json";
 const YAML: &str = "application/yaml";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 const OBJECT_TYPES: &[&str] = &[JSON, YAML, PROTOBUF];
 const STREAM_TYPES: &[&str] =
     &[JSON, YAML, PROTOBUF, "application/json;stream=watch", "application/vnd.kubernetes.protobuf;stream=watch"];
@@ -82,19 +84,15 @@ impl Action {
     }
 }
 
-pub(super) struct Operation {
+pub(super) struct Operation<'a> {
     pub(super) action: Action,
     /// The end of its ID, such as `NamespacedPodStatus`.
     pub(super) subject: String,
-    pub(super) resource: &'static Resource,
-    pub(super) subresource: Option<&'static Subresource>,
+    pub(super) collection: &'a Collection<'a>,
+    pub(super) target: Target<'a>,
 }
 
-impl Operation {
-    fn object_type(&self) -> &'static Type {
-        self.subresource.map_or(self.resource.object_type, |subresource| subresource.object_type)
-    }
-
+impl Operation<'_> {
     fn query(&self) -> Vec<Parameter> {
         let mut query = match self.action {
             Action::Get => Vec::new(),
@@ -103,28 +101,29 @@ impl Operation {
             Action::Patch => [WRITING, &[("force", "boolean")]].concat(),
             Action::Delete => DELETING.into(),
             Action::DeleteCollection => [SELECTING, DELETING].concat(),
-            Action::Log => table::type_named("core/v1.PodLogOptions").map(query_of).unwrap_or_default(),
-            Action::Connect(_) => return query_of(self.object_type()),
+            Action::Log => query_of(Body::named("core/v1.PodLogOptions")),
+            Action::Connect(_) => return query_of(self.target.body),
         };
         query.push(("pretty", "string"));
         query
     }
 
-    /// The type of a successful reply; none where it is plain text.
-    fn reply(&self) -> Option<&'static Type> {
+    /// What a successful reply holds.
+    fn reply(&self) -> Body<'_> {
         match self.action {
-            Action::Get | Action::Post | Action::Put | Action::Patch => Some(self.object_type()),
-            Action::List => self.resource.list_type,
-            Action::Watch | Action::WatchList => table::type_named("meta/v1.WatchEvent"),
-            Action::Delete if returns_deleted_object(self.resource) => Some(self.object_type()),
-            Action::Delete | Action::DeleteCollection => table::type_named("meta/v1.Status"),
-            Action::Log | Action::Connect(_) => None,
+            Action::Get | Action::Post | Action::Put | Action::Patch => self.target.body,
+            Action::List => self.collection.list,
+            Action::Watch | Action::WatchList => Body::named("meta/v1.WatchEvent"),
+            Action::Delete => self.collection.deleted,
+            Action::DeleteCollection => Body::named("meta/v1.Status"),
+            Action::Log | Action::Connect(_) => Body::Text,
         }
     }
 }
 
 /// The fields of an options type that fit in a query.
-fn query_of(options: &Type) -> Vec<Parameter> {
+fn query_of(options: Body<'_>) -> Vec<Parameter> {
+    let Body::BuiltIn(options) = options else { return Vec::new() };
     let fields = options.fields.iter().filter(|field| field.container != Container::Inline);
     let parameters = fields.filter_map(|field| match field.element {
         Element::String => Some((field.name, "string")),
@@ -135,34 +134,17 @@ fn query_of(options: &Type) -> Vec<Parameter> {
     parameters.collect()
 }
 
-fn returns_deleted_object(resource: &Resource) -> bool {
-    match resource.group {
-        "" => matches!(
-            resource.kind,
-            "PersistentVolume"
-                | "PersistentVolumeClaim"
-                | "Pod"
-                | "PodTemplate"
-                | "ResourceQuota"
-                | "Service"
-                | "ServiceAccount"
-        ),
-        "storage.k8s.io" => resource.kind != "CSIStorageCapacity",
-        group => group == "resource.k8s.io",
-    }
-}
-
-impl Document<'_> {
+impl Builder<'_> {
     pub(super) fn add_discovery(&mut self, path: &str, id: &str, reply: &str) {
-        let reply = table::type_named(reply);
-        let media_types = if reply.is_some_and(|reply| reply.json_only) { &[JSON] } else { OBJECT_TYPES };
+        let reply = Body::named(reply);
+        let media_types = if matches!(reply, Body::BuiltIn(facts) if facts.json_only) { &[JSON] } else { OBJECT_TYPES };
         let responses = responses(&self.content(media_types, reply), &[]);
         let get = json!({"tags": [self.tag], "operationId": id, "responses": responses});
-        self.paths.insert(format!("{path}/"), json!({"get": get}));
+        self.insert_path(format!("{path}/"), json!({"get": get}));
     }
 
     /// Parameters that all the operations take are listed once, beside them.
-    pub(super) fn add_path(&mut self, path: String, operations: &[Operation]) {
+    pub(super) fn add_path(&mut self, path: String, operations: &[Operation<'_>]) {
         let queries: Vec<_> = operations.iter().map(Operation::query).collect();
         let is_shared = |parameter: &Parameter| queries.iter().all(|query| query.contains(parameter));
         let (mut item, mut shared) = (json!({}), Vec::new());
@@ -176,16 +158,15 @@ impl Document<'_> {
             item[operation.action.names().0] = described;
         }
         item["parameters"] = parameters(&path, &shared);
-        self.paths.insert(path, item);
+        self.insert_path(path, item);
     }
 
-    fn describe(&mut self, operation: &Operation) -> Value {
-        let Operation { action, subject, resource, subresource } = operation;
+    fn describe(&mut self, operation: &Operation<'_>) -> Value {
+        let Operation { action, subject, collection, target } = operation;
         let (method, verb, action_name) = action.names();
         let method = if matches!(action, Action::Connect(_)) { pascal_case(method) } else { String::new() };
-        let (api_version, kind) =
-            subresource.map_or((resource.api_version, resource.kind), |sub| (sub.api_version, sub.kind));
         let media_types = match action {
+            _ if collection.is_custom() => &[JSON, YAML],
             Action::List | Action::Watch | Action::WatchList => STREAM_TYPES,
             Action::Log => &[JSON, YAML, PROTOBUF, "text/plain"],
             Action::Connect(_) => ANY_TYPE,
@@ -195,27 +176,33 @@ impl Document<'_> {
             "tags": [self.tag],
             "operationId": format!("{verb}{}{method}{subject}", self.scope),
             "x-kubernetes-action": action_name,
-            "x-kubernetes-group-version-kind": group_version_kind(api_version, kind),
+            "x-kubernetes-group-version-kind": group_version_kind(target.api_version, target.kind),
         });
         described["responses"] = responses(&self.content(media_types, operation.reply()), action.other_successes());
         described["requestBody"] = match action {
             Action::Post | Action::Put => {
-                json!({"required": true, "content": self.content(ANY_TYPE, Some(operation.object_type()))})
+                json!({"required": true, "content": self.content(ANY_TYPE, target.body)})
             }
             Action::Patch => {
-                json!({"required": true, "content": self.content(self.server.patch_types, table::type_named("meta/v1.Patch"))})
+                let mut patch_types = self.style.patch_types.to_vec();
+                patch_types.retain(|name| !collection.is_custom() || *name != STRATEGIC_PATCH);
+                json!({"required": true, "content": self.content(&patch_types, Body::named("meta/v1.Patch"))})
             }
             Action::Delete | Action::DeleteCollection => {
-                json!({"content": self.content(ANY_TYPE, table::type_named("meta/v1.DeleteOptions"))})
+                json!({"content": self.content(ANY_TYPE, Body::named("meta/v1.DeleteOptions"))})
             }
             _ => return described,
         };
         described
     }
 
-    /// A body of the given type, or else of text, in each of `media_types`.
-    fn content(&mut self, media_types: &[&str], body: Option<&'static Type>) -> Value {
-        let schema = body.map_or_else(|| json!({"type": "string"}), |body| self.components.reference(body));
+    /// The same body in each of `media_types`.
+    fn content(&mut self, media_types: &[&str], body: Body<'_>) -> Value {
+        let schema = match body {
+            Body::BuiltIn(facts) => self.components.reference(facts),
+            Body::Custom(name) => self.components.reference_to(name),
+            Body::Text => json!({"type": "string"}),
+        };
         media_types.iter().map(|media_type| (*media_type, json!({"schema": schema}))).collect()
     }
 }

@@ -1,70 +1,105 @@
 //! Compiled schemas as OpenAPI's schema objects.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value, json};
 use setpoint_api::table::{self, Type, Union};
 
-use super::group_version_kind;
+use super::{Dialect, Style, group_version_kind};
 use crate::Schema;
 use crate::schema::{ListType, MapType, Object, Shape};
 
+/// A kind whose descriptions of `apiVersion`, `kind` and `metadata` hold for any other. Custom kinds need no more.
+pub const ORDINARY_KIND: &str = "io.k8s.api.core.v1.ConfigMap";
+
+/// What stands beside a schema's shape.
+type Facts = Vec<(&'static str, Value)>;
+
 /// The types that a document refers to.
-#[derive(Default)]
-pub(super) struct Components {
-    described: BTreeMap<&'static str, Value>,
+pub(super) struct Components<'a> {
+    style: Style<'a>,
     pending: Vec<(&'static str, &'static Type)>,
 }
 
-impl Components {
+impl<'a> Components<'a> {
+    pub(super) fn new(style: Style<'a>) -> Self {
+        Self { style, pending: Vec::new() }
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.style.format.dialect
+    }
+
     /// A reference to the type, which will be among the components. A type with no name there is any value.
     pub(super) fn reference(&mut self, facts: &'static Type) -> Value {
         let Some(name) = facts.openapi_name else { return json!({}) };
         self.pending.push((name, facts));
-        json!({"$ref": format!("#/components/schemas/{name}")})
+        self.reference_to(name)
+    }
+
+    pub(super) fn reference_to(&self, name: &str) -> Value {
+        let section = if self.dialect() == Dialect::V2 { "definitions" } else { "components/schemas" };
+        json!({"$ref": format!("#/{section}/{name}")})
     }
 
     /// Describes each type that was referred to, and those that they refer to.
-    pub(super) fn finish(mut self) -> Value {
+    pub(super) fn finish(mut self) -> Map<String, Value> {
+        let mut described = Map::new();
         while let Some((name, facts)) = self.pending.pop() {
-            if !self.described.contains_key(name) {
-                let mut described = self.describe(Schema::of(facts));
+            if !described.contains_key(name) {
+                let mut schema = self.describe(Schema::of(facts), name);
                 if let Some(kinds) = kinds(facts) {
-                    described["x-kubernetes-group-version-kind"] = kinds;
+                    schema["x-kubernetes-group-version-kind"] = kinds;
                 }
-                self.described.insert(name, described);
+                described.insert(name.into(), schema);
             }
         }
-        self.described.into_iter().collect()
-    }
-
-    fn describe(&mut self, schema: &Schema) -> Value {
-        let facts = facts_of(schema);
-        let mut described = match &schema.shape {
-            Shape::Any => json!({}),
-            Shape::Scalar([only]) => json!({"type": only}),
-            Shape::Scalar(types) => json!({"oneOf": types.iter().map(|name| json!({"type": name})).collect::<Value>()}),
-            Shape::List(item) => json!({"type": "array", "items": self.describe(item)}),
-            Shape::Object(object) => self.describe_object(object),
-            Shape::BuiltIn(target) if facts.is_empty() => self.reference(target),
-            // Readers ignore whatever stands beside a `$ref`.
-            Shape::BuiltIn(target) => json!({"allOf": [self.reference(target)]}),
-        };
-        facts.into_iter().for_each(|(key, value)| described[key] = value);
         described
     }
 
-    fn describe_object(&mut self, object: &Object) -> Value {
+    pub(super) fn with_facts(&self, mut schema: Value, facts: Facts) -> Value {
+        // Readers of v3 ignore whatever stands beside a `$ref`.
+        if self.dialect() == Dialect::V3 && !facts.is_empty() && schema.get("$ref").is_some() {
+            schema = json!({"allOf": [schema]});
+        }
+        facts.into_iter().for_each(|(key, value)| schema[key] = value);
+        schema
+    }
+
+    /// What a field that every kind has means.
+    pub(super) fn standard_description(&self, field: &str) -> Facts {
+        self.description(&format!("{ORDINARY_KIND}/{field}"))
+    }
+
+    fn description(&self, key: &str) -> Facts {
+        Vec::from_iter(self.style.descriptions.get(key).map(|text| ("description", Value::from(*text))))
+    }
+
+    /// `key` names its description.
+    fn describe(&mut self, schema: &Schema, key: &str) -> Value {
+        let is_v2 = self.dialect() == Dialect::V2;
+        let described = match &schema.shape {
+            Shape::Any => json!({}),
+            Shape::Scalar([only]) => json!({"type": only}),
+            Shape::Scalar(_) if is_v2 => json!({"type": "string"}),
+            Shape::Scalar(types) => json!({"oneOf": types.iter().map(|name| json!({"type": name})).collect::<Value>()}),
+            Shape::List(item) => json!({"type": "array", "items": self.describe(item, "")}),
+            Shape::Object(object) => self.describe_object(object, key),
+            Shape::BuiltIn(target) => self.reference(target),
+        };
+        let mut facts = [facts_of(schema), self.description(key)].concat();
+        facts.retain(|(name, _)| !is_v2 || *name != "default");
+        self.with_facts(described, facts)
+    }
+
+    fn describe_object(&mut self, object: &Object, key: &str) -> Value {
         let mut described = json!({"type": "object"});
-        if !object.fields.is_empty() {
-            described["properties"] =
-                object.fields.iter().map(|(name, field)| (name.as_ref(), self.describe(field))).collect();
+        for (name, field) in &object.fields {
+            described["properties"][name.as_ref()] = self.describe(field, &format!("{key}/{name}"));
         }
         if !object.required.is_empty() {
             described["required"] = json!(object.required);
         }
         if let Some(others) = object.others.as_deref().filter(|others| !matches!(others.shape, Shape::Any)) {
-            described["additionalProperties"] = self.describe(others);
+            described["additionalProperties"] = self.describe(others, "");
         }
         if !object.unions.is_empty() {
             described["x-kubernetes-unions"] = object.unions.iter().map(describe_union).collect();
@@ -74,7 +109,7 @@ impl Components {
 }
 
 /// All that a schema says besides its shape.
-fn facts_of(schema: &Schema) -> Vec<(&'static str, Value)> {
+fn facts_of(schema: &Schema) -> Facts {
     let strategy = &schema.strategy;
     let strategies =
         [(strategy.merges, "merge"), (strategy.replaces, "replace"), (strategy.retains_keys, "retainKeys")];

@@ -4,7 +4,9 @@ use setpoint_api::table;
 
 use super::*;
 
-const SERVER: Server<'_> = Server { version: "1.34", patch_types: &["application/strategic-merge-patch+json"] };
+const PATCH_TYPES: [&str; 2] = ["application/merge-patch+json", "application/strategic-merge-patch+json"];
+const V2: Format = Format { dialect: Dialect::V2, protobuf: false };
+const V3: Format = Format { dialect: Dialect::V3, protobuf: false };
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/{namespace}/deployments/{name}";
 
 fn everything() -> Vec<Served> {
@@ -13,9 +15,43 @@ fn everything() -> Vec<Served> {
         .collect()
 }
 
+fn assemble(format: Format, built_in: &BuiltIn, definitions: &[Value]) -> Vec<u8> {
+    let descriptions =
+        &HashMap::from([("io.k8s.api.core.v1.Pod", "A pod."), ("io.k8s.api.core.v1.Pod/spec", "Its wishes.")]);
+    let (style, frame) = (Style { format, patch_types: &PATCH_TYPES, descriptions }, Frame::new(format, "1.34"));
+    let mut parts = vec![built_in.describe(style)];
+    parts.extend(definitions.iter().map(|it| custom(it.to_string().as_bytes(), None, style).unwrap()));
+    let section = |index: usize| {
+        let entries = Vec::from_iter(parts.iter().map(|part| &part[index][..]).filter(|entries| !entries.is_empty()));
+        [&frame.openings[index][..], &entries.join(frame.separator)].concat()
+    };
+    [section(0), section(1), frame.end.into()].concat()
+}
+
+fn parse(format: Format, built_in: &BuiltIn, definitions: &[Value]) -> Value {
+    serde_json::from_slice(&assemble(format, built_in, definitions)).unwrap()
+}
+
 fn document(api_version: &str, served: &[Served]) -> Value {
-    let version = table::group_versions().iter().find(|version| version.api_version == api_version).unwrap();
-    serde_json::from_slice(&v3_document(version, served, SERVER)).unwrap()
+    let resources = served.iter().filter(|served| served.resource.api_version == api_version).cloned().collect();
+    parse(V3, &BuiltIn { resources, ..BuiltIn::default() }, &[])
+}
+
+fn for_custom() -> BuiltIn {
+    BuiltIn { for_custom_kinds: true, for_custom_scale: true, ..BuiltIn::default() }
+}
+
+fn definition(group: &str, kind: &str, schema: Value) -> Value {
+    let parts = json!({"status": {}, "scale": {}});
+    let served = json!({"name": "v1", "served": true, "schema": {"openAPIV3Schema": schema}, "subresources": parts});
+    json!({
+        "spec": {"group": group, "scope": "Namespaced", "versions": [served, {"name": "v2", "served": false}]},
+        "status": {"acceptedNames": {"plural": "pies", "kind": kind, "listKind": format!("{kind}List")}},
+    })
+}
+
+fn pie(spec: Value) -> [Value; 1] {
+    [definition("my-co.example.com", "Pie", json!({"type": "object", "properties": {"spec": spec}}))]
 }
 
 /// Each string under `key`, at any depth.
@@ -30,11 +66,11 @@ fn collect<'a>(value: &'a Value, key: &str, found: &mut Vec<&'a str>) {
 
 #[test]
 fn every_reference_resolves_and_every_operation_has_its_own_id() {
-    let endpoints = [Discovery::Core, Discovery::Groups, Discovery::Group("apps"), Discovery::Version];
-    let discovery = endpoints.map(|endpoint| serde_json::from_slice(&v3_discovery_document(endpoint, SERVER)).unwrap());
-    let (served, mut seen) = (everything(), HashSet::new());
-    let versions = table::group_versions().iter().map(|version| document(version.api_version, &served));
-    for document in versions.chain(discovery) {
+    let endpoints = vec![Discovery::Core, Discovery::Groups, Discovery::Group("apps"), Discovery::Version];
+    let (whole, pie) = (BuiltIn { endpoints, resources: everything(), ..for_custom() }, pie(json!({})));
+    let versions = table::group_versions().iter().map(|version| document(version.api_version, &whole.resources));
+    for document in versions.chain([parse(V2, &whole, &pie), parse(V3, &whole, &pie), parse(V3, &for_custom(), &pie)]) {
+        let mut seen = HashSet::new();
         let (mut references, mut ids) = (Vec::new(), Vec::new());
         collect(&document, "$ref", &mut references);
         collect(&document, "operationId", &mut ids);
@@ -54,7 +90,7 @@ fn kubectl_finds_field_validation_and_strategic_merge_under_patch() {
     );
     let mut parameters = patch["parameters"].as_array().unwrap().iter();
     assert!(parameters.any(|parameter| parameter["name"] == "fieldValidation" && parameter["in"] == "query"));
-    assert!(patch["requestBody"]["content"].as_object().unwrap().keys().eq(SERVER.patch_types));
+    assert!(patch["requestBody"]["content"].as_object().unwrap().keys().eq(PATCH_TYPES));
 }
 
 #[test]
@@ -102,4 +138,113 @@ fn only_what_is_served_is_described() {
     assert_eq!(paths, ["/apis/apps/v1/", "/apis/apps/v1/deployments", collection, DEPLOYMENT, &scale]);
     assert_eq!(document["paths"][&scale]["put"]["x-kubernetes-group-version-kind"]["group"], "autoscaling");
     assert_eq!(document["components"]["schemas"].get("io.k8s.api.apps.v1.DaemonSet"), None);
+}
+
+#[test]
+fn v2_says_the_same_in_its_own_way() {
+    let built_in = BuiltIn { resources: everything(), ..BuiltIn::default() };
+    let [v2, v3] = [V2, V3].map(|format| parse(format, &built_in, &[]));
+    let pod = &v2["definitions"]["io.k8s.api.core.v1.Pod"];
+    assert_eq!(pod["description"], "A pod.");
+    let spec = json!({"$ref": "#/definitions/io.k8s.api.core.v1.PodSpec", "description": "Its wishes."});
+    assert_eq!(pod["properties"]["spec"], spec);
+    assert_eq!(
+        v3["components"]["schemas"]["io.k8s.api.core.v1.Pod"]["properties"]["spec"]["description"],
+        "Its wishes."
+    );
+    assert_eq!(v2["definitions"]["io.k8s.apimachinery.pkg.api.resource.Quantity"], json!({"type": "string"}));
+    let patch = &v2["paths"][DEPLOYMENT]["patch"];
+    assert_eq!(patch["consumes"], json!(PATCH_TYPES));
+    assert_eq!(patch["parameters"][0]["in"], "body");
+    assert_eq!(patch["parameters"][1], json!({"name": "dryRun", "in": "query", "type": "string", "uniqueItems": true}));
+    assert_eq!(patch["responses"]["200"]["schema"]["$ref"], "#/definitions/io.k8s.api.apps.v1.Deployment");
+}
+
+#[test]
+fn v3_publishes_a_custom_schema_as_given_and_v2_loosens_it() {
+    let (text, either) = (json!({"type": "string"}), json!([{"type": "integer"}, {"type": "string"}]));
+    let (open, int_or_string) = ("x-kubernetes-preserve-unknown-fields", "x-kubernetes-int-or-string");
+    let nullable = json!({"type": "array", "nullable": true, "items": text});
+    for (given, in_v3, in_v2) in [
+        (json!({"type": "string", "default": "a", "not": {"enum": ["b"]}}), None, text.clone()),
+        (json!({"type": "string", "example": "a"}), Some(text.clone()), text.clone()),
+        (json!({"type": "object", open: true, "properties": {"a": text}}), None, json!({open: true})),
+        (
+            json!({"type": "object", "required": ["a", "default"], "properties": {"a": nullable, "default": text}}),
+            None,
+            json!({"type": "object", "required": ["default"], "properties": {"a": {}, "default": text}}),
+        ),
+        (json!({"required": ["a"], "additionalProperties": nullable}), None, json!({"additionalProperties": {}})),
+        (
+            json!({int_or_string: true}),
+            Some(json!({int_or_string: true, "anyOf": either})),
+            json!({int_or_string: true}),
+        ),
+        (
+            json!({int_or_string: true, "anyOf": [{"minimum": 1}]}),
+            Some(json!({int_or_string: true, "anyOf": [{"minimum": 1}], "allOf": [{"anyOf": either}]})),
+            json!({int_or_string: true}),
+        ),
+    ] {
+        let [v2, v3] = [V2, V3].map(|format| parse(format, &for_custom(), &pie(given.clone())));
+        let spec = |schemas: &Value| schemas["com.example.my-co.v1.Pie"]["properties"]["spec"].clone();
+        assert_eq!(spec(&v2["definitions"]), in_v2, "{given}");
+        assert_eq!(spec(&v3["components"]["schemas"]), in_v3.unwrap_or(given));
+    }
+}
+
+#[test]
+fn a_custom_kind_has_the_standard_fields_and_no_strategic_merge() {
+    let document = parse(V3, &for_custom(), &pie(json!({"type": "object", "x-kubernetes-embedded-resource": true})));
+    let fields = &document["components"]["schemas"]["com.example.my-co.v1.Pie"]["properties"];
+    assert!(fields.as_object().unwrap().keys().eq(["apiVersion", "kind", "metadata", "spec"]));
+    assert_eq!(fields["spec"]["required"], json!(["kind", "apiVersion"]));
+    assert_eq!(fields["spec"]["properties"]["metadata"], fields["metadata"]);
+    assert_eq!(document["paths"].as_object().unwrap().len(), 5);
+    let patch = &document["paths"]["/apis/my-co.example.com/v1/namespaces/{namespace}/pies/{name}"]["patch"];
+    assert_eq!(patch["operationId"], "patchMyCoExampleComV1NamespacedPie");
+    assert!(patch["requestBody"]["content"].as_object().unwrap().keys().eq(&PATCH_TYPES[..1]));
+}
+
+#[test]
+fn a_custom_kind_cannot_replace_a_built_in_type() {
+    let impostor = definition("meta.apis.pkg.apimachinery.k8s.io", "Status", json!({"type": "object"}));
+    let name = "io.k8s.apimachinery.pkg.apis.meta.v1.Status";
+    assert_eq!(
+        parse(V2, &for_custom(), &[impostor])["definitions"][name],
+        parse(V2, &for_custom(), &[])["definitions"][name]
+    );
+}
+
+/// The values at the end of `route`, a series of field numbers.
+fn follow<'a>(message: &'a [u8], route: &[u32]) -> Vec<&'a [u8]> {
+    let [first, rest @ ..] = route else { return vec![message] };
+    let (mut reader, mut found) = (crate::protobuf::wire::Reader(message), Vec::new());
+    while let Some((number, payload)) = reader.field().unwrap() {
+        if number == *first {
+            found.extend(follow(payload.bytes().unwrap(), rest));
+        }
+    }
+    found
+}
+
+#[test]
+fn protobuf_has_each_value_under_its_number() {
+    let pie = pie(json!({"type": "string", "description": "Filling.", "enum": ["fig"]}));
+    let (name, path) = ("com.example.my-co.v1.Pie", "/apis/my-co.example.com/v1/pies");
+    for (dialect, route, expected) in [
+        (Dialect::V2, &[1][..], "2.0"),
+        (Dialect::V2, &[8, 2, 1], path),
+        (Dialect::V2, &[8, 2, 2, 8, 8, 1, 2, 3, 4], "fieldValidation"),
+        (Dialect::V2, &[9, 1, 1], name),
+        (Dialect::V2, &[9, 1, 2, 25, 1, 2, 4], "Filling."),
+        (Dialect::V2, &[9, 1, 2, 25, 1, 2, 20, 2], "\"fig\""),
+        (Dialect::V2, &[9, 1, 2, 31, 1], "x-kubernetes-group-version-kind"),
+        (Dialect::V3, &[4, 1, 1], path),
+        (Dialect::V3, &[5, 1, 1, 1], name),
+        (Dialect::V3, &[5, 1, 1, 2, 1, 31, 1, 2, 1, 34], "Filling."),
+    ] {
+        let document = assemble(Format { dialect, protobuf: true }, &for_custom(), &pie);
+        assert!(follow(&document, route).contains(&expected.as_bytes()), "{dialect:?} {route:?}");
+    }
 }

@@ -5,7 +5,7 @@
 
 mod framing;
 mod read;
-mod wire;
+pub(crate) mod wire;
 mod write;
 
 pub use framing::{Envelope, write_list_head, write_list_item_prefix, write_list_tail, write_watch_frame};
@@ -23,7 +23,7 @@ pub struct Error {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+pub(crate) enum Cause {
     #[error("the data does not start with the protobuf prefix \"k8s\\0\"")]
     NoPrefix,
     #[error("the message ends in the middle of a field")]

@@ -2,8 +2,8 @@
 
 use super::Cause;
 
-pub(super) const VARINT: u8 = 0;
-pub(super) const FIXED64: u8 = 1;
+pub(crate) const VARINT: u8 = 0;
+pub(crate) const FIXED64: u8 = 1;
 pub(super) const DELIMITED: u8 = 2;
 const GROUP_START: u8 = 3;
 const GROUP_END: u8 = 4;
@@ -19,11 +19,11 @@ pub(super) fn varint_size(value: u64) -> usize {
     (value | 1).ilog2() as usize / 7 + 1
 }
 
-pub(super) fn put_varint(value: u64, out: &mut Vec<u8>) {
+pub(crate) fn put_varint(value: u64, out: &mut Vec<u8>) {
     if value < 0x80 { out.push(value as u8) } else { out.extend(varint(value)) }
 }
 
-pub(super) fn put_tag(number: u32, wire_type: u8, out: &mut Vec<u8>) {
+pub(crate) fn put_tag(number: u32, wire_type: u8, out: &mut Vec<u8>) {
     put_varint(u64::from(number) << 3 | u64::from(wire_type), out);
 }
 
@@ -33,7 +33,7 @@ pub(super) fn put_prefix(number: u32, length: usize, out: &mut Vec<u8>) {
     put_varint(length as u64, out);
 }
 
-pub(super) fn put_bytes(number: u32, bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn put_bytes(number: u32, bytes: &[u8], out: &mut Vec<u8>) {
     put_prefix(number, bytes.len(), out);
     out.extend_from_slice(bytes);
 }
@@ -45,7 +45,7 @@ pub(super) fn field_size(length: usize) -> usize {
 
 /// A field's value, not yet interpreted.
 #[derive(Clone, Copy)]
-pub(super) enum Payload<'a> {
+pub(crate) enum Payload<'a> {
     Varint(u64),
     Fixed64([u8; 8]),
     Delimited(&'a [u8]),
@@ -62,7 +62,7 @@ impl<'a> Payload<'a> {
         if let Self::Fixed64(bytes) = self { Ok(f64::from_le_bytes(bytes)) } else { Err(Cause::WrongWireType) }
     }
 
-    pub(super) fn bytes(self) -> Result<&'a [u8], Cause> {
+    pub(crate) fn bytes(self) -> Result<&'a [u8], Cause> {
         if let Self::Delimited(bytes) = self { Ok(bytes) } else { Err(Cause::WrongWireType) }
     }
 
@@ -79,11 +79,11 @@ impl<'a> Payload<'a> {
 }
 
 /// The unread rest of a message.
-pub(super) struct Reader<'a>(pub(super) &'a [u8]);
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {
     /// The next field's number, which is never zero, and its value.
-    pub(super) fn field(&mut self) -> Result<Option<(u32, Payload<'a>)>, Cause> {
+    pub(crate) fn field(&mut self) -> Result<Option<(u32, Payload<'a>)>, Cause> {
         if self.0.is_empty() {
             return Ok(None);
         }
