@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::{Environment, Field, Form, ListKind, Shape, Type};
+use serde_json::Value as Json;
+
+use crate::cost::Meter;
+use crate::library::{quantity, semver};
+use crate::value::{Entries, Map};
+use crate::{Environment, EvalError, Field, Form, ListKind, Shape, Type, Value};
 
 /// The highest [estimate](crate::Program::estimated_cost) that a device selector may have.
 pub const MAX_DEVICE_SELECTOR_COST: u64 = 1_000_000;
@@ -61,6 +66,44 @@ pub fn device() -> Arc<Shape> {
         ("attributes", by_domain(Shape::sized(Form::Dyn, 64))),
         ("capacity", by_domain(Shape::new(Form::Given(Type::Opaque("Quantity"))))),
     ])
+}
+
+/// The value of `device`, for one of the devices in a ResourceSlice of `driver`.
+pub fn device_value<'a>(driver: &'a str, device: &'a Json) -> Result<Value<'a>, EvalError> {
+    let attribute = |typed: &'a Json| match typed["version"].as_str() {
+        Some(version) => semver::parse(version, false),
+        None => Ok(Value::from(typed.as_object().and_then(|typed| typed.values().next()).unwrap_or(&Json::Null))),
+    };
+    let capacity = |capacity: &'a Json| quantity::parse(capacity["value"].as_str().unwrap_or_default());
+    let fields = [
+        ("driver", Value::from(driver)),
+        ("attributes", by_domain(driver, &device["attributes"], attribute)?),
+        ("capacity", by_domain(driver, &device["capacity"], capacity)?),
+    ];
+    Ok(Value::Map(named(fields)?))
+}
+
+/// Splits `domain/name` keys into two levels of maps. A name without a domain is the driver's.
+fn by_domain<'a>(
+    driver: &'a str,
+    qualified: &'a Json,
+    read: impl Fn(&'a Json) -> Result<Value<'a>, EvalError>,
+) -> Result<Value<'a>, EvalError> {
+    let mut domains = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in qualified.as_object().into_iter().flatten() {
+        let (domain, name) = name.split_once('/').unwrap_or((driver, name));
+        domains.entry(domain).or_default().push((name, read(value)?));
+    }
+    let domains = domains.into_iter().map(|(domain, values)| Ok((domain, Value::Map(named(values)?))));
+    Ok(Value::Map(named(domains.collect::<Result<Vec<_>, EvalError>>()?)?.with_empty_default()))
+}
+
+fn named<'a>(values: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Result<Map<'a>, EvalError> {
+    let (mut entries, mut meter) = (Entries::default(), Meter::default());
+    for (name, value) in values {
+        entries.insert(name.into(), value, &mut meter)?;
+    }
+    entries.finish()
 }
 
 /// An object with the named strings, and `others`.

@@ -12,6 +12,41 @@ pub struct CompileError {
     pub message: String,
 }
 
+/// Why an expression has no value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EvalError {
+    /// A missing key, an overflow, text that does not parse, and the like.
+    #[error("{0}")]
+    Failed(String),
+    /// A `dyn` value turned out to have a type that the operation does not take.
+    #[error("no such overload: an operand has the wrong type")]
+    NoOverload,
+    /// The expression passed [`MAX_COST`](crate::MAX_COST), or the limit on the memory and steps that go with it.
+    #[error("operation cancelled: actual cost limit exceeded")]
+    TooCostly,
+    /// The expressions that share a [`Budget`](crate::Budget) have used it up.
+    #[error("the cost budget has run out")]
+    OutOfBudget,
+}
+
+impl EvalError {
+    /// Whether evaluation must stop. Other errors can be overruled, as in `1 / 0 == 1 || true`.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::TooCostly | Self::OutOfBudget)
+    }
+
+    pub(crate) fn new(message: &str) -> Self {
+        Self::Failed(message.to_owned())
+    }
+
+    /// `problem`, followed by the start of the text that has it.
+    pub(crate) fn about(problem: &str, text: &str) -> Self {
+        Self::Failed(format!("{problem}: {text:.100}"))
+    }
+}
+
+pub(crate) type Outcome<T> = Result<T, EvalError>;
+
 /// A [`CompileError`] whose place is still a byte offset.
 #[derive(Debug)]
 pub(crate) struct Flaw {

@@ -108,7 +108,9 @@ impl Shape {
 
     /// The shape of the JSON property `property`, if expressions can see it.
     pub fn property(&self, property: &str) -> Option<&Arc<Self>> {
-        self.field(&escape(property)?).map(|field| &field.shape)
+        let Form::Object(fields) = &self.form else { return None };
+        let plain = fields.get(property).filter(|field| field.property == property);
+        plain.or_else(|| fields.get(&escape(property)?)).map(|field| &field.shape)
     }
 
     /// The shape of a list's items or a map's values.

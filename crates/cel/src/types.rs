@@ -58,28 +58,6 @@ impl Type {
         Self::Optional(inner.into())
     }
 
-    /// The type that a name such as `int` stands for, with `dyn` for its parameters.
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "null_type" => Self::Null,
-            "bool" => Self::Bool,
-            "int" => Self::Int,
-            "uint" => Self::Uint,
-            "double" => Self::Double,
-            "string" => Self::String,
-            "bytes" => Self::Bytes,
-            "google.protobuf.Duration" => Self::Duration,
-            "google.protobuf.Timestamp" => Self::Timestamp,
-            "type" => Self::Type,
-            "list" => Self::list(Self::Dyn),
-            "map" => Self::map(Self::Dyn, Self::Dyn),
-            "optional_type" => Self::optional(Self::Dyn),
-            "net.IP" => Self::Opaque("IP"),
-            "net.CIDR" => Self::Opaque("CIDR"),
-            _ => return None,
-        })
-    }
-
     /// The same type, with `change` applied to each of its parameters.
     pub(crate) fn map_parameters(&self, mut change: impl FnMut(&Self) -> Self) -> Self {
         match self {

@@ -77,7 +77,10 @@ impl Inference {
             (other, Type::Unknown(id)) | (Type::Unknown(id), other) => self.solve(*id, other),
             (Type::Dyn, _) | (_, Type::Dyn) => true,
             (Type::Null, other) | (other, Type::Null) => {
-                matches!(other, Type::Object(_) | Type::Opaque(_) | Type::Optional(_) | Type::Duration | Type::Timestamp)
+                matches!(
+                    other,
+                    Type::Object(_) | Type::Opaque(_) | Type::Optional(_) | Type::Duration | Type::Timestamp
+                )
             }
             (Type::List(left), Type::List(right)) | (Type::Optional(left), Type::Optional(right)) => {
                 self.unify(left, right)

@@ -1,8 +1,10 @@
 //! Mistakes in literals, which can be found before an expression runs.
 
-use crate::Type;
-use crate::error::Flaw;
-use crate::syntax::{Access, Expr, Node};
+use crate::cost::Meter;
+use crate::error::{Flaw, Outcome};
+use crate::library::{self, interpolation, regex};
+use crate::syntax::{Access, Call, Expr, Literal, Node};
+use crate::{Type, Value};
 
 /// `mixed` is set inside a call of `format`, whose list of arguments may mix types.
 pub(super) fn check(node: &mut Node, mut mixed: bool) -> Result<(), Flaw> {
@@ -14,10 +16,27 @@ pub(super) fn check(node: &mut Node, mut mixed: bool) -> Result<(), Flaw> {
         }
         Expr::Call(call) => {
             mixed |= call.name == "format";
+            arguments(call).map_err(|error| Flaw::new(node.at, error.to_string()))?;
         }
         _ => {}
     }
     node.expr.children().into_iter().try_for_each(|child| check(child, mixed))
+}
+
+fn arguments(call: &Call) -> Outcome<()> {
+    match (call.name.as_str(), call.arguments.as_slice()) {
+        ("matches" | "find" | "findAll", [_, Node { expr: Expr::Literal(Literal::String(pattern)), .. }, ..]) => {
+            regex::check(pattern)
+        }
+        (
+            "bool" | "int" | "uint" | "double" | "string" | "duration" | "timestamp",
+            [Node { expr: Expr::Literal(literal), .. }],
+        ) => library::call(call, &[Value::from(literal)], &mut Meter::default()).map(drop),
+        ("format", [Node { expr: Expr::Literal(Literal::String(text)), .. }, Node { expr: Expr::List(items), .. }]) => {
+            interpolation::check(text, items.iter().map(|(item, _)| &item.ty))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn alike<'n>(elements: impl Iterator<Item = (&'n Node, Access)>) -> Result<(), Flaw> {

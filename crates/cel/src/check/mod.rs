@@ -13,6 +13,25 @@ use crate::error::Flaw;
 use crate::syntax::{Access, Binder, Call, Expr, Literal, Loop, LoopKind, Node};
 use crate::{Environment, Type};
 
+/// The types that expressions can name, as in `type(self) == int`.
+const TYPE_NAMES: [&str; 15] = [
+    "null_type",
+    "bool",
+    "int",
+    "uint",
+    "double",
+    "string",
+    "bytes",
+    "type",
+    "list",
+    "map",
+    "optional_type",
+    "net.IP",
+    "net.CIDR",
+    "google.protobuf.Duration",
+    "google.protobuf.Timestamp",
+];
+
 type Checked = Result<Type, Flaw>;
 
 /// Checks the tree, and returns the names of the declared variables that it reads.
@@ -71,7 +90,7 @@ impl Checker<'_> {
         let Some(name) = node.dotted_name().filter(|name| self.local(name).is_none()) else { return };
         if self.environment.type_of(&name).is_some() {
             node.expr = Expr::Name(name);
-        } else if let Some(named) = Type::named(&name) {
+        } else if let Some(named) = TYPE_NAMES.into_iter().find(|known| *known == name) {
             node.expr = Expr::Literal(Literal::Type(named));
         }
     }

@@ -68,7 +68,14 @@ fn read_type(text: &'static str, each: &'static str) -> Type {
             "dyn" => Type::Dyn,
             "duration" => Type::Duration,
             "timestamp" => Type::Timestamp,
-            _ => Type::named(text).unwrap_or(Type::Opaque(text)),
+            "bool" => Type::Bool,
+            "int" => Type::Int,
+            "uint" => Type::Uint,
+            "double" => Type::Double,
+            "string" => Type::String,
+            "bytes" => Type::Bytes,
+            "type" => Type::Type,
+            _ => Type::Opaque(text),
         },
     }
 }

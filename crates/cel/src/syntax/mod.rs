@@ -58,7 +58,7 @@ pub(crate) enum Literal {
     Double(f64),
     String(String),
     Bytes(Vec<u8>),
-    Type(Type),
+    Type(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

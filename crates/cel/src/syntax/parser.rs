@@ -5,7 +5,8 @@ use super::{Access, Call, Expr, Literal, MAX_DEPTH, MAX_LENGTH, Node, is_reserve
 use crate::error::Flaw;
 
 /// Binary operators, loosest first.
-const LEVELS: [&[&str]; 5] = [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
+const LEVELS: [&[&str]; 5] =
+    [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
 
 type Parsed = Result<Node, Flaw>;
 
@@ -198,7 +199,11 @@ impl<'s> Parser<'s> {
         if is_reserved(name) {
             return Err(Flaw::new(at, format!("'{name}' is a reserved word")));
         }
-        if self.eat("(") { call(at, name, false, self.arguments(Vec::new())?) } else { node(at, Expr::Name(name.into())) }
+        if self.eat("(") {
+            call(at, name, false, self.arguments(Vec::new())?)
+        } else {
+            node(at, Expr::Name(name.into()))
+        }
     }
 
     /// What stands between an opening bracket and `close`. A comma may follow the last element.
