@@ -6,6 +6,8 @@ use setpoint_api::admissionregistration::v1 as admission;
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::apiregistration::v1::APIService;
 use setpoint_api::apps::v1 as apps;
+use setpoint_api::autoscaling::v2::HorizontalPodAutoscaler;
+use setpoint_api::batch::v1 as batch;
 use setpoint_api::certificates::v1::CertificateSigningRequest;
 use setpoint_api::coordination::v1 as coordination;
 use setpoint_api::core::v1 as core;
@@ -20,6 +22,7 @@ use setpoint_api::resource::v1 as resource;
 use setpoint_api::scheduling::v1::PriorityClass;
 
 use crate::certificates::Approval;
+use crate::autoscaling::AsV1;
 use crate::core::namespace::Finalize;
 use crate::core::pod::{Bindings, EphemeralContainers, PodBinding, Resize};
 use crate::endpoint::{BuiltIn, erase};
@@ -77,6 +80,24 @@ pub fn catalog() -> Vec<Arc<dyn BuiltIn>> {
         erase::<StatusOf<flowcontrol::FlowSchema>>(),
         erase::<Whole<flowcontrol::PriorityLevelConfiguration>>(),
         erase::<StatusOf<flowcontrol::PriorityLevelConfiguration>>(),
+        erase::<Whole<apps::ControllerRevision>>(),
+        erase::<Whole<apps::DaemonSet>>(),
+        erase::<StatusOf<apps::DaemonSet>>(),
+        erase::<Whole<apps::StatefulSet>>(),
+        erase::<ScaleOf<apps::StatefulSet>>(),
+        erase::<StatusOf<apps::StatefulSet>>(),
+        erase::<Whole<core::PodTemplate>>(),
+        erase::<Whole<core::ReplicationController>>(),
+        erase::<ScaleOf<core::ReplicationController>>(),
+        erase::<StatusOf<core::ReplicationController>>(),
+        erase::<Whole<batch::CronJob>>(),
+        erase::<StatusOf<batch::CronJob>>(),
+        erase::<Whole<batch::Job>>(),
+        erase::<StatusOf<batch::Job>>(),
+        erase::<Whole<HorizontalPodAutoscaler>>(),
+        erase::<StatusOf<HorizontalPodAutoscaler>>(),
+        erase::<AsV1<Whole<HorizontalPodAutoscaler>>>(),
+        erase::<AsV1<StatusOf<HorizontalPodAutoscaler>>>(),
         erase::<Whole<policy::PodDisruptionBudget>>(),
         erase::<StatusOf<policy::PodDisruptionBudget>>(),
         // Storage.

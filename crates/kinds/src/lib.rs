@@ -10,6 +10,8 @@ mod admissionregistration;
 mod apiextensions;
 mod apiregistration;
 mod apps;
+mod autoscaling;
+mod batch;
 mod catalog;
 mod certificates;
 mod columns;
@@ -36,6 +38,8 @@ mod scheduling;
 mod storage;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod transcripts;
 
 pub use catalog::catalog;
 use columns::Column;
@@ -45,3 +49,4 @@ pub use metadata::{MAX_MANAGER_BYTES, drop_repeated_owners, validate_manager};
 pub use ownership::reset_fields;
 pub use problems::{Findings, Problems, Refusal};
 pub use rules::Habits;
+pub use scheduling::SYSTEM_CLASSES;

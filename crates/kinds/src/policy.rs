@@ -67,6 +67,7 @@ impl StatusRules for PodDisruptionBudget {
 
     fn validate_status(&self, _: &Self, _: &Context, problems: &Problems) {
         let (status, at) = (&self.status, problems.at("status"));
+        metadata::validate_conditions(&status.conditions, &at.at("conditions"));
         at.at("disruptionsAllowed").non_negative(status.disruptions_allowed);
         at.at("currentHealthy").non_negative(status.current_healthy);
         at.at("desiredHealthy").non_negative(status.desired_healthy);

@@ -5,7 +5,7 @@ use setpoint_api::Time;
 use setpoint_api::apps::v1::{Deployment, DeploymentStatus, DeploymentStrategy};
 use setpoint_api::autoscaling::v1::ScaleStatus;
 
-use super::workload;
+use super::{ROLLING_UPDATE, workload};
 use crate::columns::{Column, age};
 use crate::core::pod;
 use crate::facets::{ScaleRules, StatusRules};
@@ -13,7 +13,6 @@ use crate::rules::Rules;
 use crate::{Context, Problems, Refusal};
 
 const RECREATE: &str = "Recreate";
-const ROLLING_UPDATE: &str = "RollingUpdate";
 
 impl Rules for Deployment {
     const COLUMNS: &'static [Column] = &[
@@ -113,14 +112,11 @@ impl StatusRules for Deployment {
 
     fn validate_status(&self, old: &Self, _: &Context, problems: &Problems) {
         let (status, at) = (&self.status, problems.at("status"));
-        let updated = ("updatedReplicas", status.updated_replicas);
-        workload::validate_counts(status.replicas, updated, status.ready_replicas, status.available_replicas, &at);
+        let updated = [("updatedReplicas", status.updated_replicas)];
+        workload::validate_counts(status.replicas, &updated, status.ready_replicas, status.available_replicas, &at);
         at.at("unavailableReplicas").non_negative(status.unavailable_replicas);
         at.at("observedGeneration").non_negative(status.observed_generation);
-        let collisions = status.collision_count.unwrap_or(0);
-        if collisions < 0 || status.collision_count < old.status.collision_count {
-            at.at("collisionCount").invalid(collisions, "can only count up from zero");
-        }
+        workload::validate_collisions(status.collision_count, old.status.collision_count, &at);
     }
 }
 

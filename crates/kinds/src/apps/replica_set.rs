@@ -72,8 +72,8 @@ impl StatusRules for ReplicaSet {
 
     fn validate_status(&self, _: &Self, _: &Context, problems: &Problems) {
         let (status, at) = (&self.status, problems.at("status"));
-        let labelled = ("fullyLabeledReplicas", status.fully_labeled_replicas);
-        workload::validate_counts(status.replicas, labelled, status.ready_replicas, status.available_replicas, &at);
+        let labelled = [("fullyLabeledReplicas", status.fully_labeled_replicas)];
+        workload::validate_counts(status.replicas, &labelled, status.ready_replicas, status.available_replicas, &at);
         at.at("observedGeneration").non_negative(status.observed_generation);
     }
 }

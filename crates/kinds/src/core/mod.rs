@@ -7,6 +7,8 @@ mod limit_range;
 pub(crate) mod namespace;
 mod node;
 pub(crate) mod pod;
+mod pod_template;
+mod replication_controller;
 mod resource_quota;
 mod secret;
 mod service;

@@ -63,7 +63,7 @@ impl Rules for IngressClass {
     }
 }
 
-fn is_domain_and_path(text: &str) -> bool {
+pub(crate) fn is_domain_and_path(text: &str) -> bool {
     let fits_path = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
     let Some((domain, path)) = text.split_once('/') else { return false };
     names::dns_subdomain(domain).is_ok() && !path.is_empty() && path.bytes().all(fits_path)

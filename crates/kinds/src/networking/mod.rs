@@ -2,7 +2,7 @@
 
 mod addresses;
 mod ingress;
-mod ingress_class;
+pub(crate) mod ingress_class;
 mod network_policy;
 
 use setpoint_api::names;

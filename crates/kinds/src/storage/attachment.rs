@@ -1,7 +1,6 @@
 //! VolumeAttachment, with its `status`: the wish to attach a volume to a node.
 
 use serde_json::Value;
-use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::storage::v1::{VolumeAttachment, VolumeAttachmentSource, VolumeAttachmentStatus};
 use setpoint_api::{Time, names};
 
@@ -11,7 +10,7 @@ use crate::core::pod::volumes::drivers::validate_csi_name;
 use crate::core::volume::persistent_spec;
 use crate::facets::StatusRules;
 use crate::rules::Rules;
-use crate::{Context, Habits, Problems, Refusal};
+use crate::{Context, Habits, Problems, Refusal, metadata};
 
 const MAX_ERROR_BYTES: usize = 1024;
 
@@ -78,9 +77,7 @@ fn validate_source(source: &VolumeAttachmentSource, at: &Problems) {
 impl StatusRules for VolumeAttachment {
     fn prepare_status(&mut self, old: &Self, _: &Context) {
         self.spec.clone_from(&old.spec);
-        let managed_fields = std::mem::take(&mut self.metadata.managed_fields);
-        let (uid, resource_version) = (self.metadata.uid.clone(), self.metadata.resource_version.clone());
-        self.metadata = ObjectMeta { uid, resource_version, managed_fields, ..old.metadata.clone() };
+        metadata::keep_for_status(&mut self.metadata, &old.metadata);
         // Its feature is off by default.
         for error in [&mut self.status.attach_error, &mut self.status.detach_error].into_iter().flatten() {
             error.error_code = None;

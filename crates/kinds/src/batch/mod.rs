@@ -1,0 +1,8 @@
+//! The `batch` group.
+
+mod cron_job;
+mod indexes;
+mod job;
+mod job_spec;
+mod job_status;
+mod schedule;
