@@ -49,7 +49,7 @@ pub(crate) struct Route<'a> {
     pub(crate) resource: &'a str,
     pub(crate) name: &'a str,
     pub(crate) subresource: &'a str,
-    /// Whether the path has an empty segment, or goes on past the subresource.
+    /// Whether the path has an empty segment, or goes on past a subresource other than `proxy`.
     pub(crate) is_malformed: bool,
     /// The one name that a list or watch selects, so that a role limited to that name allows it.
     selected_name: Option<String>,
@@ -91,7 +91,7 @@ impl<'a> Route<'a> {
             (Verb::List | Verb::Watch, Some(selector)) if name.is_empty() => name_in(selector),
             _ => None,
         };
-        let is_malformed = rest.len() > 3 || segments.contains(&"");
+        let is_malformed = (rest.len() > 3 && part(2) != "proxy") || segments.contains(&"");
         Some(Self {
             verb,
             group,
@@ -154,6 +154,7 @@ mod tests {
             ("PUT /api/v1/namespaces/a/finalize", "update :namespaces/finalize a in a"),
             ("GET /api/v1/namespaces//pods", "list :pods/  in !"),
             ("GET /api/v1/nodes/a/status/more", "get :nodes/status a in !"),
+            ("GET /api/v1/nodes/a/proxy/more", "get :nodes/proxy a in "),
             ("OPTIONS /api/v1/nodes", " :nodes/  in "),
         ] {
             assert_eq!(describe(request).as_deref(), Some(expected), "{request}");

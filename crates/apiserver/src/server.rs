@@ -61,13 +61,15 @@ pub(crate) struct Shared {
     pub(crate) claims: Claims,
     pub(crate) decoded: Decoded,
     pub(crate) turns: Turns,
+    /// Held by an eviction that has lost a race, while it tries again.
+    pub(crate) evictions: tokio::sync::Mutex<()>,
     pub(crate) offload: Offload,
     pub(crate) rendered: RenderCache,
     pub(crate) openapi: OpenApi,
 }
 
 impl ApiServer {
-    /// Loads `store`, and writes the system namespaces and the default roles where they are missing.
+    /// Loads `store`, and writes the objects that every cluster has where they are missing.
     pub async fn start(store: Store, config: Config) -> Result<Self, StartError> {
         let loading = tokio::task::spawn_blocking(|| Shared::load(store, config));
         let shared = loading
@@ -89,6 +91,7 @@ impl Shared {
             claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
             decoded: Decoded::default(),
             turns: Turns::default(),
+            evictions: tokio::sync::Mutex::default(),
             offload: Offload::default(),
             rendered: RenderCache::default(),
             openapi: OpenApi::default(),

@@ -9,8 +9,8 @@ use crate::rules::Rules;
 use crate::{Context, Problems, Refusal};
 
 const HIGHEST_FOR_USERS: i32 = 1_000_000_000;
-/// The only classes that may have a name in `system-`, or outrank [`HIGHEST_FOR_USERS`].
-const SYSTEM_CLASSES: [(&str, i32); 2] =
+/// The only classes that may have a name in `system-`, or outrank those of users, each with its value.
+pub const SYSTEM_CLASSES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
 impl Rules for PriorityClass {

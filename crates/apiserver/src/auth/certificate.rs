@@ -29,7 +29,7 @@ impl Credentials {
         let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
         let groups = subject.iter_organization().map(|group| group.as_str()).collect::<Result<Vec<_>, _>>()?;
         let user = User::new(name.filter(|name| !name.is_empty()).ok_or("it has no common name")?, groups);
-        Ok(Self::Trusted { user, expires: certificate.validity().not_after.timestamp() })
+        Ok(Self::Trusted { user: user.holding(leaf), expires: certificate.validity().not_after.timestamp() })
     }
 
     /// Who sent a request. A connection can outlive its certificate, so the time is checked for each.

@@ -2,7 +2,7 @@
 //!
 //! So a grant or a revocation counts from the moment it is acknowledged, and no task has to watch for them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use setpoint_api::json;
@@ -78,6 +78,20 @@ impl Rbac {
         })
     }
 
+    /// One of the roles that give `user` this access, such as `the ClusterRole view`.
+    pub(crate) fn role_that_allows(&self, user: &User, namespace: &str, access: &Access) -> Option<String> {
+        let policy = self.current();
+        let mut roles = policy.roles_of(user, namespace);
+        let (key, _) = roles.find(|(_, rules)| rules.iter().any(|rule| rbac::allows(rule, access)))?;
+        Some(format!("the {} {key}", if key.contains('/') { "Role" } else { "ClusterRole" }))
+    }
+
+    /// The rules that `user` holds everywhere, and in `namespace`. A role that is bound many times counts once.
+    pub(crate) fn rules_of(&self, user: &User, namespace: &str) -> Vec<PolicyRule> {
+        let policy = self.current();
+        BTreeMap::from_iter(policy.roles_of(user, namespace)).into_values().flatten().cloned().collect()
+    }
+
     pub(super) fn current(&self) -> RwLockReadGuard<'_, Policy> {
         let policy = self.policy.read();
         if self.sources.iter().zip(policy.seen).all(|((collection, _), seen)| collection.changed_at() <= seen) {
@@ -99,12 +113,21 @@ impl Policy {
 
     /// The rules that `user` holds everywhere, and in `namespace`.
     pub(super) fn rules_of<'a>(&'a self, user: &'a User, namespace: &str) -> impl Iterator<Item = &'a PolicyRule> {
+        self.roles_of(user, namespace).flat_map(|(_, rules)| rules)
+    }
+
+    /// The same by role, each with its key.
+    fn roles_of<'a>(
+        &'a self,
+        user: &'a User,
+        namespace: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a Vec<PolicyRule>)> {
         let local = self.grants.get(namespace).filter(|_| !namespace.is_empty());
         let roles = self.grants.get("").into_iter().chain(local).flat_map(|grants| {
             let of_groups = user.groups().iter().filter_map(|group| grants.groups.get(group));
             grants.users.get(user.name()).into_iter().chain(of_groups).flatten()
         });
-        roles.filter_map(|role| self.rules.get(role)).flatten()
+        roles.filter_map(|role| self.rules.get_key_value(role))
     }
 
     /// The rules of the role that a binding in `namespace` refers to.

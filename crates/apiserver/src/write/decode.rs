@@ -46,6 +46,10 @@ impl Content {
         Self { format: Format::Json, bytes: json::to_vec(object).into() }
     }
 
+    pub(super) fn to_apply(config: &Value) -> Self {
+        Self { format: Format::Apply, bytes: config.to_string().into() }
+    }
+
     pub(super) fn is_apply(&self) -> bool {
         self.format == Format::Apply
     }
@@ -119,6 +123,24 @@ impl Content {
         Ok(sent)
     }
 
+    /// The same for a kind that no endpoint takes, which may claim to be in one of the `older` versions.
+    pub(super) fn decode_unstored(
+        &self,
+        sent: &mut dyn Object,
+        (shown, older): (&TypeMeta, &[&str]),
+        policy: Strays,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), ApiError> {
+        let unfit = |why| ApiError::bad_request(format_args!("the body cannot be handled as a {}: {why}", shown.kind));
+        let (strays, envelope) = self.fill(sent).map_err(unfit)?;
+        let TypeMeta { api_version, kind } = envelope.as_ref().unwrap_or(sent.type_meta());
+        let is_known = ["", &shown.api_version].iter().chain(older).any(|known| known == api_version);
+        if !is_known || !["", &shown.kind].contains(&kind.as_str()) {
+            return Err(unfit(format!("it is a {kind:?} of {api_version:?}")));
+        }
+        report(strays, policy, warnings).map_err(unfit)
+    }
+
     pub(super) fn delete_options(&self) -> Result<DeleteOptions, ApiError> {
         let mut options = DeleteOptions::default();
         let unfit = |why| ApiError::bad_request(format_args!("the body cannot be handled as DeleteOptions: {why}"));
@@ -186,7 +208,6 @@ impl Content {
         let (tree, entries) = ownership.apply(&config, old)?;
         let mut sent = served.endpoint.blank();
         json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(misfit)?;
-        served.endpoint.prune(&mut *sent).map_err(misfit)?;
         report(repeats, ownership.options.strays, warnings).map_err(unfit)?;
         sent.metadata_mut().managed_fields = entries;
         Ok(sent)

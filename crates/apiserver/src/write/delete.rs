@@ -8,6 +8,8 @@ use http::StatusCode;
 use setpoint_api::Time;
 use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta};
+use setpoint_api::scheduling::v1::PriorityClass;
+use setpoint_kinds::SYSTEM_CLASSES;
 use setpoint_store::Object;
 
 use super::commit::{Current, Effect, Step};
@@ -23,6 +25,8 @@ use crate::server::Call;
 const LASTING_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 /// How many deletions of one collection wait for the disk together.
 const AT_ONCE: usize = 128;
+
+type Note = fn(&mut dyn setpoint_api::Object);
 
 struct Deleted {
     item: Item,
@@ -76,13 +80,21 @@ pub(crate) async fn delete_all(
 
 /// A deletion can take two commits, so it runs as a task that a client cannot stop halfway by hanging up.
 async fn delete_to_the_end(call: Call, options: Arc<DeleteOptions>) -> Result<Deleted, ApiError> {
-    tokio::spawn(async move { delete_one(&call, &options).await }).await.map_err(ApiError::internal)?
+    tokio::spawn(async move { delete_one(&call, &options, |_| {}).await }).await.map_err(ApiError::internal)?
 }
 
-async fn delete_one(call: &Call, options: &DeleteOptions) -> Result<Deleted, ApiError> {
+/// A deletion whose first commit also carries what `note` changes. The caller must not be stopped halfway.
+pub(crate) async fn delete_noting(call: &Call, options: &DeleteOptions, note: Note) -> Result<(), ApiError> {
+    delete_one(call, options, note).await.map(drop)
+}
+
+async fn delete_one(call: &Call, options: &DeleteOptions, note: Note) -> Result<Deleted, ApiError> {
     let resource = call.served.resource();
     if call.served.is::<Namespace>() && LASTING_NAMESPACES.contains(&&*call.name) {
         return Err(ApiError::forbidden(About::object(resource, &call.name), "this namespace may not be deleted"));
+    }
+    if call.served.is::<PriorityClass>() && SYSTEM_CLASSES.iter().any(|(name, _)| *name == call.name) {
+        return Err(ApiError::forbidden(About::object(resource, &call.name), "a system class may not be deleted"));
     }
     let (server, mut call) = (&call.server, Cow::Borrowed(call));
     let (dry_run, mut turn) = (!options.dry_run.is_empty(), None);
@@ -104,6 +116,7 @@ async fn delete_one(call: &Call, options: &DeleteOptions) -> Result<Deleted, Api
         if let (Some(custom), Some(new)) = (&call.served.custom, new.downcast_mut()) {
             custom.conform(new);
         }
+        note(&mut *new);
         let fate = deletion::mark(call.served.stored(), &mut *new, options, Time::now());
         let uid = new.metadata().uid.clone();
         let effect = if fate == Fate::Removed { Effect::Delete } else { Effect::Store };
@@ -118,7 +131,7 @@ async fn delete_one(call: &Call, options: &DeleteOptions) -> Result<Deleted, Api
     }
 }
 
-fn check_preconditions(call: &Call, options: &DeleteOptions, found: &ObjectMeta) -> Result<(), ApiError> {
+pub(crate) fn check_preconditions(call: &Call, options: &DeleteOptions, found: &ObjectMeta) -> Result<(), ApiError> {
     let Some(expected) = &options.preconditions else { return Ok(()) };
     let about = About::kind(call.served.resource(), &call.name);
     if let Some(uid) = expected.uid.as_ref().filter(|uid| **uid != found.uid) {

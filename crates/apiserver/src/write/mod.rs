@@ -17,6 +17,7 @@ mod options;
 mod ownership;
 mod plugins;
 mod turns;
+mod unstored;
 mod versions;
 
 use std::borrow::Cow;
@@ -25,15 +26,16 @@ pub(crate) use claims::Claims;
 use commit::{Current, Effect, Found, Step};
 pub(crate) use decode::Content;
 pub(crate) use decode::PATCH_TYPES;
-pub(crate) use delete::{delete, delete_all, delete_collection};
+pub(crate) use delete::{check_preconditions, delete, delete_all, delete_collection, delete_noting};
 use http::StatusCode;
-pub(crate) use options::WriteOptions;
-use ownership::Ownership;
+pub(crate) use options::{WriteOptions, validate_delete_options};
+use ownership::{Ownership, misfit};
 pub(crate) use plugins::Decoded;
 use setpoint_api::{Object, Time, names};
 use setpoint_kinds::{Context, Refusal};
 use setpoint_schema::ownership::ignore_mere_times;
 pub(crate) use turns::Turns;
+pub(crate) use unstored::read_unstored;
 use versions::Conversions;
 
 use crate::Response;
@@ -81,6 +83,12 @@ impl Write {
     /// A write that the server itself makes.
     pub(crate) fn internal(verb: Verb, object: &dyn Object) -> Self {
         Self { verb, content: Content::of(object), options: WriteOptions::internal() }
+    }
+
+    /// The same, as an apply that takes the fields in `config` for `manager`.
+    pub(crate) fn internal_apply(manager: &str, config: &serde_json::Value) -> Self {
+        let options = WriteOptions { manager: manager.into(), force: true, ..WriteOptions::internal() };
+        Self { verb: Verb::Patch, content: Content::to_apply(config), options }
     }
 
     /// Gives the object as it then is, and whether it is new.
@@ -167,6 +175,10 @@ impl Write {
             return Err(ApiError::invalid(about, findings.causes));
         }
         warnings.extend(findings.warnings);
+        // Not before validation, which must see the nulls that pruning would drop.
+        if self.content.is_apply() && call.served.is_untyped() {
+            endpoint.prune(&mut *new).map_err(misfit)?;
+        }
         plugins::validate(call, &*new, old)?;
         if old.is_none() && self.verb == Verb::Create {
             admit::as_unclaimed(call, &new.metadata().name, &stray_version, self.options.dry_run)?;

@@ -82,6 +82,10 @@ pub(super) fn delete_options(content: Option<Content>, query: &Query) -> Result<
         },
     };
     options.dry_run.extend(query.all("dryRun").map(Into::into));
+    validate_delete_options(&options).map(|()| options)
+}
+
+pub(crate) fn validate_delete_options(options: &DeleteOptions) -> Result<(), ApiError> {
     ApiError::unless_valid_options("DeleteOptions", |problems| {
         if let Some(policy) = &options.propagation_policy {
             let at = problems.at("propagationPolicy");
@@ -91,8 +95,7 @@ pub(super) fn delete_options(content: Option<Content>, query: &Query) -> Result<
             at.one_of(policy, &["Foreground", "Background", "Orphan"]);
         }
         validate_dry_run(options.dry_run.iter().map(String::as_str), problems);
-    })?;
-    Ok(options)
+    })
 }
 
 fn validate_dry_run<'a>(mut values: impl Iterator<Item = &'a str>, problems: &Problems) {

@@ -97,3 +97,18 @@ async fn system_namespaces_stay_or_come_back() {
     api.expect(200, "PUT ns/kube-node-lease/finalize", with(marked, json!({"spec": {"finalizers": []}}))).await;
     watch.expect(&["DELETED kube-node-lease", "ADDED kube-node-lease"]).await;
 }
+
+#[tokio::test]
+async fn events_expire_in_both_groups_and_nothing_else_does() {
+    let config = setpoint_apiserver::Config { event_ttl: std::time::Duration::from_millis(50), ..config() };
+    let api = Api::on(setpoint_store::Store::in_memory(), config).await;
+    let (core, newer) = ("ns/default/events", "/apis/events.k8s.io/v1/namespaces/default/events");
+    let mut watches = [api.watch(&format!("{core}?watch=1")).await, api.watch(&format!("{newer}?watch=1")).await];
+    api.create("cm", named("a")).await;
+    api.create(core, with(named("a"), json!({"involvedObject": {"namespace": "default"}}))).await;
+    for watch in &mut watches {
+        watch.expect(&["ADDED a", "DELETED a"]).await;
+    }
+    api.expect(404, &format!("GET {newer}/a"), NONE).await;
+    api.get("cm/a").await;
+}

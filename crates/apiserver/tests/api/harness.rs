@@ -49,7 +49,10 @@ impl Api {
 
     pub(crate) async fn on(store: Store, config: Config) -> Self {
         let server = ApiServer::start(store, config).await.unwrap();
-        Self { server, user: User::new("admin", ["system:masters"]), headers: Vec::new() }
+        let api = Self { server, user: User::new("admin", ["system:masters"]), headers: Vec::new() };
+        // Pods need it, and no controller runs here. A store that was used before has it.
+        api.send("POST ns/default/serviceaccounts", named("default")).await;
+        api
     }
 
     pub(crate) fn acting_as(&self, name: &str, groups: &[&str]) -> Self {

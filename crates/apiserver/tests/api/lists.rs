@@ -9,6 +9,7 @@ async fn selectors_pick_by_label_and_by_field() {
     api.create("po", with(pod("a"), json!({"metadata": {"labels": {"tier": "web"}}, "spec": {"nodeName": "one"}})))
         .await;
     api.create("po", pod("b")).await;
+    api.create("ns/kube-system/serviceaccounts", named("default")).await;
     api.create("ns/kube-system/pods", pod("a")).await;
     for (path, expected) in [
         ("po?labelSelector=tier", &["a"][..]),

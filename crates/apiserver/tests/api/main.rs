@@ -2,14 +2,18 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail the test that calls them")]
 
 mod access;
+mod admission;
+mod bootstrap;
 mod conversion;
 mod custom;
 mod deletion;
+mod eviction;
 mod formats;
 mod harness;
 mod https;
 mod lists;
 mod openapi;
+mod reviews;
 mod services;
 mod system;
 mod watches;

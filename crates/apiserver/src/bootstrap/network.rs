@@ -1,0 +1,125 @@
+//! The Service through which pods find this server, and the range that Services' addresses come from.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use futures_util::join;
+use serde_json::json;
+use setpoint_api::Kind;
+use setpoint_api::core::v1::{
+    self as core, EndpointAddress, EndpointSubset, Endpoints, Service, ServicePort, ServiceSpec,
+};
+use setpoint_api::discovery::v1::{self as discovery, Endpoint, EndpointConditions, EndpointSlice};
+use setpoint_api::meta::v1::ObjectMeta;
+use setpoint_api::networking::v1::{ServiceCIDR, ServiceCIDRSpec};
+
+use super::ensure::{Failed, apply_conditions, ensure_all, read, remove_all};
+use crate::server::Shared;
+
+/// The Service's namespace.
+pub(super) const HOME: &str = "default";
+/// The name of each of these objects.
+pub(super) const NAME: &str = "kubernetes";
+const PORT_NAME: &str = "https";
+
+pub(super) async fn keep_service(server: &Arc<Shared>) -> Result<(), Failed> {
+    let Some(range) = server.config.settings.service_ranges.first() else { return Ok(()) };
+    let Some(first) = range.hosts().find(|host| *host != range.network()) else { return Ok(()) };
+    let (advertised, port) = (server.config.advertised.ip(), server.config.advertised.port().into());
+    let address = (is_reachable(advertised) && advertised.is_ipv4() == first.is_ipv4()).then(|| advertised.to_string());
+    let (service, slice) = (service(first, port), slice(address.clone(), first, port));
+
+    replace_if(server, HOME, |held: &Service| held.spec.cluster_ip != service.spec.cluster_ip).await?;
+    replace_if(server, HOME, |held: &EndpointSlice| held.address_type != slice.address_type).await?;
+    let outcomes = join!(
+        ensure_all(server, [service], |held, wanted| held.spec.ports.clone_from(&wanted.spec.ports)),
+        ensure_all(server, [endpoints(address, port)], |held, wanted| held.subsets.clone_from(&wanted.subsets)),
+        ensure_all(server, [slice], |held, wanted| {
+            (held.endpoints, held.ports) = (wanted.endpoints.clone(), wanted.ports.clone());
+        }),
+    );
+    outcomes.0.and(outcomes.1).and(outcomes.2)
+}
+
+pub(super) async fn keep_range(server: &Arc<Shared>) -> Result<(), Failed> {
+    let cidrs = server.config.settings.service_ranges.iter().map(|range| range.trunc().to_string()).collect();
+    let wanted =
+        ServiceCIDR { metadata: ObjectMeta::named("", NAME), spec: ServiceCIDRSpec { cidrs }, ..Default::default() };
+    replace_if(server, "", |held: &ServiceCIDR| held.spec != wanted.spec).await?;
+    ensure_all(server, [wanted], |_, _| {}).await?;
+    let is_new = read::<ServiceCIDR>(server, "", NAME).is_some_and(|held| held.status.conditions.is_empty());
+    let ready = json!({"type": "Ready", "status": "True", "message": "Services get their addresses from it"});
+    let conditions = Vec::from_iter(is_new.then(|| (NAME.into(), ready)));
+    apply_conditions::<ServiceCIDR>(server, "kubernetes-service-cidr-controller", conditions).await
+}
+
+/// Deletes an object that an earlier configuration has left, and that no update could mend.
+async fn replace_if<K: Kind>(
+    server: &Arc<Shared>,
+    namespace: &str,
+    is_outdated: impl Fn(&K) -> bool,
+) -> Result<(), Failed> {
+    if read::<K>(server, namespace, NAME).is_none_or(|held| held.metadata().is_deleting() || !is_outdated(&held)) {
+        return Ok(());
+    }
+    remove_all::<K>(server, server.registry.of::<K>().collection().get(namespace, NAME).as_slice()).await
+}
+
+/// Whether a pod could mean this server by it. If not, the Service has no endpoint.
+fn is_reachable(address: IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(is_link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+}
+
+fn labelled(labels: &[(&str, &str)]) -> ObjectMeta {
+    ObjectMeta {
+        labels: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
+        ..ObjectMeta::named(HOME, NAME)
+    }
+}
+
+fn service(address: IpAddr, target: i32) -> Service {
+    let port = ServicePort {
+        name: PORT_NAME.into(),
+        protocol: "TCP".into(),
+        port: 443,
+        target_port: target.into(),
+        ..Default::default()
+    };
+    let ip_family_policy = Some("SingleStack".into());
+    Service {
+        metadata: labelled(&[("component", "apiserver"), ("provider", "kubernetes")]),
+        spec: ServiceSpec {
+            ports: vec![port],
+            cluster_ip: address.to_string(),
+            ip_family_policy,
+            ..Default::default()
+        },
+        ..Service::default()
+    }
+}
+
+fn endpoints(address: Option<String>, port: i32) -> Endpoints {
+    let subset = |ip| EndpointSubset {
+        addresses: vec![EndpointAddress { ip, ..EndpointAddress::default() }],
+        ports: vec![core::EndpointPort { name: PORT_NAME.into(), port, protocol: "TCP".into(), ..Default::default() }],
+        ..EndpointSubset::default()
+    };
+    let metadata = labelled(&[("endpointslice.kubernetes.io/skip-mirror", "true")]);
+    Endpoints { metadata, subsets: Vec::from_iter(address.map(subset)), ..Endpoints::default() }
+}
+
+fn slice(address: Option<String>, family_of: IpAddr, port: i32) -> EndpointSlice {
+    let conditions = EndpointConditions { ready: Some(true), ..EndpointConditions::default() };
+    let (name, protocol) = (Some(PORT_NAME.into()), Some("TCP".into()));
+    EndpointSlice {
+        metadata: labelled(&[("kubernetes.io/service-name", NAME)]),
+        address_type: if family_of.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
+        endpoints: address.map(|ip| vec![Endpoint { addresses: Some(vec![ip]), conditions, ..Endpoint::default() }]),
+        ports: Some(vec![discovery::EndpointPort { name, protocol, port: Some(port), ..Default::default() }]),
+        ..EndpointSlice::default()
+    }
+}

@@ -1,0 +1,57 @@
+//! Reading an object that is posted to ask or to act, and is never stored.
+
+use serde_json::Value;
+use setpoint_api::meta::v1::TypeMeta;
+use setpoint_api::{Kind, Object, Time};
+use setpoint_schema::Schema;
+use setpoint_schema::ownership::{self, Error, Versions, Writer};
+
+use super::{Content, WriteOptions};
+use crate::dispatch::Exchange;
+use crate::error::ApiError;
+use crate::route::Verb;
+
+/// The body, as the kind `shown`. It may also claim to be in one of the `older` versions of that kind.
+pub(crate) async fn read_unstored<K: Object + Default>(
+    exchange: &mut Exchange<'_>,
+    shown: &TypeMeta,
+    older: &[&str],
+) -> Result<(K, WriteOptions), ApiError> {
+    let content = Content::read_optional(exchange.headers, exchange.body).await?;
+    let content = content.ok_or_else(|| ApiError::bad_request(format_args!("the body must be a {}", shown.kind)))?;
+    let (options, mut sent) =
+        (WriteOptions::parse(Verb::Create, false, exchange.query, exchange.headers)?, K::default());
+    content.decode_unstored(&mut sent, (shown, older), options.strays, exchange.warnings)?;
+    Ok((sent, options))
+}
+
+impl WriteOptions {
+    /// Records who set the fields of `sent`. Kubernetes shows that even of an object that it does not store.
+    pub(crate) fn credit<K: Kind>(&self, sent: &mut K) -> Result<(), ApiError> {
+        let writer = Writer {
+            manager: &self.manager,
+            subresource: "",
+            api_version: K::RESOURCE.api_version,
+            schema: Schema::of(K::RESOURCE.object_type),
+            reset_fields: &[],
+            versions: &OneVersion,
+            now: Time::now(),
+        };
+        let mut entries = ownership::starting_entries(std::mem::take(&mut sent.metadata_mut().managed_fields), &[]);
+        writer.update(&K::default(), sent, &mut entries).map_err(ApiError::internal)?;
+        sent.metadata_mut().managed_fields = entries;
+        Ok(())
+    }
+}
+
+struct OneVersion;
+
+impl Versions for OneVersion {
+    fn schema(&self, _: &str) -> Option<&Schema> {
+        None
+    }
+
+    fn convert(&self, object: Value, _: &str) -> Result<Value, Error> {
+        Ok(object)
+    }
+}
