@@ -13,6 +13,7 @@ mod garbage;
 mod inventory;
 mod namespace;
 mod node;
+mod protection;
 mod replica_set;
 mod role_aggregation;
 mod service_account;
@@ -67,6 +68,9 @@ pub async fn run(
     controllers.spawn(node::eviction::run(context.clone()));
     controllers.spawn(node::stranded::run(context.clone()));
     controllers.spawn(role_aggregation::run(context.clone()));
+    controllers.spawn(protection::run_for_claims(context.clone()));
+    controllers.spawn(protection::run_for_volumes(context.clone()));
+    controllers.spawn(protection::run_for_classes(context.clone()));
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
     let inventory = inventory::Inventory::default();
     controllers.spawn(garbage::run(context.clone(), inventory.clone()));
