@@ -94,15 +94,15 @@ struct Erased<F: Facet>(ErasedKind<F::Stored>);
 
 const WRONG_KIND: &str = "an endpoint is handed only the objects that it made";
 
-fn typed<K: Object>(object: &dyn Object) -> &K {
+pub(crate) fn typed<K: Object>(object: &dyn Object) -> &K {
     object.downcast_ref().expect(WRONG_KIND)
 }
 
-fn typed_mut<K: Object>(object: &mut dyn Object) -> &mut K {
+pub(crate) fn typed_mut<K: Object>(object: &mut dyn Object) -> &mut K {
     object.downcast_mut().expect(WRONG_KIND)
 }
 
-fn unboxed<K: Object>(object: Box<dyn Object>) -> K {
+pub(crate) fn unboxed<K: Object>(object: Box<dyn Object>) -> K {
     *(object as Box<dyn Any>).downcast().expect(WRONG_KIND)
 }
 

@@ -122,16 +122,6 @@ impl Problems<'_> {
         Some(address)
     }
 
-    /// Checks that `name` is set, and is a domain of at least `parts` labels.
-    pub(crate) fn domain(&self, name: &str, parts: usize) {
-        if self.present(name) && self.passes(|| self.name(name, names::dns_subdomain)) {
-            name.split('.').for_each(|label| self.name(label, names::dns_label));
-            if name.split('.').count() < parts {
-                self.invalid(name, format_args!("must be a domain of at least {parts} parts, joined by dots"));
-            }
-        }
-    }
-
     /// Checks the address at which a webhook is called.
     pub(crate) fn webhook_url(&self, url: &str) {
         let rest = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("https"));
@@ -142,18 +132,43 @@ impl Problems<'_> {
             |after: &str| after.get(..2).is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
         if rest.trim_end_matches(['?', '#']).contains(['?', '#']) || authority.contains('@') {
             self.invalid(url, "must have no user, query or fragment");
-        } else if authority.is_empty()
-            || authority.contains(' ')
+        } else if authority.is_empty() {
+            self.invalid(url, "must name a host");
+        } else if authority.contains(' ')
             || !(port.ends_with(']') || port.bytes().all(|byte| byte.is_ascii_digit()))
             || rest.contains(|letter: char| letter.is_ascii_control())
             || !rest.split('%').skip(1).all(is_escape)
         {
-            self.invalid(url, "must have the form https://HOST[:PORT][/PATH]");
+            self.required("a URL of the form https://HOST[:PORT][/PATH]");
         }
     }
 
-    /// Checks the path at which a webhook's Service is called.
-    pub(crate) fn webhook_path(&self, path: &str) {
+    /// Checks the Service through which a webhook is called.
+    pub(crate) fn webhook_service(&self, namespace: &str, name: &str, port: Option<i32>, path: Option<&str>) {
+        self.at("name").present(name);
+        self.at("namespace").present(namespace);
+        self.at("port").port_number(port.unwrap_or_default());
+        self.at("path").webhook_path(path.unwrap_or_default());
+    }
+
+    /// Checks the versions of the review that a webhook says it takes.
+    pub(crate) fn review_versions(&self, versions: &[String]) {
+        if versions.is_empty() {
+            return self.required("name v1 or v1beta1");
+        }
+        let mut seen = std::collections::HashSet::new();
+        for (version, at) in self.each(versions) {
+            at.name(version, names::dns_1035_label);
+            if !seen.insert(version.as_str()) {
+                at.invalid(version, "is listed twice");
+            }
+        }
+        if !seen.contains("v1") && !seen.contains("v1beta1") {
+            self.invalid(versions, "must include v1 or v1beta1");
+        }
+    }
+
+    fn webhook_path(&self, path: &str) {
         let Some(segments) = path.strip_prefix('/') else {
             if !path.is_empty() {
                 self.invalid(path, "must start with '/'");

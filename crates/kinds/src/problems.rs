@@ -95,6 +95,11 @@ impl Problems<'_> {
         Problems { parent: Some(self), step: Step::Field(field), findings: self.findings }
     }
 
+    /// Whether this is the object as a whole.
+    pub(crate) fn is_root(&self) -> bool {
+        self.parent.is_none()
+    }
+
     /// An item of this list.
     pub fn index(&self, index: usize) -> Problems<'_> {
         Problems { parent: Some(self), step: Step::Index(index), findings: self.findings }
@@ -118,6 +123,11 @@ impl Problems<'_> {
     /// Its value is not allowed.
     pub fn invalid(&self, value: impl Debug, why: impl Display) {
         self.report("FieldValueInvalid", format_args!("Invalid value: {}", Quoted(&value)), &why);
+    }
+
+    /// Its value is of another type than its schema gives.
+    pub(crate) fn wrong_type(&self, value: impl Debug, why: impl Display) {
+        self.report("FieldValueTypeInvalid", format_args!("Invalid value: {}", Quoted(&value)), &why);
     }
 
     /// It may not be set, or changed, in these circumstances.
@@ -235,7 +245,7 @@ impl Problems<'_> {
     }
 
     #[cold]
-    fn report(&self, reason: &str, what: fmt::Arguments, why: &dyn Display) {
+    pub(crate) fn report(&self, reason: &str, what: fmt::Arguments, why: &dyn Display) {
         let causes = &mut self.findings.borrow_mut().causes;
         if causes.len() < MAX_FINDINGS {
             let why = why.to_string();

@@ -14,7 +14,6 @@ use crate::columns::{Column, age};
 use crate::rules::Rules;
 use crate::{Context, Habits, Problems, Refusal};
 
-const REVIEW_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 
 /// What only one sort of webhook has.
 trait Extras {
@@ -70,7 +69,7 @@ macro_rules! configuration_rules {
                 for (hook, at) in problems.at("webhooks").each(&self.webhooks) {
                     validate_name(&hook.name, &mut seen, &at.at("name"));
                     validate_client(&hook.client_config, &at.at("clientConfig"));
-                    validate_versions(hook.admission_review_versions(), &at.at("admissionReviewVersions"));
+                    at.at("admissionReviewVersions").review_versions(hook.admission_review_versions());
                     at.at("failurePolicy").optional_choice(hook.failure_policy.as_deref(), &FAILURE_POLICIES);
                     at.at("timeoutSeconds").within(hook.timeout_seconds.unwrap_or_default(), 1..=30);
                     match &hook.side_effects {
@@ -111,27 +110,9 @@ fn validate_client(client: &WebhookClientConfig, at: &Problems) {
     match (&client.url, &client.service) {
         (Some(url), None) => at.at("url").webhook_url(url),
         (None, Some(service)) => {
-            let at = at.at("service");
-            at.all_present(&[("name", &service.name), ("namespace", &service.namespace)]);
-            at.at("port").port_number(service.port.unwrap_or_default());
-            at.at("path").webhook_path(service.path.as_deref().unwrap_or_default());
+            at.at("service").webhook_service(&service.namespace, &service.name, service.port, service.path.as_deref());
         }
         _ => at.required("give either a url or a service"),
     }
 }
 
-fn validate_versions(versions: &[String], list: &Problems) {
-    if versions.is_empty() {
-        return list.required("name v1 or v1beta1");
-    }
-    let mut seen = HashSet::new();
-    for (version, at) in list.each(versions) {
-        at.name(version, names::dns_1035_label);
-        if !seen.insert(version.as_str()) {
-            at.invalid(version, "is listed twice");
-        }
-    }
-    if !REVIEW_VERSIONS.iter().any(|version| seen.contains(version)) {
-        list.invalid(versions, "must include v1 or v1beta1");
-    }
-}

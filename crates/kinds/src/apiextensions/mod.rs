@@ -1,10 +1,15 @@
 //! CustomResourceDefinition.
 
+mod schema;
+mod spec;
+mod versions;
+
 use serde_json::Value;
-use setpoint_api::Time;
 use setpoint_api::apiextensions::v1::{
-    CustomResourceConversion, CustomResourceDefinition, CustomResourceDefinitionCondition,
+    CustomResourceConversion, CustomResourceDefinition, CustomResourceDefinitionCondition, JSONSchemaProps,
 };
+use setpoint_api::{RawJson, Time};
+use setpoint_schema::custom::value_of;
 
 use crate::columns::Column;
 use crate::custom::CLEANUP_FINALIZER;
@@ -13,6 +18,7 @@ use crate::rules::Rules;
 use crate::{Context, Habits, Problems, Refusal};
 
 impl Rules for CustomResourceDefinition {
+    const BARE_FINALIZERS: bool = true;
     const HABITS: Habits = Habits { update_needs_version: true, ..Habits::USUAL };
     const COLUMNS: &'static [Column] = &[Column::NAME, Column::new("Created At", "date", "When it was created.")];
 
@@ -25,7 +31,17 @@ impl Rules for CustomResourceDefinition {
             names.list_kind = format!("{}List", names.kind);
         }
         let none = || Box::new(CustomResourceConversion { strategy: "None".into(), webhook: None });
-        self.spec.conversion.get_or_insert_with(none);
+        let conversion = self.spec.conversion.get_or_insert_with(none);
+        conversion.webhook.take_if(|it| it.client_config.is_none() && it.conversion_review_versions.is_none());
+        let client = conversion.webhook.as_mut().and_then(|webhook| webhook.client_config.as_mut());
+        if let Some(service) = client.and_then(|client| client.service.as_mut()) {
+            service.port.get_or_insert(443);
+        }
+        let schemas = self.spec.versions_mut().iter_mut().flat_map(|version| &mut version.schema);
+        schemas.flat_map(|schema| &mut schema.open_api_v3_schema).for_each(|root| respell_values(root));
+        if self.status.stored_versions().is_empty() {
+            remember_storage_version(self);
+        }
     }
 
     fn prepare_create(&mut self, _: &Context) -> Result<(), Refusal> {
@@ -41,12 +57,8 @@ impl Rules for CustomResourceDefinition {
         Ok(())
     }
 
-    fn validate(&self, _: Option<&Self>, _: &Context, problems: &Problems) {
-        if self.metadata.name != format!("{}.{}", self.spec.names.plural, self.spec.group) {
-            problems
-                .at("metadata.name")
-                .invalid(&self.metadata.name, "must be spec.names.plural, a dot and spec.group");
-        }
+    fn validate(&self, old: Option<&Self>, _: &Context, problems: &Problems) {
+        spec::validate(self, old, problems);
     }
 
     fn cells(&self, _: Time) -> Vec<Value> {
@@ -79,7 +91,9 @@ impl StatusRules for CustomResourceDefinition {
         self.spec.clone_from(&old.spec);
     }
 
-    fn validate_status(&self, _: &Self, _: &Context, _: &Problems) {}
+    fn validate_status(&self, _: &Self, _: &Context, problems: &Problems) {
+        spec::validate_names(&self.status.accepted_names, &problems.at("status.acceptedNames"));
+    }
 }
 
 fn remember_storage_version(definition: &mut CustomResourceDefinition) {
@@ -88,4 +102,20 @@ fn remember_storage_version(definition: &mut CustomResourceDefinition) {
     {
         definition.status.stored_versions.get_or_insert_default().push(version.name.clone());
     }
+}
+
+/// Gives each value in a schema one spelling, so that a change in the order of its keys is no new generation.
+fn respell_values(node: &mut JSONSchemaProps) {
+    for raw in node.default.iter_mut().chain(&mut node.example).chain(&mut node.enum_) {
+        if !raw.as_str().starts_with('"')
+            && let Some(Ok(respelled)) = value_of(raw).map(|value| RawJson::parse(value.to_string().as_bytes()))
+        {
+            *raw = respelled;
+        }
+    }
+    let item = node.items.iter_mut().flat_map(|items| items.schema.as_deref_mut());
+    let others = node.additional_properties.iter_mut().flat_map(|others| others.schema.as_deref_mut());
+    let alternatives = [&mut node.all_of, &mut node.any_of, &mut node.one_of].into_iter().flatten();
+    let parts = node.properties.values_mut().chain(item).chain(others);
+    parts.chain(alternatives).chain(node.not.as_deref_mut()).for_each(respell_values);
 }
