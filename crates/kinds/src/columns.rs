@@ -15,7 +15,7 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    pub(crate) const NAME: Self = Self { format: "name", ..Self::text("Name", "The object's name.") };
+    pub(crate) const NAME: Self = Self::name("Name", "The object's name.");
     pub(crate) const AGE: Self = Self::text("Age", "How long ago the object was created.");
 
     /// A column with one of OpenAPI's types.
@@ -25,6 +25,11 @@ impl Column {
 
     pub(crate) const fn text(name: &'static str, description: &'static str) -> Self {
         Self::new(name, "string", description)
+    }
+
+    /// A column that holds the name of something.
+    pub(crate) const fn name(name: &'static str, description: &'static str) -> Self {
+        Self { format: "name", ..Self::text(name, description) }
     }
 
     pub(crate) const fn integer(name: &'static str, description: &'static str) -> Self {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use setpoint_api::Time;
+use setpoint_api::batch::v1::Job;
 use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta};
 use setpoint_api::scheduling::v1::PriorityClass;
@@ -38,6 +39,9 @@ pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Respons
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
     let content = Content::read_optional(exchange.headers, exchange.body).await?;
     let options = Arc::new(options::delete_options(content, exchange.query)?);
+    if call.served.is::<Job>() && options.propagation_policy.is_none() && options.orphan_dependents.is_none() {
+        exchange.warnings.push("a Job's pods outlive it unless propagationPolicy is Background or Foreground".into());
+    }
     let deleted = delete_to_the_end(call.clone(), options.clone()).await?;
     if deleted.is_gone && !call.served.stored().habits().delete_returns_object {
         let mut details = About::object(call.served.resource(), &call.name).details();

@@ -12,17 +12,15 @@ impl Rules for ControllerRevision {
     const COLUMNS: &'static [Column] = &[
         Column::NAME,
         Column::text("Controller", "The object whose state it records."),
-        Column::integer("Revision", "Its place in that object's history."),
+        Column::text("Revision", "Its place in that object's history."),
         Column::AGE,
     ];
 
     fn validate(&self, old: Option<&Self>, _: &Context, problems: &Problems) {
         problems.at("revision").non_negative(self.revision);
         let at = problems.at("data");
-        if self.data.is_null() {
-            at.required("");
-        } else if !self.data.as_str().starts_with('{') {
-            at.invalid(&self.data, "must be a JSON object");
+        if !self.data.as_str().starts_with('{') {
+            at.required("must be a JSON object");
         }
         if let Some(old) = old.filter(|old| old.data != self.data) {
             // A client that decodes the object and sends it back may put the keys in another order.

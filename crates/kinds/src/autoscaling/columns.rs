@@ -17,8 +17,8 @@ pub(super) const COLUMNS: &[Column] = &[
     Column::text("Reference", "The object that it scales."),
     Column::text("Targets", "Each metric as it is, and as it should be."),
     Column::text("MinPods", "The fewest replicas that it sets."),
-    Column::integer("MaxPods", "The most replicas that it sets."),
-    Column::integer("Replicas", "How many replicas it last saw."),
+    Column::text("MaxPods", "The most replicas that it sets."),
+    Column::text("Replicas", "How many replicas it last saw."),
     Column::AGE,
 ];
 

@@ -3,6 +3,8 @@
 mod behavior;
 mod columns;
 mod metrics;
+#[cfg(test)]
+mod tests;
 mod v1;
 mod v1_metrics;
 

@@ -81,8 +81,7 @@ pub(super) fn spec_from_v1(metric: v1::MetricSpec) -> v2::MetricSpec {
             described_object: reference_from_v1(it.target),
             metric: named(it.metric_name, it.selector),
             target: match it.average_value {
-                // This form cannot leave the value out, so zero stands for none.
-                Some(_) => target(AVERAGE_VALUE, Some(it.target_value).filter(|it| !it.is_zero()), it.average_value),
+                Some(_) => target(AVERAGE_VALUE, Some(it.target_value), it.average_value),
                 None => target(VALUE, Some(it.target_value), None),
             },
         }),

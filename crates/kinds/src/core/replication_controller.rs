@@ -54,7 +54,9 @@ impl Rules for ReplicationController {
         }
         pod::validate_template(template, context, &at.at("template"));
         workload::validate_lasting(template, &at);
-        workload::warn(&self.metadata, old.map(|old| &old.metadata), template, problems);
+        if old.is_none() {
+            workload::warn(&self.metadata, None, template, problems);
+        }
     }
 
     fn cells(&self, now: Time) -> Vec<Value> {

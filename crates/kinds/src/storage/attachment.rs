@@ -18,7 +18,7 @@ impl Rules for VolumeAttachment {
     const HABITS: Habits = Habits { delete_returns_object: true, update_needs_version: true, ..Habits::USUAL };
     const COLUMNS: &'static [Column] = &[
         Column::NAME,
-        Column::text("Attacher", "The driver that is to attach the volume."),
+        Column::name("Attacher", "The driver that is to attach the volume."),
         Column::text("PV", "The volume."),
         Column::text("Node", "The node to attach it to."),
         Column::new("Attached", "boolean", "Whether it is attached."),

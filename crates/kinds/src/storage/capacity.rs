@@ -10,11 +10,7 @@ use crate::{Column, Context, Habits, Problems, metadata};
 
 impl Rules for CSIStorageCapacity {
     const HABITS: Habits = Habits { update_needs_version: true, ..Habits::USUAL };
-    const COLUMNS: &'static [Column] = &[
-        Column::NAME,
-        Column::text("StorageClassName", "The class of storage."),
-        Column::text("Capacity", "How much room is left."),
-    ];
+    const COLUMNS: &'static [Column] = &[Column::NAME, Column::new("Created At", "date", "When it was created.")];
 
     fn validate(&self, old: Option<&Self>, _: &Context, problems: &Problems) {
         let (at_nodes, at_class) = (problems.at("nodeTopology"), problems.at("storageClassName"));
@@ -32,7 +28,6 @@ impl Rules for CSIStorageCapacity {
     }
 
     fn cells(&self, _: Time) -> Vec<Value> {
-        let capacity = self.capacity.map_or("<unset>".into(), |capacity| capacity.to_string().into());
-        vec![self.metadata.name.as_str().into(), self.storage_class_name.as_str().into(), capacity]
+        vec![self.metadata.name.as_str().into(), self.metadata.creation_timestamp.to_string().into()]
     }
 }

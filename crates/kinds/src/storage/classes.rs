@@ -123,7 +123,8 @@ fn validate_topologies(terms: &[TopologySelectorTerm], list: &Problems) {
                 at.at("key").duplicate(&expression.key);
             }
         }
-        if !earlier.insert(labels) {
+        // Kubernetes reports a term that asks for nothing as a repeat too.
+        if labels.is_empty() || !earlier.insert(labels) {
             at.duplicate(&term.match_label_expressions);
         }
     }

@@ -28,8 +28,7 @@ impl Rules for CSINode {
                 at.at("name").duplicate(&driver.name);
             }
             if before.get(&driver.name).is_some_and(|before| !is_same(driver, before)) {
-                // So placed by Kubernetes.
-                problems.at("CSINodeDriver").invalid(driver, "field is immutable; remove the driver and add it again");
+                problems.at("spec.drivers").invalid(driver, "field is immutable; remove the driver and add it again");
             }
         }
     }

@@ -114,7 +114,9 @@ fn with_renamed_labels(before: &VolumeNodeAffinity, after: &VolumeNodeAffinity) 
     let mut renamed = before.clone();
     let terms = renamed.required.iter_mut().flat_map(|selector| selector.node_selector_terms_mut());
     for (old, new) in terms.flat_map(|term| &mut term.match_expressions).zip(expressions(after)) {
-        if old.key.contains("beta.") && successor_of_node_label(&old.key) == Some(&new.key) {
+        let successor = successor_of_node_label(&old.key).filter(|_| old.key.contains("beta."));
+        // A missing key is reported as that, and not as a change too.
+        if successor.unwrap_or_default() == new.key {
             old.key.clone_from(&new.key);
         }
     }
