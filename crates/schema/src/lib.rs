@@ -4,13 +4,14 @@
 //!
 //! | Form | Used by |
 //! | --- | --- |
-//! | a typed value, seen through [`setpoint_api::reflect`] | [`protobuf`] |
+//! | a typed value, seen through [`setpoint_api::reflect`] | [`protobuf`], and [`ownership`] in an update |
 //! | JSON text | [`yaml`], which only translates to and from it |
-//! | a [`serde_json::Value`] that lives for one request | [`patch`] |
+//! | a [`serde_json::Value`] that lives for one request | [`patch`], and [`ownership`] in an apply |
 //!
 //! A [`Schema`] says what shape such a tree has and how its parts merge. Strategic merge and [`openapi`] read the
 //! schema, and know no kind.
 
+mod bulk;
 pub mod custom;
 pub mod openapi;
 pub mod ownership;
@@ -19,6 +20,7 @@ pub mod protobuf;
 mod schema;
 pub mod yaml;
 
+pub use bulk::{TooBulky, check_bulk};
 pub use schema::Schema;
 
 /// How many lists and objects may enclose a value. The JSON parser has the same limit, so whatever comes in by

@@ -10,7 +10,7 @@ use setpoint_api::reflect::{Room, Struct};
 use setpoint_kinds::Findings;
 use setpoint_schema::patch::{self, PatchError};
 use setpoint_schema::protobuf::{self, Envelope};
-use setpoint_schema::{ownership, yaml};
+use setpoint_schema::{check_bulk, ownership, yaml};
 
 use super::options::Strays;
 use super::ownership::{Ownership, misfit};
@@ -68,7 +68,8 @@ impl Content {
             let accepted = [Encoding::Json, Encoding::Yaml].map(Encoding::media_type);
             return Err(ApiError::unsupported_media_type(encoding.media_type(), &accepted));
         }
-        Self::object(encoding, body.read().await?)
+        let bytes = body.read().await?;
+        call.server.offload.run(bytes.len(), || Self::object(encoding, bytes)).await
     }
 
     /// `None` if there is no body.
@@ -216,6 +217,7 @@ impl Content {
     /// Gives the stray fields and, for protobuf, the kind on the envelope.
     fn fill(&self, target: &mut dyn Struct) -> Result<(Vec<Stray>, Option<TypeMeta>), String> {
         if self.format != Format::Protobuf {
+            check_bulk(&self.bytes).map_err(|cause| cause.to_string())?;
             return Ok((
                 json::decode_within(&self.bytes, target, Room::REQUEST).map_err(|cause| cause.to_string())?,
                 None,

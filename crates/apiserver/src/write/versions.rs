@@ -90,12 +90,14 @@ impl Versions for OtherVersions<'_> {
 }
 
 /// The own endpoint of the call's objects in a version, if they have that version.
+///
+/// As in Kubernetes, another group does not count, so a write to an Event forgets the managers of the other group.
 fn endpoint_in(call: &Call, api_version: &str) -> Option<Arc<dyn Endpoint>> {
     if let Some(custom) = &call.served.custom {
         return custom.endpoint_in(api_version);
     }
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    match call.server.registry.find([group, version, &call.served.resource().plural, ""])? {
+    let (names, version) = (call.served.resource(), api_version.rsplit('/').next()?);
+    match call.server.registry.find([&names.group, version, &names.plural, ""])? {
         Handler::Stored(twin) if twin.resource().api_version == api_version => Some(twin.endpoint.clone()),
         _ => None,
     }

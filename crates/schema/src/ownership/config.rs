@@ -6,7 +6,8 @@ use setpoint_api::reflect::View;
 
 use super::guide::{Division, Guide, Nameless};
 use super::set::FieldSet;
-use super::step::{Number, Step};
+use super::step::Step;
+use crate::custom::normalize_numbers;
 use crate::patch::parse::parse;
 use crate::schema::Shape;
 use crate::yaml;
@@ -18,22 +19,8 @@ pub fn read_config(body: &[u8]) -> Result<(Value, Vec<Stray>), String> {
         Ok(parsed) => parsed,
         Err(_) => parse(&yaml::to_json(body).map_err(|cause| cause.to_string())?).map_err(|cause| cause.to_string())?,
     };
-    make_whole(&mut config);
+    normalize_numbers(&mut config);
     Ok((config, repeats))
-}
-
-/// `2.0` is an integer here.
-fn make_whole(value: &mut Value) {
-    match value {
-        Value::Number(number) => {
-            if let Number::Integer(integer) = Number::of(number) {
-                *number = integer.into();
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(make_whole),
-        Value::Object(entries) => entries.values_mut().for_each(make_whole),
-        _ => {}
-    }
 }
 
 /// The first place at which a configuration does not fit its schema.

@@ -21,7 +21,11 @@ pub struct Conflicts {
 
 impl Conflicts {
     pub(super) fn new(mut contested: Vec<(Entry, FieldSet)>) -> Self {
-        contested.sort_by(|first, second| ledger::identity(&first.0).cmp(&ledger::identity(&second.0)));
+        fn rank(entry: &Entry) -> ([&str; 3], bool, &str) {
+            let [manager, operation, version, subresource] = ledger::identity(entry);
+            ([manager, operation, version], subresource.is_empty(), subresource)
+        }
+        contested.sort_by(|first, second| rank(&first.0).cmp(&rank(&second.0)));
         let mut all = Self::default();
         for (entry, fields) in contested {
             let (owner, mut paths) = (describe(&entry), Vec::new());

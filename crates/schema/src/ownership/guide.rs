@@ -11,6 +11,8 @@ use crate::schema::{ListType, MapType, Shape};
 
 /// Whatever lies deeper is owned whole, so that a set of paths always fits into a raw JSON value.
 const MAX_DEPTH: usize = 90;
+/// A longer default does not stand in for a missing key, since it would be repeated for every item.
+const MAX_DEFAULT_KEY_BYTES: usize = 256;
 
 /// A place in a schema.
 #[derive(Clone, Copy)]
@@ -102,11 +104,15 @@ impl<'a> Guide<'a> {
             let is_scalar = !tree::is_container(item) && !matches!(item, View::Any(Value::Null));
             return if is_scalar { Ok(Step::Value(Literal::of(item))) } else { Err(Nameless::NotScalar) };
         };
-        let default = |name| of_item.own.field(name).default.as_ref().map(View::Any);
+        let default = |name| of_item.own.field(name).default.as_ref().filter(|it| is_short(it)).map(View::Any);
         let value = |name| tree::field(item, name).or_else(|| default(name)).map(Literal::of);
         let mut keys = Vec::with_capacity(names.len());
         keys.extend(names.iter().filter_map(|name| Some((name.as_ref().into(), value(name)?))));
         keys.sort_unstable();
         if keys.is_empty() || !tree::is_object(item) { Err(Nameless::NoKeys) } else { Ok(Step::Key(keys)) }
     }
+}
+
+fn is_short(default: &Value) -> bool {
+    default.as_str().map_or(!tree::is_container(View::Any(default)), |text| text.len() <= MAX_DEFAULT_KEY_BYTES)
 }

@@ -64,3 +64,6 @@ impl From<guide::Nameless> for Error {
         Self::Unfit(cause.to_string())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,7 @@
 //! Ownership of the number of replicas, which an object shares with its `scale` subresource.
 
+use std::collections::BTreeMap;
+
 use setpoint_api::meta::v1::ManagedFieldsEntry as Entry;
 
 use super::ledger;
@@ -28,19 +30,19 @@ impl Replicas<'_> {
     /// The object's entries, after a write has left its Scale with `of_scale`.
     pub fn of_object(&self, mut of_object: Vec<Entry>, of_scale: &[Entry]) -> Vec<Entry> {
         let usual = field(Self::USUAL_PATH);
-        let mut owners = Vec::from_iter(of_scale.iter().filter(|entry| usual.is_subset(&ledger::fields(entry))));
-        let mut still_owning = Vec::new();
+        let owners = of_scale.iter().filter(|entry| usual.is_subset(&ledger::fields(entry)));
+        let owners = BTreeMap::from_iter(owners.map(|owner| (name(owner), owner)));
+        let mut newcomers = owners.clone();
         for entry in &mut of_object {
             let Some(replicas) = self.owned_by(entry) else { continue };
-            match owners.iter().find(|owner| name(owner) == name(entry)) {
-                Some(owner) => still_owning.push(name(owner)),
+            match owners.get(&name(entry)).copied() {
+                Some(owner) => _ = newcomers.remove(&name(owner)),
                 None => ledger::edit(entry, |set| set.subtract(&replicas)),
             }
         }
-        owners.retain(|owner| !still_owning.contains(&name(owner)));
         if let Some(path) = (self.path)(self.api_version) {
-            of_object
-                .extend(owners.into_iter().map(|owner| Entry { time: None, ..moved(owner, self.api_version, path) }));
+            // Kubernetes records no time for them.
+            of_object.extend(newcomers.values().map(|it| Entry { time: None, ..moved(it, self.api_version, path) }));
         }
         ledger::drop_empty(&mut of_object);
         ledger::sort(&mut of_object);

@@ -125,7 +125,7 @@ impl fmt::Display for Literal<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(Number::Integer(number)) => number.fmt(formatter),
-            Self::Number(Number::Float(number)) => number.fmt(formatter),
+            Self::Number(Number::Float(number)) => write!(formatter, "{number:?}"),
             Self::String(text) => write!(formatter, "{text:?}"),
             Self::Bool(value) => value.fmt(formatter),
             Self::Other(json) => json.fmt(formatter),

@@ -16,11 +16,11 @@ const FRAGMENTS: &[&str] = &[
 ];
 const QUANTITIES: &[&str] = &["0", "1", "-5", "250m", "1n", "64Mi", "1536Ki", "12e6", "9223372036854775807"];
 
-pub(super) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-pub(super) fn text(rng: &mut Rng) -> String {
+pub(crate) fn text(rng: &mut Rng) -> String {
     let text: String = (0..rng.usize(..4)).map(|_| pick(rng, FRAGMENTS)).collect();
     // Long enough for a length of two bytes, and for a key that YAML must mark.
     if rng.u8(..40) == 0 { text + &"x".repeat(130) } else { text }
@@ -53,7 +53,7 @@ pub(super) fn tree(rng: &mut Rng, height: u8, key: fn(&mut Rng) -> String) -> Va
 }
 
 /// A value of the type. An even seed sets each of its own fields; fields further in are set ever more rarely.
-pub(super) fn value(facts: &Type, seed: u64) -> Box<dyn Reflect> {
+pub(crate) fn value(facts: &Type, seed: u64) -> Box<dyn Reflect> {
     let mut value = facts.blank();
     let rng = &mut Rng::with_seed(facts.name.bytes().fold(seed, |sum, byte| sum.wrapping_mul(31) ^ u64::from(byte)));
     let rarity = 1 + seed as u32 % 2;
@@ -110,7 +110,7 @@ fn fill_struct(value: &mut dyn Struct, rng: &mut Rng, rarity: u32) {
 }
 
 /// `bytes` after one to four random edits.
-pub(super) fn damaged(bytes: &[u8], rng: &mut Rng) -> Vec<u8> {
+pub(crate) fn damaged(bytes: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..rng.usize(1..5) {
         let start = rng.usize(..=bytes.len());

@@ -1,5 +1,5 @@
 //! Properties that span the codecs. Every input comes from a fixed seed, which a failure names.
 
-mod generate;
+pub(crate) mod generate;
 mod hostile;
 mod round_trip;
