@@ -41,6 +41,7 @@ fn grants_same(new: &dyn Object, old: &dyn Object) -> bool {
         let metadata = copy.metadata_mut();
         metadata.owner_references.clear();
         metadata.finalizers.clear();
+        metadata.managed_fields.clear();
         metadata.resource_version.clear();
         json::to_vec(&*copy)
     };

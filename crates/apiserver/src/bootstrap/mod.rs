@@ -22,6 +22,7 @@ use setpoint_kinds::{SYSTEM_CLASSES, rbac};
 
 use crate::StartError;
 use crate::server::Shared;
+use crate::write::Claims;
 
 /// The only system namespace that can be deleted. It comes back.
 const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -59,6 +60,7 @@ pub(crate) async fn run(server: &Arc<Shared>) -> Result<(), StartError> {
     let ports = server.claims.follow_port_range(&server.store, server.registry.of::<Service>()).await;
     ports.map_err(|cause| StartError::Bootstrap { what: "the node ports".into(), cause: cause.into() })?;
     [Duty::LeaseNamespace, Duty::ApiServices].into_iter().for_each(|duty| duty.take_up_later(server));
+    tokio::spawn(Claims::guard_addresses(Arc::downgrade(server), server.store.revision()));
     Ok(())
 }
 

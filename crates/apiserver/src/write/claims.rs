@@ -5,17 +5,19 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use setpoint_api::core::v1::RangeAllocation;
+use setpoint_api::core::v1::{RangeAllocation, Service};
 use setpoint_api::meta::v1::{ObjectMeta, TypeMeta};
 use setpoint_api::networking::v1::{IPAddress, IPAddressSpec, ParentReference};
 use setpoint_api::{ByteString, Kind, Map, Object, Time, json};
 use setpoint_kinds::Claim;
-use setpoint_store::{Collection, Commit, Draft, Expect, LoadError, Outcome, Store};
+use setpoint_store::{Collection, Commit, Draft, Ended, Expect, LoadError, Outcome, Revision, Scope, Store};
 
+use super::WriteOptions;
 use crate::error::ApiError;
 use crate::registry::{JsonCodec, Registry, Served};
+use crate::server::Shared;
 
 const PORTS_RECORD: &str = "servicenodeports";
 
@@ -54,6 +56,52 @@ impl Claims {
         }
     }
 
+    /// Puts back each record that is deleted while its Service still has the address. Ends when the store closes.
+    pub(crate) async fn guard_addresses(server: Weak<Shared>, mut seen: Revision) -> Option<()> {
+        let (records, mut changes) = (server.upgrade()?.claims.addresses.clone(), Vec::new());
+        loop {
+            let outcome = match records.watch(seen, Scope::default()) {
+                Ok(mut watch) => watch.next(&mut changes, 256).await,
+                Err(_) => Ok(()),
+            };
+            let server = server.upgrade().filter(|_| outcome != Err(Ended::Closed))?;
+            // With no change in hand, the store has forgotten them.
+            seen = changes.last().map_or_else(|| server.store.revision(), |last| last.revision);
+            for gone in changes.drain(..).filter_map(|change| change.before.filter(|_| change.after.is_none())) {
+                if let Err(error) = server.claims.restore(&server, &gone).await {
+                    tracing::warn!(%error, address = gone.name(), "cannot put back the record of an address");
+                }
+            }
+        }
+    }
+
+    async fn restore(&self, server: &Shared, gone: &setpoint_store::Object) -> Result<(), ApiError> {
+        let parent = json::from_slice::<IPAddress>(gone.json()).map_err(ApiError::internal)?.spec.parent_ref;
+        let (Some(parent), Ok(address)) = (parent, gone.name().parse()) else { return Ok(()) };
+        let services = server.registry.of::<Service>();
+        while let Some(stored) = services.collection().get(&parent.namespace, &parent.name) {
+            let service = services.decode(stored.json())?;
+            let claim = Claim::Address(address);
+            if self.is_taken(claim) || !services.stored().claims(&*service).contains(&claim) {
+                break;
+            }
+            let commit = Commit::new()
+                .put(
+                    &self.addresses,
+                    "",
+                    gone.name(),
+                    Expect::Absent,
+                    address_record(address, service.metadata())?,
+                    None,
+                )
+                .check(services.collection(), &parent.namespace, &parent.name, Expect::At(stored.revision()));
+            if let Outcome::Failed(failure) | Outcome::Unknown(failure) = server.store.commit(commit).await {
+                return Err(failure.into());
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn is_taken(&self, claim: Claim) -> bool {
         match claim {
             Claim::Address(address) => self.addresses.get("", &address.to_string()).is_some(),
@@ -70,7 +118,7 @@ impl Claims {
         wanted: &[Claim],
     ) -> Result<Option<Commit>, ApiError> {
         for address in addresses(wanted).difference(&addresses(held)) {
-            let record = draft(&address_record(*address, holder.metadata()))?;
+            let record = address_record(*address, holder.metadata())?;
             commit = commit.put(&self.addresses, "", &address.to_string(), Expect::Absent, record, None);
         }
         for address in addresses(held).difference(&addresses(wanted)) {
@@ -105,7 +153,7 @@ fn ports(claims: &[Claim]) -> BTreeSet<u16> {
     claims.iter().filter_map(|claim| if let Claim::NodePort(port) = claim { Some(*port) } else { None }).collect()
 }
 
-fn address_record(address: IpAddr, service: &ObjectMeta) -> IPAddress {
+fn address_record(address: IpAddr, service: &ObjectMeta) -> Result<Draft, ApiError> {
     let family = if address.is_ipv4() { "IPv4" } else { "IPv6" };
     let labels = Map::from([
         ("ipaddress.kubernetes.io/ip-family".into(), family.into()),
@@ -113,11 +161,14 @@ fn address_record(address: IpAddr, service: &ObjectMeta) -> IPAddress {
     ]);
     let (namespace, name) = (service.namespace.clone(), service.name.clone());
     let parent = ParentReference { group: String::new(), resource: "services".into(), namespace, name };
-    IPAddress {
-        type_meta: TypeMeta::new(IPAddress::RESOURCE.api_version, IPAddress::RESOURCE.kind),
+    let mut record = IPAddress {
         metadata: ObjectMeta { labels, ..new_metadata(&address.to_string()) },
         spec: IPAddressSpec { parent_ref: Some(Box::new(parent)) },
-    }
+        ..IPAddress::default()
+    };
+    WriteOptions::internal().credit(&mut record)?;
+    record.type_meta = TypeMeta::new(IPAddress::RESOURCE.api_version, IPAddress::RESOURCE.kind);
+    draft(&record)
 }
 
 fn new_metadata(name: &str) -> ObjectMeta {

@@ -10,14 +10,16 @@ use super::{Content, WriteOptions};
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::route::Verb;
+use crate::server::Shared;
 
 /// The body, as the kind `shown`. It may also claim to be in one of the `older` versions of that kind.
 pub(crate) async fn read_unstored<K: Object + Default>(
+    server: &Shared,
     exchange: &mut Exchange<'_>,
     shown: &TypeMeta,
     older: &[&str],
 ) -> Result<(K, WriteOptions), ApiError> {
-    let content = Content::read_optional(exchange.headers, exchange.body).await?;
+    let content = Content::read_optional(server, exchange.headers, exchange.body).await?;
     let content = content.ok_or_else(|| ApiError::bad_request(format_args!("the body must be a {}", shown.kind)))?;
     let (options, mut sent) =
         (WriteOptions::parse(Verb::Create, false, exchange.query, exchange.headers)?, K::default());
@@ -26,7 +28,7 @@ pub(crate) async fn read_unstored<K: Object + Default>(
 }
 
 impl WriteOptions {
-    /// Records who set the fields of `sent`. Kubernetes shows that even of an object that it does not store.
+    /// Records who set the fields of `sent`, a new object that does not take the write path.
     pub(crate) fn credit<K: Kind>(&self, sent: &mut K) -> Result<(), ApiError> {
         let writer = Writer {
             manager: &self.manager,

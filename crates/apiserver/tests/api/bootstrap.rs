@@ -52,6 +52,7 @@ async fn the_servers_own_service_follows_its_configuration() {
 async fn what_is_deleted_comes_back() {
     let api = Api::start().await;
     for (collection, name) in [
+        (&*format!("{NETWORKING}/ipaddresses"), "10.96.0.1"),
         ("svc", "kubernetes"),
         ("ns/default/endpoints", "kubernetes"),
         (SLICES, "kubernetes"),
