@@ -93,7 +93,7 @@ impl Ask {
         exchange: &mut Exchange<'_>,
         older: &[&str],
     ) -> Result<(K, WriteOptions), ApiError> {
-        let (mut sent, options) = write::read_unstored::<K>(exchange, &self.place.shown, older).await?;
+        let (mut sent, options) = write::read_unstored::<K>(&self.server, exchange, &self.place.shown, older).await?;
         let given = std::mem::replace(&mut sent.metadata_mut().namespace, self.namespace.clone());
         if !given.is_empty() && !self.namespace.is_empty() && given != self.namespace {
             return Err(ApiError::bad_request(format_args!("the namespace in the body ({given:?}) is not the URL's")));

@@ -84,6 +84,9 @@ impl Step {
             if draft.json.len() > MAX_OBJECT_BYTES {
                 return Err(ApiError::too_large(format_args!("the object would be over {MAX_OBJECT_BYTES} bytes")));
             }
+            // Else a series of small patches could build what no one request may send.
+            setpoint_schema::check_bulk(&draft.json)
+                .map_err(|cause| ApiError::too_large(format_args!("the object cannot be stored: {cause}")))?;
             let lifetime = served.stored().habits().expires.then_some(server.config.event_ttl);
             Commit::new().put(served.collection(), &call.namespace, &name, expect, draft, lifetime)
         };

@@ -17,7 +17,7 @@ use super::ownership::{Ownership, misfit};
 use crate::body::RequestBody;
 use crate::error::{About, ApiError};
 use crate::media::{self, Encoding};
-use crate::server::Call;
+use crate::server::{Call, Shared};
 
 const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -73,9 +73,16 @@ impl Content {
     }
 
     /// `None` if there is no body.
-    pub(super) async fn read_optional(headers: &HeaderMap, body: &mut RequestBody) -> Result<Option<Self>, ApiError> {
+    pub(super) async fn read_optional(
+        server: &Shared,
+        headers: &HeaderMap,
+        body: &mut RequestBody,
+    ) -> Result<Option<Self>, ApiError> {
         let bytes = body.read().await?;
-        (!bytes.is_empty()).then(|| Self::object(Encoding::of_request(headers)?, bytes)).transpose()
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        server.offload.run(bytes.len(), || Self::object(Encoding::of_request(headers)?, bytes).map(Some)).await
     }
 
     pub(super) async fn read_patch(call: &Call, headers: &HeaderMap, body: &mut RequestBody) -> Result<Self, ApiError> {

@@ -37,7 +37,7 @@ struct Deleted {
 
 pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
-    let content = Content::read_optional(exchange.headers, exchange.body).await?;
+    let content = Content::read_optional(&call.server, exchange.headers, exchange.body).await?;
     let options = Arc::new(options::delete_options(content, exchange.query)?);
     if call.served.is::<Job>() && options.propagation_policy.is_none() && options.orphan_dependents.is_none() {
         exchange.warnings.push("a Job's pods outlive it unless propagationPolicy is Background or Foreground".into());
@@ -55,7 +55,7 @@ pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Respons
 /// Answers with the objects as they were listed.
 pub(crate) async fn delete_collection(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::List)?;
-    let content = Content::read_optional(exchange.headers, exchange.body).await?;
+    let content = Content::read_optional(&call.server, exchange.headers, exchange.body).await?;
     let options = Arc::new(options::delete_options(content, exchange.query)?);
     let page = Page::read(&call, exchange.query).await?;
     delete_all(call, &page.objects, options).await?;

@@ -115,3 +115,14 @@ async fn control_characters_survive_the_way_out_as_yaml() {
     assert!(!reply.text().contains(|letter: char| letter.is_control() && letter != '\n'));
     assert_eq!(setpoint_schema::yaml::documents(&reply.bytes).unwrap()[0]["data"]["all"], text);
 }
+
+#[tokio::test]
+async fn a_body_that_would_take_much_memory_is_refused_even_in_an_unknown_field() {
+    let api = Api::start().await;
+    api.create("cm", named("a")).await;
+    let (deep, wide) = ("[".repeat(200) + &"]".repeat(200), format!("[{}0]", r#"{"":0},"#.repeat(110_000)));
+    for (line, value, code) in [("POST cm", &deep, 400), ("POST cm", &wide, 400), ("MERGE cm/a", &wide, 413)] {
+        let reply = api.send_bytes(line, format!(r#"{{"metadata":{{"name":"a"}},"odd":{value}}}"#)).await;
+        assert_eq!(reply.code, code, "{line} {value:.9}");
+    }
+}

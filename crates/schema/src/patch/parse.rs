@@ -7,12 +7,16 @@ use serde_json::{Map, Value};
 use setpoint_api::json::{Stray, StrayKind};
 
 use super::PatchError;
+use crate::{TooBulky, check_bulk};
 
 pub(super) const MAX_STRAYS: usize = 100;
 /// A reported path is cut after about this many bytes.
 const MAX_PATH: usize = 1024;
 
 pub(crate) fn parse(patch: &[u8]) -> Result<(Value, Vec<Stray>), PatchError> {
+    if let Err(cause @ TooBulky::Wide) = check_bulk(patch) {
+        return Err(PatchError::TooLarge(format!("the patch has {cause}")));
+    }
     let (mut source, mut strays) = (serde_json::Deserializer::from_slice(patch), Vec::new());
     match (Tree { path: &Path::Root, strays: &mut strays })
         .deserialize(&mut source)
