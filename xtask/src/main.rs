@@ -1,5 +1,6 @@
 //! Chores for Setpoint's developers: whatever needs more than Rust, and so is not part of `cargo test`.
 
+mod fuzz;
 mod kubectl;
 mod schema;
 
@@ -20,6 +21,14 @@ enum Chore {
         #[arg(long)]
         check: bool,
     },
+    /// Feed the parsers with libFuzzer, one target after another
+    Fuzz {
+        /// Names from fuzz/examples [default: all]
+        targets: Vec<String>,
+        /// How long each one runs
+        #[arg(long, default_value_t = 180, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+    },
     /// Drive a real cluster with the kubectl on PATH: apply, roll out, undo, kill -9, delete
     Kubectl {
         /// The setpoint to run [default: a new debug build]
@@ -31,6 +40,7 @@ enum Chore {
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Schema { check } => schema::run(check),
+        Chore::Fuzz { targets, seconds } => fuzz::run(targets, seconds),
         Chore::Kubectl { binary } => kubectl::run(binary),
     };
     if let Err(error) = outcome {
