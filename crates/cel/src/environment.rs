@@ -6,11 +6,12 @@ use std::sync::Arc;
 use crate::syntax::{self, Node};
 use crate::{CompileError, Shape, Type, check};
 
-/// The variables that expressions may read. All of Kubernetes' libraries are always there.
+/// The variables that expressions may read. Kubernetes' libraries are always there.
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
     variables: Vec<(&'static str, Type)>,
     pub(crate) has_bind: bool,
+    pub(crate) is_stored: bool,
 }
 
 /// An expression that has been parsed and type-checked.
@@ -29,6 +30,12 @@ impl Environment {
     /// Declares a variable that may have no value.
     pub fn with_optional(self, name: &'static str, shape: &Arc<Shape>) -> Self {
         self.with_type(name, Type::optional(shape.to_type()))
+    }
+
+    /// For expressions that are already stored. As upstream does, so that a cluster can roll back a release, only
+    /// these may use what 1.34 added: `slice`, `flatten`, `sort`, `sortBy`, `distinct`, `reverse` and `lists.range`.
+    pub fn stored(self) -> Self {
+        Self { is_stored: true, ..self }
     }
 
     pub(crate) fn with_type(mut self, name: &'static str, ty: Type) -> Self {

@@ -24,6 +24,7 @@ pub mod environments;
 mod error;
 mod evaluate;
 mod library;
+pub mod re2;
 mod shape;
 mod syntax;
 mod types;

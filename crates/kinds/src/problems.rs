@@ -244,6 +244,11 @@ impl Problems<'_> {
         self.findings.borrow().causes.len() == before
     }
 
+    /// Whether a problem that passes `test` has been reported, anywhere in the object.
+    pub(crate) fn has_any(&self, test: impl Fn(&StatusCause) -> bool) -> bool {
+        self.findings.borrow().causes.iter().any(test)
+    }
+
     #[cold]
     pub(crate) fn report(&self, reason: &str, what: fmt::Arguments, why: &dyn Display) {
         let causes = &mut self.findings.borrow_mut().causes;

@@ -7,7 +7,7 @@ use crate::syntax::{Access, Call, Expr, Literal, Node};
 use crate::{Type, Value};
 
 /// `mixed` is set inside a call of `format`, whose list of arguments may mix types.
-pub(super) fn check(node: &mut Node, mut mixed: bool) -> Result<(), Flaw> {
+pub(super) fn check(node: &mut Node, mut mixed: bool, meter: &mut Meter) -> Result<(), Flaw> {
     match &node.expr {
         Expr::List(items) if !mixed => alike(items.iter().map(|(item, access)| (item, *access)))?,
         Expr::Map(entries) if !mixed => {
@@ -16,22 +16,22 @@ pub(super) fn check(node: &mut Node, mut mixed: bool) -> Result<(), Flaw> {
         }
         Expr::Call(call) => {
             mixed |= call.name == "format";
-            arguments(call).map_err(|error| Flaw::new(node.at, error.to_string()))?;
+            arguments(call, meter).map_err(|error| Flaw::new(node.at, error.to_string()))?;
         }
         _ => {}
     }
-    node.expr.children().into_iter().try_for_each(|child| check(child, mixed))
+    node.expr.children().into_iter().try_for_each(|child| check(child, mixed, meter))
 }
 
-fn arguments(call: &Call) -> Outcome<()> {
+fn arguments(call: &Call, meter: &mut Meter) -> Outcome<()> {
     match (call.name.as_str(), call.arguments.as_slice()) {
         ("matches" | "find" | "findAll", [_, Node { expr: Expr::Literal(Literal::String(pattern)), .. }, ..]) => {
-            regex::check(pattern)
+            regex::check(pattern, meter)
         }
         (
             "bool" | "int" | "uint" | "double" | "string" | "duration" | "timestamp",
             [Node { expr: Expr::Literal(literal), .. }],
-        ) => library::call(call, &[Value::from(literal)], &mut Meter::default()).map(drop),
+        ) => library::call(call, &[Value::from(literal)], meter).map(drop),
         ("format", [Node { expr: Expr::Literal(Literal::String(text)), .. }, Node { expr: Expr::List(items), .. }]) => {
             interpolation::check(text, items.iter().map(|(item, _)| &item.ty))
         }

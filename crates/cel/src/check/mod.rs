@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use inference::{Inference, most_general};
 pub(crate) use signatures::Function;
 
+use crate::cost::Meter;
 use crate::error::Flaw;
 use crate::syntax::{Access, Binder, Call, Expr, Literal, Loop, LoopKind, Node};
 use crate::{Environment, Type};
@@ -39,7 +40,7 @@ pub(crate) fn check(root: &mut Node, environment: &Environment) -> Result<BTreeS
     let mut checker = Checker { environment, locals: Vec::new(), types: Inference::default(), read: BTreeSet::new() };
     checker.node(root)?;
     checker.settle(root)?;
-    literals::check(root, false)?;
+    literals::check(root, false, &mut Meter::default())?;
     Ok(checker.read)
 }
 
@@ -175,6 +176,9 @@ impl Checker<'_> {
 
     fn overload(&mut self, call: &mut Call, given: &[Type], at: usize) -> Checked {
         let function = signatures::function(&call.name).ok_or_else(|| undeclared(&call.name, at))?;
+        if function.libraries == ["newest lists"] {
+            self.newest(&call.name, at)?;
+        }
         call.function = Some(function);
         let mut result = None;
         for overload in &function.overloads {
@@ -193,6 +197,11 @@ impl Checker<'_> {
             let given = given.iter().map(Type::to_string).collect::<Vec<_>>().join(", ");
             Flaw::new(at, format!("no matching overload for '{}' on ({given})", call.name))
         })
+    }
+
+    fn newest(&self, name: &str, at: usize) -> Result<(), Flaw> {
+        let refusal = || Flaw::new(at, format!("Kubernetes 1.34 does not allow '{name}' in a new expression"));
+        self.environment.is_stored.then_some(()).ok_or_else(refusal)
     }
 
     fn instantiate(&mut self, ty: &Type, fresh: &mut [Option<Type>; 2]) -> Type {
@@ -254,6 +263,7 @@ impl Checker<'_> {
             LoopKind::ToList => return self.node(&mut each.body).map(Type::list),
             LoopKind::ToMap => return Ok(Type::map(key, self.node(&mut each.body)?)),
             LoopKind::SortBy => {
+                self.newest("sortBy", each.range.at)?;
                 return match self.node(&mut each.body)? {
                     key @ (Type::List(_) | Type::Map(..) | Type::Optional(_) | Type::Object(_) | Type::Opaque(_)) => {
                         Err(Flaw::new(each.body.at, format!("{key} has no order to sort by")))

@@ -180,6 +180,7 @@ impl<'s> Estimator<'s> {
             Type::String => Sort::String,
             Type::Bytes => Sort::Bytes,
             Type::Dyn => Sort::Dyn,
+            Type::Opaque("Format") => return Operand { sort: Sort::Other, size: 64 },
             Type::Opaque("IP" | "CIDR" | "Quantity" | "Semver") => Sort::Opaque,
             Type::List(item) if !matches!(**item, Type::String | Type::Bytes) => Sort::List(0),
             Type::List(_) if matches!(guess.origin, Origin::Computed) => Sort::List(UNBOUNDED),
@@ -260,6 +261,7 @@ fn result_size(call: &Call, operands: &[Operand]) -> Option<u64> {
         ("dyn" | "lowerAscii" | "upperAscii" | "substring" | "trim" | "find" | "findAll" | "url", [first, ..])
         | ("string", [first @ Operand { sort: Sort::Bytes | Sort::Dyn, .. }]) => first.size,
         ("bytes", [text @ Operand { sort: Sort::String | Sort::Dyn, .. }]) => text.size.saturating_mul(4),
+        ("slice" | "sort" | "distinct" | "reverse", [list, ..]) => list.size,
         ("strings.quote", [text]) => text.size.saturating_add(1).saturating_mul(2),
         ("split", [text, ..]) => match literal(2) {
             Some(Literal::Int(limit)) => limit.cast_unsigned(),

@@ -39,7 +39,7 @@ impl Budget {
     }
 
     pub(crate) fn pay(&mut self, meter: &Meter) -> Outcome<()> {
-        let left = self.left.checked_sub(meter.cost.max(meter.work / WORK_PER_COST).min(MAX_COST));
+        let left = self.left.checked_sub(meter.cost.max(meter.work / WORK_PER_COST).clamp(1, MAX_COST));
         self.left = left.unwrap_or(0);
         left.map(drop).ok_or(EvalError::OutOfBudget)
     }

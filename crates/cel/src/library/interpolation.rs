@@ -119,7 +119,7 @@ fn double(verb: char, precision: usize, number: f64) -> String {
         let raise = |letter: char| letter.to_digit(10).and_then(|digit| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth(digit as usize));
         let minus = if exponent < 0 { "⁻" } else { "" };
         let raised: String = format!("{:02}", exponent.abs()).chars().filter_map(raise).collect();
-        return format!("{:>precision$}", format!("{sign}{digits}\u{202f}×\u{202f}10{minus}{raised}"));
+        return format!("{:>precision$}", format!("{sign}{digits}×10{minus}{raised}"));
     }
     let mut text = format!("{size:.precision$}");
     for at in (1..text.find('.').unwrap_or(text.len())).rev().skip(2).step_by(3) {

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{index, operators};
+use crate::Type;
 use crate::Value::{self, Bool, Int};
 use crate::cost::Meter;
 use crate::error::{EvalError, Outcome};
@@ -72,6 +73,16 @@ fn over_items<'a>(name: &str, items: Vec<Value<'a>>, meter: &mut Meter) -> Outco
             Value::list(kept)
         }
         _ => Err(EvalError::NoOverload),
+    }
+}
+
+/// The sum of nothing, whose type only the checker knows.
+pub(super) fn empty_sum<'a>(list: &Type) -> Value<'a> {
+    match list {
+        Type::List(item) if **item == Type::Uint => Value::Uint(0),
+        Type::List(item) if **item == Type::Double => Value::Double(0.0),
+        Type::List(item) if **item == Type::Duration => Value::Duration(0),
+        _ => Int(0),
     }
 }
 

@@ -27,6 +27,11 @@ use crate::syntax::Call;
 /// Runs a call. A library that has no overload for the arguments leaves the call to the next.
 pub(crate) fn call<'a>(call: &Call, arguments: &[Value<'a>], meter: &mut Meter) -> Outcome<Value<'a>> {
     meter.scan(arguments.iter().map(Value::weight).sum())?;
+    if let ("sum", [Value::List(list)], [operand]) = (call.name.as_str(), arguments, call.arguments.as_slice())
+        && list.len() == 0
+    {
+        return Ok(lists::empty_sum(&operand.ty));
+    }
     for library in call.function.iter().flat_map(|function| &function.libraries) {
         let run = match *library {
             "operators" => operators::call,
@@ -35,7 +40,7 @@ pub(crate) fn call<'a>(call: &Call, arguments: &[Value<'a>], meter: &mut Meter) 
             "optionals" => optionals::call,
             "strings" => strings::call,
             "regex" => regex::call,
-            "lists" => lists::call,
+            "lists" | "newest lists" => lists::call,
             "url" => url::call,
             "network" => network::call,
             "quantity" => quantity::call,

@@ -12,9 +12,9 @@ use super::{limit, strings};
 use crate::Value::{self, String as Str};
 use crate::cost::Meter;
 use crate::error::{EvalError, Outcome};
+use crate::re2::{self, MAX_REPEAT};
 
 const MAX_PATTERN_BYTES: usize = 10_000;
-const MAX_REPEAT: u32 = 1000;
 const MAX_COMPILED_BYTES: usize = 2 << 20;
 /// What a pattern may keep, on each thread, of the states that its searches have visited.
 const SEARCH_CACHE_BYTES: usize = 128 << 10;
@@ -52,8 +52,8 @@ pub(super) fn call<'a>(name: &str, arguments: &[Value<'a>], meter: &mut Meter) -
 }
 
 /// Checks a literal pattern's syntax.
-pub(crate) fn check(pattern: &str) -> Outcome<()> {
-    parse(pattern).map(drop)
+pub(crate) fn check(pattern: &str, meter: &mut Meter) -> Outcome<()> {
+    parse(pattern, meter).map(drop)
 }
 
 fn invalid(reason: impl std::fmt::Display) -> EvalError {
@@ -64,8 +64,7 @@ fn compiled(pattern: &str, meter: &mut Meter) -> Outcome<Arc<Compiled>> {
     if let Some(known) = CACHE.lock().compiled.get(pattern) {
         return Ok(known.clone());
     }
-    meter.work(pattern.len().saturating_mul(256))?;
-    let (tree, states) = parse(pattern)?;
+    let (tree, states) = parse(pattern, meter)?;
     let config = meta::Config::new()
         .which_captures(WhichCaptures::Implicit)
         .nfa_size_limit(Some(MAX_COMPILED_BYTES))
@@ -85,16 +84,13 @@ fn compiled(pattern: &str, meter: &mut Meter) -> Outcome<Arc<Compiled>> {
     Ok(compiled)
 }
 
-fn parse(pattern: &str) -> Outcome<(Hir, usize)> {
+fn parse(pattern: &str, meter: &mut Meter) -> Outcome<(Hir, usize)> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(invalid(format_args!("it is longer than {MAX_PATTERN_BYTES} bytes")));
     }
-    let parsed = regex_syntax::ParserBuilder::new().nest_limit(50).octal(true).build().parse(&translate(pattern));
-    let tree = parsed.map_err(|error| match error {
-        regex_syntax::Error::Parse(error) => invalid(error.kind()),
-        regex_syntax::Error::Translate(error) => invalid(error.kind()),
-        other => invalid(other),
-    })?;
+    meter.work(pattern.len() * 256)?;
+    let (tree, folded) = re2::parse_counting(pattern).map_err(invalid)?;
+    meter.work(folded << 20)?;
     let states = states(&tree, 1).ok_or_else(|| invalid(format_args!("a part repeats over {MAX_REPEAT} times")))?;
     Ok((tree, states))
 }
@@ -111,74 +107,4 @@ fn states(tree: &Hir, copies: u32) -> Option<usize> {
         HirKind::Literal(literal) => Some(literal.0.len() * copies as usize),
         _ => Some(copies as usize),
     }
-}
-
-/// Rewrites RE2's syntax where Rust's differs: `\d`, `\s`, `\w` and `\b` are ASCII, `\Q` quotes, classes do not nest or
-/// have operators, and a brace that starts no repeat is itself.
-fn translate(pattern: &str) -> String {
-    let (mut rust, mut letters, mut in_class) = (String::new(), pattern.chars(), false);
-    while let Some(letter) = letters.next() {
-        let rest = letters.as_str();
-        // Copies `letter` and the next `length` bytes as they are.
-        let mut keep = |rust: &mut String, length: usize| {
-            rust.push(letter);
-            rust.push_str(&rest[..length]);
-            letters = rest[length..].chars();
-        };
-        match letter {
-            '\\' if rest.starts_with("Q") && !in_class => {
-                let (quoted, after) = rest[1..].split_once("\\E").unwrap_or((&rest[1..], ""));
-                rust.push_str(&regex_syntax::escape(quoted));
-                letters = after.chars();
-            }
-            '\\' if ["p{", "P{", "x{"].iter().any(|start| rest.starts_with(start)) => keep(&mut rust, 2),
-            '\\' => match letters.next() {
-                Some(escaped) => rust.push_str(&escape(escaped, letters.as_str())),
-                None => rust.push('\\'),
-            },
-            '[' if !in_class => {
-                in_class = true;
-                let negated = usize::from(rest.starts_with('^'));
-                keep(&mut rust, negated + usize::from(rest[negated..].starts_with(']')));
-            }
-            '[' if rest.starts_with(':')
-                && let Some(end) = rest.find(":]") =>
-            {
-                keep(&mut rust, end + 2)
-            }
-            '[' | '&' | '~' => rust.extend(['\\', letter]),
-            '-' if in_class && rust.ends_with(['-', ']']) => rust.push_str(r"\x2d"),
-            '{' if !in_class && !starts_repeat(rest) => rust.push_str("\\{"),
-            _ => {
-                in_class &= letter != ']';
-                rust.push(letter);
-            }
-        }
-    }
-    rust
-}
-
-fn escape(letter: char, after: &str) -> String {
-    let fixed = match letter {
-        'd' => "[0-9]",
-        'D' => "[^0-9]",
-        'w' => "[0-9A-Za-z_]",
-        'W' => "[^0-9A-Za-z_]",
-        's' => r"[\t\n\f\r ]",
-        'S' => r"[^\t\n\f\r ]",
-        'b' => r"(?-u:\b)",
-        'B' => r"(?-u:\B)",
-        '<' | '>' => return letter.into(),
-        // RE2 has neither these nor back references, so they become an escape that Rust lacks too.
-        'u' | 'U' => r"\y",
-        '1'..='9' if !after.starts_with(|next: char| next.is_digit(8)) => r"\y",
-        _ => return format!("\\{letter}"),
-    };
-    fixed.to_owned()
-}
-
-fn starts_repeat(after_brace: &str) -> bool {
-    let digit = |letter: char| letter.is_ascii_digit();
-    let rest = after_brace.trim_start_matches(digit);
-    after_brace.starts_with(digit) && rest.strip_prefix(',').unwrap_or(rest).trim_start_matches(digit).starts_with('}')
 }

@@ -70,7 +70,7 @@ fn is_host(host: &str) -> bool {
 
 /// Whether `text` could be the target of an HTTP request.
 pub(super) fn is_request_target(text: &str) -> bool {
-    Url::parse(text).is_some()
+    Url::parse(text, true).is_some()
 }
 
 impl Url {
@@ -82,8 +82,8 @@ impl Url {
             .sum()
     }
 
-    /// Takes a `#` for an ordinary character, as a request's target has no fragment.
-    fn parse(text: &str) -> Option<Self> {
+    /// Takes a `#` for an ordinary character. In a request's target, `//` starts a host only after a scheme.
+    fn parse(text: &str, is_target: bool) -> Option<Self> {
         if text.contains(|letter: char| letter.is_ascii_control()) {
             return None;
         }
@@ -96,7 +96,9 @@ impl Url {
             url.others[1] = path.into();
             return (!scheme.is_empty()).then_some(url);
         }
-        if let Some(rest) = path.strip_prefix("//").filter(|_| !scheme.is_empty()) {
+        if let Some(rest) =
+            path.strip_prefix("//").filter(|rest| !scheme.is_empty() || !(is_target || rest.starts_with('/')))
+        {
             let authority;
             (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
             let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -114,7 +116,7 @@ impl Url {
 
     fn parse_with_fragment(text: &str) -> Option<Self> {
         let (before, fragment) = text.split_once('#').unwrap_or((text, ""));
-        let mut url = Self::parse(before).filter(|_| is_request_target(text) && is_well_escaped(fragment))?;
+        let mut url = Self::parse(before, false).filter(|_| is_request_target(text) && is_well_escaped(fragment))?;
         url.others[0] = fragment.into();
         Some(url)
     }

@@ -11,7 +11,7 @@ pub(super) fn expand(mut call: Call, at: usize) -> Result<Expr, Flaw> {
     let (kind, names) = match (call.name.as_str(), call.arguments.len() - 1) {
         ("all", count @ (2 | 3)) => (LoopKind::All, count - 1),
         ("exists", count @ (2 | 3)) => (LoopKind::Exists, count - 1),
-        ("exists_one" | "existsOne", count @ (2 | 3)) => (LoopKind::ExistsOne, count - 1),
+        ("exists_one", count @ (2 | 3)) | ("existsOne", count @ 3) => (LoopKind::ExistsOne, count - 1),
         ("map", 2 | 3) | ("filter", 2) => (LoopKind::ToList, 1),
         ("transformList", 3 | 4) => (LoopKind::ToList, 2),
         ("transformMap", 3 | 4) => (LoopKind::ToMap, 2),

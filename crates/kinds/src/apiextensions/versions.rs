@@ -25,13 +25,14 @@ pub(super) fn validate(spec: &CustomResourceDefinitionSpec, old: Option<&CustomR
     let (versions, list) = (spec.versions(), at.at("versions"));
     validate_list(versions, at);
 
+    let earlier: Vec<_> = old.iter().flat_map(|old| old.versions()).filter_map(schema_of).collect();
     let shares_schema = is_shared(versions, |version| &version.schema);
     for (version, version_at) in list.each(versions).take(if shares_schema { 1 } else { usize::MAX }) {
         let users = if shares_schema { versions } else { std::slice::from_ref(version) };
         let has_status = users.iter().any(|user| user.subresources.as_ref().is_some_and(|it| it.status.is_some()));
         let holder = if shares_schema { at.at("validation") } else { version_at.at("schema") };
         if let Some(root) = schema_of(version) {
-            schema::validate(root, has_status, &holder.at("openAPIV3Schema"));
+            schema::validate(root, has_status, &earlier, &holder.at("openAPIV3Schema"));
         }
     }
     schema::warn_of_new_formats(spec, old, at);

@@ -12,6 +12,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod validate;
+pub(crate) mod validations;
 mod version;
 
 use std::sync::{Arc, Mutex, PoisonError};

@@ -46,6 +46,9 @@ impl Compiled {
         if old.is_none_or(|old| Findings::collect(|at| constraints.check_uniqueness(&old.tree, at)).causes.is_empty()) {
             constraints.check_uniqueness(&new.tree, root);
         }
+        if let Some(validations) = &self.validations {
+            validations.check_object(constraints, &new.tree, old.map(|old| &old.tree), root);
+        }
     }
 
     fn validate_values(&self, part: Part, new: &Seen, old: Option<&Seen>, root: &Problems) {

@@ -12,12 +12,13 @@ use setpoint_schema::Schema;
 use super::Constraints;
 use super::scale::ScalePaths;
 use super::table::Table;
+use super::validations::Validations;
 
 pub(super) struct Version {
     pub(super) name: String,
     /// The stored definition, which is shared and not copied.
     definition: Bytes,
-    compiled: OnceLock<Box<Compiled>>,
+    pub(super) compiled: OnceLock<Box<Compiled>>,
 }
 
 /// All that a version's objects need of the definition.
@@ -27,6 +28,7 @@ pub(super) struct Compiled {
     pub(super) kind: String,
     pub(super) schema: Schema,
     pub(super) constraints: Constraints,
+    pub(super) validations: Option<Validations>,
     pub(super) has_status: bool,
     pub(super) scale: Option<ScalePaths>,
     pub(super) table: Table,
@@ -57,6 +59,7 @@ impl Compiled {
             kind,
             schema: Schema::of_custom_resource(&source),
             constraints: Constraints::new(&source),
+            validations: Validations::new(&source, true),
             has_status: subresources.status.is_some(),
             scale: subresources.scale.map(|scale| ScalePaths::new(*scale)),
             table: Table::new(version.additional_printer_columns),

@@ -3,6 +3,7 @@
 mod defaults;
 mod keywords;
 mod structure;
+mod validations;
 
 use std::collections::BTreeSet;
 
@@ -12,15 +13,15 @@ use super::versions::schema_of;
 use crate::Problems;
 use crate::custom::Format;
 
-/// `has_status` if some version with this schema has the `status` subresource.
-pub(super) fn validate(root: &JSONSchemaProps, has_status: bool, at: &Problems) {
+/// `has_status` if some version with this schema has the `status` subresource. `earlier` has the stored schemas.
+pub(super) fn validate(root: &JSONSchemaProps, has_status: bool, earlier: &[&JSONSchemaProps], at: &Problems) {
     let mut is_structured = true;
     each_node(root, &mut |node| is_structured &= !keywords::defeats_structure(node));
     let is_faultless = at.passes(|| {
         keywords::validate_root(root, has_status, at);
-        if is_structured && at.passes(|| structure::validate(root, at)) {
-            defaults::validate(root, at);
-        }
+        let is_sound =
+            is_structured && at.passes(|| structure::validate(root, at)) && at.passes(|| defaults::validate(root, at));
+        validations::validate(root, is_sound, earlier, at);
     });
     if is_faultless && !is_structured {
         at.invalid("", "must not use $schema, or other keywords that a structural schema lacks");

@@ -101,7 +101,7 @@ impl Constraints {
         self.fields.get(found).map(|(_, field)| field)
     }
 
-    fn others(&self) -> Option<&Self> {
+    pub(super) fn others(&self) -> Option<&Self> {
         self.keywords.as_ref()?.others.as_ref()
     }
 
@@ -109,7 +109,7 @@ impl Constraints {
         self.field(name).or_else(|| self.others())
     }
 
-    fn item(&self) -> Option<&Self> {
+    pub(super) fn item(&self) -> Option<&Self> {
         self.keywords.as_ref()?.item.as_ref()
     }
 

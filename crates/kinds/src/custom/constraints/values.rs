@@ -4,6 +4,7 @@
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
+use std::fmt::Arguments;
 
 use serde_json::{Map, Number, Value};
 
@@ -16,11 +17,16 @@ const MAX_EXACT: f64 = ((1_u64 << 53) - 1) as f64;
 impl Constraints {
     /// Reports what is wrong with `value`, which replaces `old`.
     pub(crate) fn check(&self, value: &Value, old: Option<&Value>, at: &Problems) {
-        Checker { origin: at }.check(self, value, old, at);
+        Checker { origin: at, is_default: false }.check(self, value, old, at);
+    }
+
+    /// [`Self::check`] for a schema's default, in which Kubernetes lets anything pass for an integer or a string.
+    pub(crate) fn check_default(&self, value: &Value, at: &Problems) {
+        Checker { origin: at, is_default: true }.check(self, value, None, at);
     }
 
     /// The order of a map list does not count. What the schema does not describe always counts as changed.
-    fn is_unchanged(&self, value: &Value, old: &Value) -> bool {
+    pub(crate) fn is_unchanged(&self, value: &Value, old: &Value) -> bool {
         match (value, old, self.list(), self.item()) {
             (Value::Object(fields), Value::Object(old), ..) => {
                 let is_same = |(name, value)| Some(self.child(name)?.is_unchanged(value, old.get(name)?));
@@ -37,7 +43,7 @@ impl Constraints {
     }
 
     /// Finds what an item was before. Only in a map list can that be known.
-    fn earlier_items<'a>(&'a self, old: Option<&'a Value>) -> impl Fn(&'a Value) -> Option<&'a Value> {
+    pub(crate) fn earlier_items<'a>(&'a self, old: Option<&'a Value>) -> impl Fn(&'a Value) -> Option<&'a Value> {
         let index = match (self.list(), old) {
             (ListType::Map(keys), Some(Value::Array(items))) => {
                 Some((keys, items.iter().rev().map(|item| (key_of(keys, item), item)).collect::<HashMap<_, _>>()))
@@ -52,6 +58,7 @@ impl Constraints {
 /// all fail, the heaviest is the one that the client most likely meant.
 struct Checker<'a> {
     origin: &'a Problems<'a>,
+    is_default: bool,
 }
 
 impl Checker<'_> {
@@ -59,7 +66,8 @@ impl Checker<'_> {
         if old.is_some_and(|old| node.is_unchanged(value, old)) {
             return 0;
         }
-        let mut weight = check_type(node, value, at);
+        let mut weight =
+            if self.is_default && node.type_ == Type::IntOrString { 0 } else { check_type(node, value, at) };
         if let Value::Object(fields) = value {
             weight += self.check_object(node, fields, old, at);
         }
@@ -164,7 +172,8 @@ impl Checker<'_> {
 /// Whether `value` fits `node`, and the weight of that check.
 fn trial(node: &Constraints, value: &Value) -> (bool, usize) {
     let mut weight = 0;
-    let findings = Findings::collect(|origin| weight = Checker { origin }.check(node, value, None, origin));
+    let findings =
+        Findings::collect(|origin| weight = Checker { origin, is_default: false }.check(node, value, None, origin));
     (findings.causes.is_empty(), weight)
 }
 
@@ -233,19 +242,20 @@ fn check_string(keywords: &Keywords, text: &str, at: &Problems) -> usize {
 }
 
 fn check_number(keywords: &Keywords, number: &Number, at: &Problems) -> usize {
-    let refuse = |should: std::fmt::Arguments| {
-        at.invalid(format_args!("{number}"), format_args!("{at} in body should be {should}"))
-    };
-    for (limit, beyond, side) in
-        [(keywords.minimum, Ordering::Less, "greater"), (keywords.maximum, Ordering::Greater, "less")]
+    // For a whole number, Kubernetes drops a bound's fraction. What either reading allows is allowed.
+    let holds = |bound: f64, test: &dyn Fn(f64) -> bool| test(bound) || (number.is_i64() && test(bound.trunc()));
+    let refuse =
+        |should: Arguments| at.invalid(format_args!("{number}"), format_args!("{at} in body should be {should}"));
+    for (limit, within, side) in
+        [(keywords.minimum, Ordering::Greater, "greater"), (keywords.maximum, Ordering::Less, "less")]
     {
         let Some(Limit { value, is_exclusive }) = limit else { continue };
-        let order = compare(number, value);
-        if order == beyond || (is_exclusive && order.is_eq()) {
+        let is_within = |order: Ordering| order == within || (order.is_eq() && !is_exclusive);
+        if !holds(value, &|bound| is_within(compare(number, bound))) {
             refuse(format_args!("{side} than {}{value}", if is_exclusive { "" } else { "or equal to " }));
         }
     }
-    if let Some(factor) = keywords.multiple_of.filter(|factor| !is_multiple(number, *factor)) {
+    if let Some(factor) = keywords.multiple_of.filter(|factor| !holds(*factor, &|factor| is_multiple(number, factor))) {
         refuse(format_args!("a multiple of {factor}"));
     }
     0
