@@ -12,6 +12,8 @@ use setpoint_api::authentication::v1::UserInfo;
 pub struct Context<'a> {
     /// When it happens.
     pub now: Time,
+    /// Whether nothing will be stored.
+    pub dry_run: bool,
     /// The server's configuration.
     pub settings: &'a Settings,
     /// Whether some object, perhaps the one being written, holds a claim. The commit checks again.

@@ -9,6 +9,7 @@ use crate::rules::Rules;
 use crate::{Context, Habits, Problems, Refusal};
 
 impl Rules for Lease {
+    const RECHECKS_NAME: bool = false;
     const BARE_FINALIZERS: bool = true;
     // Leader election rests on no write being blind.
     const HABITS: Habits = Habits { create_on_update: true, update_needs_version: true, ..Habits::USUAL };

@@ -93,7 +93,7 @@ fn validate_endpoint(endpoint: &Endpoint, address_type: &str, at: &Problems) {
     list.at_most(endpoint.addresses().len(), MAX_ADDRESSES);
     for (address, at) in list.each(endpoint.addresses()) {
         match address_type {
-            "FQDN" => at.domain(address.strip_suffix('.').unwrap_or(address), 2),
+            "FQDN" => validate_domain(address, &at),
             "IPv6" if canonical_ip(address).is_err() => at.name(address, canonical_ip),
             "IPv4" | "IPv6" if at.endpoint_ip(address).is_some_and(|ip| ip.is_ipv4() != (address_type == "IPv4")) => {
                 list.invalid(address, format_args!("must be an {address_type} address"));
@@ -106,6 +106,16 @@ fn validate_endpoint(endpoint: &Endpoint, address_type: &str, at: &Problems) {
     if let Some(hints) = &endpoint.hints {
         validate_hints(hints.for_zones.iter().map(|zone| &zone.name), names::label_value, &at.at("hints.forZones"));
         validate_hints(hints.for_nodes.iter().map(|node| &node.name), names::dns_subdomain, &at.at("hints.forNodes"));
+    }
+}
+
+fn validate_domain(address: &str, at: &Problems) {
+    let domain = address.strip_suffix('.').unwrap_or(address);
+    let is_valid = names::dns_subdomain(domain).is_ok()
+        && domain.contains('.')
+        && domain.split('.').all(|label| names::dns_label(label).is_ok());
+    if at.present(address) && !is_valid {
+        at.invalid(address, "must be a lower-case host name of at least two parts, such as example.com");
     }
 }
 

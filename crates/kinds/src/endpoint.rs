@@ -8,7 +8,7 @@ use std::sync::Arc;
 use setpoint_api::json::Stray;
 use setpoint_api::meta::v1::{TableColumnDefinition, TableRow, TypeMeta};
 use setpoint_api::table::{Resource, Subresource};
-use setpoint_api::{Kind, Object, Time, reflect};
+use setpoint_api::{Kind, Object, Time, names, reflect};
 use setpoint_schema::Schema;
 
 use crate::facets::Facet;
@@ -48,6 +48,10 @@ pub trait Endpoint: Send + Sync {
     /// The reverse of [`Endpoint::show`], without any rules. `None` unless this is a version of the whole kind.
     fn as_stored(&self, shown: Box<dyn Object>) -> Option<Box<dyn Object>> {
         self.shows_stored().then_some(shown)
+    }
+    /// Says why a client cannot be given what [`Self::show`] makes of `stored`, if so.
+    fn check_showable(&self, _stored: &dyn Object) -> Result<(), String> {
+        Ok(())
     }
     /// The schema of the kind shown.
     fn schema(&self) -> &Schema;
@@ -206,7 +210,9 @@ impl<F: Facet> Endpoint for Erased<F> {
     fn validate(&self, new: &dyn Object, old: Option<&dyn Object>, context: &Context) -> Findings {
         Findings::collect(|problems| {
             let (meta, at) = (new.metadata(), problems.at("metadata"));
-            metadata::validate(meta, F::Stored::NAME, F::RESOURCE.namespaced, &at);
+            let name_rule =
+                if old.is_none() || F::Stored::RECHECKS_NAME { F::Stored::NAME } else { names::path_segment };
+            metadata::validate(meta, name_rule, F::RESOURCE.namespaced, &at);
             if !F::Stored::BARE_FINALIZERS {
                 metadata::validate_finalizer_domains(meta, &at);
             }

@@ -16,6 +16,8 @@ pub(crate) type SelectableField<K> = (&'static str, fn(&K) -> Cow<'_, str>);
 pub(crate) trait Rules: Kind {
     /// The form of its names.
     const NAME: NameRule = names::dns_subdomain;
+    /// Whether an update, too, must have a `generateName` of that form.
+    const RECHECKS_NAME: bool = true;
     /// Whether a finalizer may lack a domain.
     const BARE_FINALIZERS: bool = false;
     /// Where it departs from the usual life cycle.

@@ -14,6 +14,7 @@ pub const SYSTEM_CLASSES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
 impl Rules for PriorityClass {
+    const RECHECKS_NAME: bool = false;
     const COLUMNS: &'static [Column] = &[
         Column::NAME,
         Column::integer("Value", "The priority of its pods."),

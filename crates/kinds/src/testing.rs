@@ -63,17 +63,24 @@ pub(crate) fn write<F: Facet>(
     let mut sent: F::Shown = json::from_value(body).unwrap();
     F::apply_defaults(&mut sent);
 
-    let context = Context {
+    with_context(settings, taken, |context| {
+        let (endpoint, old) = (erase::<F>(), old.map(|old| old as &dyn Object));
+        let new = endpoint.accept(Box::new(sent), old, context);
+        let findings = new.as_ref().map(|new| endpoint.validate(&**new, old, context)).unwrap_or_default();
+        Written { object: new.map(|new| new.downcast_ref::<F::Stored>().unwrap().clone()), findings }
+    })
+}
+
+/// Runs `write` as the user `tester`, in a namespace without labels.
+pub(crate) fn with_context<T>(settings: &Settings, taken: &[Claim], write: impl FnOnce(&Context) -> T) -> T {
+    write(&Context {
         now: now(),
+        dry_run: false,
         settings,
         is_taken: &|claim| taken.contains(&claim),
         user: &|| json::from_value(json!({"username": "tester", "groups": ["testers"]})).unwrap(),
         namespace_label: &|_| None,
-    };
-    let (endpoint, old) = (erase::<F>(), old.map(|old| old as &dyn Object));
-    let new = endpoint.accept(Box::new(sent), old, &context);
-    let findings = new.as_ref().map(|new| endpoint.validate(&**new, old, &context)).unwrap_or_default();
-    Written { object: new.map(|new| new.downcast_ref::<F::Stored>().unwrap().clone()), findings }
+    })
 }
 
 /// RFC 7386.

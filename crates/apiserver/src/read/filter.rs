@@ -43,9 +43,12 @@ impl Filter {
             name: required(NAME),
             node: required("spec.nodeName"),
         };
+        // A cluster-wide kind that lists its selectable fields leaves the namespace out.
+        let stored = call.served.stored();
+        let lists_fields = || call.served.custom.is_some() || !stored.field_values(&*stored.blank()).is_empty();
         let locate = |field: &str| match field {
             NAME => Ok(Field::Name),
-            NAMESPACE => Ok(Field::Namespace),
+            NAMESPACE if call.served.resource().namespaced || !lists_fields() => Ok(Field::Namespace),
             _ => call
                 .served
                 .endpoint

@@ -156,6 +156,7 @@ impl Write {
         let is_taken = |claim| call.server.claims.is_taken(claim);
         let context = Context {
             now: Time::now(),
+            dry_run: self.options.dry_run,
             settings: &call.server.config.settings,
             is_taken: &is_taken,
             user: &|| call.user.info(),
@@ -172,7 +173,8 @@ impl Write {
         let findings = endpoint.validate(&*new, old, &context);
         if !findings.causes.is_empty() {
             let about = About::kind(&call.served.storage.resource, &new.metadata().name);
-            return Err(ApiError::invalid(about, findings.causes));
+            // A custom object may claim to be of another kind.
+            return Err(ApiError::invalid(About { kind: &new.type_meta().kind, ..about }, findings.causes));
         }
         warnings.extend(findings.warnings);
         // Not before validation, which must see the nulls that pruning would drop.

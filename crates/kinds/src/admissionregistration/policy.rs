@@ -88,6 +88,9 @@ impl StatusRules for ValidatingAdmissionPolicy {
         let warnings = self.status.type_checking.as_ref().map_or(&[][..], |checking| &checking.expression_warnings);
         for (warning, at) in problems.at("status.typeChecking.expressionWarnings").each(warnings) {
             at.all_present(&[("fieldRef", warning.field_ref.trim()), ("warning", &warning.warning)]);
+            if warning.field_ref.matches('[').count() != warning.field_ref.matches(']').count() {
+                at.at("fieldRef").invalid(&warning.field_ref, "must be a path such as spec.validations[0].expression");
+            }
         }
         metadata::validate_conditions(&self.status.conditions, &problems.at("status.conditions"));
     }
@@ -120,7 +123,11 @@ fn validate_expressions(spec: &ValidatingAdmissionPolicySpec, policy: &str, at: 
             at.at("name").invalid(name, "must be a CEL identifier");
         }
         let environment = base.clone().with_variables(variables.iter().cloned());
-        variables.push((name, compile(&variable.expression, &environment, &[], &at.at("expression"))));
+        let found = compile(&variable.expression, &environment, &[], &at.at("expression"));
+        if !variable.expression.trim().is_empty() {
+            variables.retain(|(earlier, _)| *earlier != name);
+            variables.push((name, found));
+        }
     }
     let for_messages = Admission { params, authorizer: false }.environment().with_variables(variables.iter().cloned());
     let environment = base.with_variables(variables);

@@ -131,3 +131,20 @@ fn validate_signer(name: &str, at: &Problems) {
     domain.split('.').for_each(|label| at.name(label, names::dns_label));
     path.split('.').for_each(|part| at.name(part, names::dns_subdomain));
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::facets::Whole;
+    use crate::testing::create;
+
+    #[test]
+    fn the_requester_is_whoever_sent_it() {
+        let claimed = json!({"username": "admin", "uid": "1", "groups": ["system:masters"], "extra": {"a": ["b"]}});
+        let spec = create::<Whole<CertificateSigningRequest>>(json!({"spec": claimed})).object.unwrap().spec;
+        assert_eq!((&*spec.username, &*spec.uid, spec.extra.len()), ("tester", "", 0));
+        assert_eq!(spec.groups, ["testers"]);
+    }
+}

@@ -48,7 +48,9 @@ impl StatusRules for Request {
         self.spec.clone_from(&old.spec);
         // A signer's edits to the decision are ignored.
         for decided in [APPROVED, DENIED].into_iter().filter_map(|type_| find(&old.status, type_)) {
-            self.status.conditions.iter_mut().find(|it| it.type_ == decided.type_).map(|it| it.clone_from(decided));
+            if let Some(sent) = self.status.conditions.iter_mut().find(|it| it.type_ == decided.type_) {
+                sent.clone_from(decided);
+            }
         }
         fill_times(&mut self.status, &old.status, context.now);
     }

@@ -9,7 +9,7 @@ use setpoint_api::{Map, Quantity, Time, names};
 use super::pod;
 use crate::columns::Column;
 use crate::rules::Rules;
-use crate::{Context, Habits, Problems};
+use crate::{Context, Habits, Problems, Refusal};
 
 const CONTAINER: &str = "Container";
 const POD: &str = "Pod";
@@ -29,6 +29,15 @@ impl Rules for LimitRange {
             let LimitRangeItem { max, min, default, default_request, max_limit_request_ratio, .. } = item;
             [max, min, default, default_request, max_limit_request_ratio].into_iter().for_each(pod::round);
         }
+    }
+
+    fn prepare_create(&mut self, _: &Context) -> Result<(), Refusal> {
+        // This kind alone needs no name: it gets a UUID, made here by mirroring each group of its uid.
+        if self.metadata.name.is_empty() {
+            let groups = self.metadata.uid.split('-').map(|group| String::from_iter(group.chars().rev()));
+            self.metadata.name = Vec::from_iter(groups).join("-");
+        }
+        Ok(())
     }
 
     fn validate(&self, _: Option<&Self>, _: &Context, problems: &Problems) {

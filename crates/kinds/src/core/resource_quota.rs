@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use setpoint_api::core::v1::{ResourceQuota, ResourceQuotaSpec, ResourceQuotaStatus, ScopeSelector};
+use setpoint_api::core::v1::{ResourceQuota, ResourceQuotaStatus, ScopeSelector};
 use setpoint_api::{Map, Quantity, Time};
 
 use super::pod;
@@ -27,6 +27,7 @@ const SCOPES: [(&str, &[&str]); 7] = [
 const OPPOSITE_SCOPES: [[&str; 2]; 2] = [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]];
 
 impl Rules for ResourceQuota {
+    const RECHECKS_NAME: bool = false;
     const HABITS: Habits = Habits { delete_returns_object: true, ..Habits::USUAL };
     const COLUMNS: &'static [Column] = &[
         Column::NAME,
@@ -57,9 +58,8 @@ impl Rules for ResourceQuota {
         if let Some(selector) = &spec.scope_selector {
             validate_selector(selector, &spec.hard, &at.at("scopeSelector.matchExpressions"));
         }
-        match old {
-            Some(old) => at_scopes.immutable(&scopes, &old.spec.scopes.iter().map(String::as_str).collect()),
-            None => warn_of_requests_over_limits(spec, &at.at("hard")),
+        if let Some(old) = old {
+            at_scopes.immutable(&scopes, &old.spec.scopes.iter().map(String::as_str).collect());
         }
     }
 
@@ -127,18 +127,6 @@ fn validate_selector(selector: &ScopeSelector, hard: &Map<Quantity>, at: &Proble
                 at.at("values").invalid(&expression.values, format_args!("{operator} takes no values"));
             }
             _ => at.at("operator").invalid(operator, "must be In, NotIn, Exists or DoesNotExist"),
-        }
-    }
-}
-
-fn warn_of_requests_over_limits(spec: &ResourceQuotaSpec, at: &Problems) {
-    for resource in ["cpu", "memory", "ephemeral-storage"] {
-        let bare = spec.hard.get(resource).filter(|_| resource != "ephemeral-storage");
-        let requests = spec.hard.get(&format!("requests.{resource}")).or(bare);
-        if let (Some(requests), Some(limits)) = (requests, spec.hard.get(&format!("limits.{resource}")))
-            && requests > limits
-        {
-            at.warn(format_args!("the quota for {resource} requests, {requests}, is above that for limits, {limits}"));
         }
     }
 }

@@ -9,12 +9,12 @@ use crate::columns::{Column, age};
 use crate::facets::StatusRules;
 use crate::formats::{canonical_ip, parse_cidr};
 use crate::rules::Rules;
-use crate::{Context, Problems, Refusal, metadata};
+use crate::{Context, Problems, metadata};
 
 impl Rules for IPAddress {
     const NAME: NameRule = canonical_ip;
-    const COLUMNS: &'static [Column] =
-        &[Column::NAME, Column::text("ParentRef", "The object that holds the address."), Column::AGE];
+    // As in Kubernetes, each row also has an age that no column names.
+    const COLUMNS: &'static [Column] = &[Column::NAME, Column::text("ParentRef", "The object that holds the address.")];
 
     fn validate(&self, old: Option<&Self>, _: &Context, problems: &Problems) {
         let at = problems.at("spec.parentRef");
@@ -40,12 +40,8 @@ fn parent_path(ParentReference { group, resource, namespace, name }: &ParentRefe
 }
 
 impl Rules for ServiceCIDR {
+    const RECHECKS_NAME: bool = false;
     const COLUMNS: &'static [Column] = &[Column::NAME, Column::text("CIDRs", "Its address ranges."), Column::AGE];
-
-    fn prepare_update(&mut self, old: &Self, _: &Context) -> Result<(), Refusal> {
-        self.status.clone_from(&old.status);
-        Ok(())
-    }
 
     fn validate(&self, old: Option<&Self>, _: &Context, problems: &Problems) {
         let (ranges, list) = (&self.spec.cidrs, problems.at("spec.cidrs"));
@@ -79,7 +75,7 @@ fn validate_ranges(ranges: &[String], list: &Problems) {
     match ranges {
         [] => list.required("give a range, or one for each IP family"),
         [_] => {}
-        [first, second] if is_ipv4(first).zip(is_ipv4(second)).is_some_and(|(first, second)| first != second) => {}
+        [first, second] if is_ipv4(first).zip(is_ipv4(second)).is_none_or(|(first, second)| first != second) => {}
         [_, _] => list.invalid(ranges, "must have at most one range for each IP family"),
         _ => return list.invalid(ranges, "must have at most two ranges"),
     }

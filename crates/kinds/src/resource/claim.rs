@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use setpoint_api::resource::v1::{
-    DeviceClaim, DeviceRequest, DeviceSelector, ResourceClaim, ResourceClaimStatus, ResourceClaimTemplate,
+    DeviceClaim, DeviceRequest, DeviceSelector, DeviceToleration, ResourceClaim, ResourceClaimStatus,
+    ResourceClaimTemplate,
 };
 use setpoint_api::{Time, names};
 
@@ -24,6 +25,8 @@ impl Rules for ResourceClaim {
 
     fn apply_defaults(&mut self) {
         default_requests(&mut self.spec.devices);
+        let results = self.status.allocation.iter_mut().flat_map(|allocation| &mut allocation.devices.results);
+        results.for_each(|result| default_tolerations(&mut result.tolerations));
     }
 
     fn prepare_create(&mut self, _: &Context) -> Result<(), Refusal> {
@@ -92,12 +95,12 @@ impl Rules for ResourceClaimTemplate {
 
 fn default_requests(claim: &mut DeviceClaim) {
     for request in claim.requests.iter_mut().flatten() {
-        let exact = request.exactly.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count));
-        let others = request.first_available.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count));
-        for (mode, count) in exact.chain(others) {
-            if mode.is_empty() {
-                *mode = EXACT_COUNT.into();
-            }
+        let exact = request.exactly.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count, &mut it.tolerations));
+        let others =
+            request.first_available.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count, &mut it.tolerations));
+        for (mode, count, tolerations) in exact.chain(others) {
+            default_tolerations(tolerations);
+            pod::fill(mode, EXACT_COUNT);
             if mode == EXACT_COUNT && *count == 0 {
                 *count = 1;
             }
@@ -105,12 +108,15 @@ fn default_requests(claim: &mut DeviceClaim) {
     }
 }
 
+fn default_tolerations(tolerations: &mut [DeviceToleration]) {
+    tolerations.iter_mut().for_each(|toleration| pod::fill(&mut toleration.operator, "Equal"));
+}
+
 fn drop_disabled(claim: &mut DeviceClaim) {
     for request in claim.requests.iter_mut().flatten() {
-        request.exactly.iter_mut().for_each(|it| (it.tolerations, it.capacity) = (Vec::new(), None));
-        request.first_available.iter_mut().for_each(|it| (it.tolerations, it.capacity) = (Vec::new(), None));
+        request.exactly.iter_mut().for_each(|it| it.capacity = None);
+        request.first_available.iter_mut().for_each(|it| it.capacity = None);
     }
-    claim.constraints.iter_mut().for_each(|constraint| constraint.distinct_attribute = None);
 }
 
 fn authorize_requests(claim: &DeviceClaim, context: &Context, problems: &Problems) {
@@ -133,8 +139,11 @@ fn validate_claim(claim: &DeviceClaim, at: &Problems) {
     at.at("requests").distinct(claim.requests().iter().map(|request| &request.name), "name");
     validate_list(&claim.constraints, MAX_ITEMS, &at.at("constraints"), |constraint, at| {
         validate_references(&constraint.requests, claim, &at.at("requests"));
-        let at = at.at("matchAttribute");
-        let Some(attribute) = &constraint.match_attribute else { return at.required("") };
+        let (attribute, at) = match (&constraint.match_attribute, &constraint.distinct_attribute) {
+            (Some(attribute), _) => (attribute, at.at("matchAttribute")),
+            (None, Some(attribute)) => (attribute, at.at("distinctAttribute")),
+            (None, None) => return at.at("matchAttribute").required(""),
+        };
         parts::validate_qualified_name(attribute, &at);
         if !attribute.is_empty() && !attribute.contains('/') {
             at.invalid(attribute, "must start with a domain, as in example.com/model");
@@ -148,19 +157,35 @@ fn validate_claim(claim: &DeviceClaim, at: &Problems) {
 
 fn validate_request(request: &DeviceRequest, at: &Problems) {
     at.at("name").name(&request.name, names::dns_label);
-    match (&request.exactly, request.first_available.as_slice()) {
-        (None, []) => at.required("a request needs exactly or firstAvailable"),
-        (Some(it), []) => {
-            validate_wish(&it.device_class_name, &it.selectors, (&it.allocation_mode, it.count), &at.at("exactly"))
+    let (alternatives, list) = (&request.first_available, at.at("firstAvailable"));
+    match (&request.exactly, alternatives.is_empty()) {
+        (None, true) => at.required("a request needs exactly or firstAvailable"),
+        (Some(_), false) => at.invalid(&request.name, "cannot have both exactly and firstAvailable"),
+        _ => {}
+    }
+    if let (Some(it), at) = (&request.exactly, at.at("exactly")) {
+        validate_wish(&it.device_class_name, &it.selectors, (&it.allocation_mode, it.count), &at);
+        validate_tolerations(&it.tolerations, &at.at("tolerations"));
+    }
+    list.distinct(alternatives.iter().map(|alternative| &alternative.name), "name");
+    validate_list(alternatives, MAX_ALTERNATIVES, &list, |it, at| {
+        at.at("name").name(&it.name, names::dns_label);
+        validate_wish(&it.device_class_name, &it.selectors, (&it.allocation_mode, it.count), at);
+        validate_tolerations(&it.tolerations, &at.at("tolerations"));
+    });
+}
+
+fn validate_tolerations(tolerations: &[DeviceToleration], list: &Problems) {
+    for (toleration, at) in list.each(tolerations) {
+        at.at("key").optional_name(&toleration.key, names::qualified_name);
+        match (toleration.operator.as_str(), toleration.value.as_str()) {
+            ("Equal", value) => at.at("value").name(value, names::label_value),
+            ("Exists", "") => {}
+            ("Exists", value) => at.at("value").invalid(value, "Exists takes no value"),
+            (other, _) => at.at("operator").unsupported(other, &["Equal", "Exists"]),
         }
-        (Some(_), _) => at.invalid(&request.name, "cannot have both exactly and firstAvailable"),
-        (None, alternatives) => {
-            let list = at.at("firstAvailable");
-            list.distinct(alternatives.iter().map(|alternative| &alternative.name), "name");
-            validate_list(alternatives, MAX_ALTERNATIVES, &list, |it, at| {
-                at.at("name").name(&it.name, names::dns_label);
-                validate_wish(&it.device_class_name, &it.selectors, (&it.allocation_mode, it.count), at);
-            });
+        if !toleration.effect.is_empty() {
+            at.at("effect").one_of(&toleration.effect, &["NoExecute", "NoSchedule"]);
         }
     }
 }

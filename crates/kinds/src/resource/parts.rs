@@ -29,7 +29,8 @@ pub(super) fn validate_length(text: &str, limit: usize, at: &Problems) {
 
 pub(super) fn validate_driver(name: &str, at: &Problems) {
     validate_length(name, MAX_DRIVER_BYTES, at);
-    at.required_name(&name.to_lowercase(), names::dns_subdomain);
+    at.present(name);
+    at.name(&name.to_lowercase(), names::dns_subdomain);
 }
 
 pub(super) fn validate_pool(name: &str, at: &Problems) {
@@ -46,7 +47,9 @@ pub(super) fn validate_qualified_name(name: &str, at: &Problems) {
         // Kubernetes has no rule for these.
         Some((_, rest)) if rest.contains('/') => return,
         Some((domain, identifier)) => {
-            validate_driver(domain, at);
+            if at.present(domain) {
+                validate_driver(domain, at);
+            }
             identifier
         }
     };
@@ -71,6 +74,9 @@ fn validate_expression(source: &str, at: &Problems) {
         Err(error) => at.invalid(source, error),
         Ok(program) if !matches!(program.result_type(), Type::Bool | Type::Dyn) => {
             at.invalid(source, format_args!("must evaluate to bool, not {}", program.result_type()));
+        }
+        Ok(program) if program.estimated_cost(&environments::device()) > environments::MAX_DEVICE_SELECTOR_COST => {
+            at.forbidden(format_args!("may cost more to run than {}", environments::MAX_DEVICE_SELECTOR_COST));
         }
         Ok(_) => {}
     }

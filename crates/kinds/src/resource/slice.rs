@@ -16,6 +16,7 @@ const MAX_DEVICES: usize = 128;
 const MAX_VALUE_BYTES: usize = 64;
 
 impl Rules for ResourceSlice {
+    const RECHECKS_NAME: bool = false;
     const HABITS: Habits = super::HABITS;
     const COLUMNS: &'static [Column] = &[
         Column::NAME,

@@ -120,6 +120,8 @@ impl Allocator<'_> {
     fn check_port(&self, port: i32, is_shared: bool) -> Result<(), String> {
         let range = &self.context.settings.node_ports;
         match u16::try_from(port).ok().filter(|port| range.contains(port)) {
+            // Kubernetes looks at the range only when it takes the port.
+            None if self.context.dry_run => Ok(()),
             None => Err(format!("must be in the node port range, {}-{}", range.start(), range.end())),
             // Deployment tools match on the phrase.
             Some(port) if is_shared || (self.context.is_taken)(Claim::NodePort(port)) => {

@@ -35,6 +35,7 @@ const TRAFFIC_POLICIES: [&str; 2] = ["Cluster", "Local"];
 const DEFAULT_AFFINITY_SECONDS: i32 = 3 * 60 * 60;
 
 impl Rules for Service {
+    const RECHECKS_NAME: bool = false;
     const NAME: NameRule = names::dns_1035_label;
     const HABITS: Habits = Habits { create_on_update: true, delete_returns_object: true, ..Habits::USUAL };
     const COLUMNS: &'static [Column] = table::COLUMNS;
