@@ -82,7 +82,12 @@ async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchang
         built_in => built_in,
     };
     let Some(handler) = handler.filter(|handler| handler.place().fits(&route)) else {
-        return system::not_found(route.group);
+        // A custom kind answers for a subresource that it lacks as it does for a missing object.
+        let owner = server.definitions.find([route.group, route.version, route.resource, ""], false).await;
+        return match owner.filter(|_| !route.subresource.is_empty()) {
+            Some(owner) => Err(ApiError::not_found(About::object(owner.resource(), route.name))),
+            None => system::not_found(route.group),
+        };
     };
     exchange.warnings.extend(handler.place().resource.deprecation.clone());
     if !handler.place().allows(&route) {

@@ -122,6 +122,10 @@ impl Renderer {
         if self.call.served.endpoint.shows_stored() {
             return Ok(item.json.clone());
         }
+        if self.call.served.custom.is_some() {
+            let stored = self.call.served.decode(&item.json)?;
+            self.call.served.endpoint.check_showable(&*stored).map_err(ApiError::internal)?;
+        }
         self.cached(item, Product::ConvertedJson, || Ok(json::to_vec(&*self.call.served.show(&item.json)?).into()))
     }
 

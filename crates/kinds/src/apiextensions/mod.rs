@@ -32,7 +32,7 @@ impl Rules for CustomResourceDefinition {
         }
         let none = || Box::new(CustomResourceConversion { strategy: "None".into(), webhook: None });
         let conversion = self.spec.conversion.get_or_insert_with(none);
-        conversion.webhook.take_if(|it| it.client_config.is_none() && it.conversion_review_versions.is_none());
+        conversion.webhook.take_if(|it| it.client_config.is_none() && it.conversion_review_versions().is_empty());
         let client = conversion.webhook.as_mut().and_then(|webhook| webhook.client_config.as_mut());
         if let Some(service) = client.and_then(|client| client.service.as_mut()) {
             service.port.get_or_insert(443);

@@ -116,6 +116,11 @@ impl Endpoint for Custom {
         if self.shows_stored() { stored } else { Box::new(self.scale_of(&*stored)) }
     }
 
+    fn check_showable(&self, stored: &dyn Object) -> Result<(), String> {
+        let scale = (!self.shows_stored()).then(|| self.compiled().scale.as_ref()).flatten();
+        scale.map_or(Ok(()), |scale| scale.require_replicas(typed(stored)))
+    }
+
     fn schema(&self) -> &Schema {
         if self.shows_stored() { &self.compiled().schema } else { Schema::of(Scale::default().facts()) }
     }

@@ -9,6 +9,9 @@ use setpoint_api::meta::v1::ObjectMeta;
 use super::version::{Blocked, FieldPath};
 use crate::{Problems, Refusal};
 
+/// Stands for a count that the object lacks, so that a patch which sets none can be told from one which sets zero.
+const UNSET: i32 = -1;
+
 /// Where an object keeps the parts of its scale.
 pub(super) struct ScalePaths {
     wanted: FieldPath,
@@ -27,7 +30,7 @@ impl ScalePaths {
 
     pub(super) fn show(&self, object: &Untyped) -> Scale {
         let of = &object.metadata;
-        let count = |path: &FieldPath| path.get(object).ok().flatten().and_then(replicas).unwrap_or_default();
+        let count = |path: &FieldPath| path.get(object).ok().flatten().and_then(replicas);
         let selector = self.selector.as_ref().map(|path| path.text(object).into_owned()).unwrap_or_default();
         Scale {
             metadata: ObjectMeta {
@@ -36,13 +39,22 @@ impl ScalePaths {
                 creation_timestamp: of.creation_timestamp,
                 ..ObjectMeta::named(&of.namespace, &of.name)
             },
-            spec: ScaleSpec { replicas: count(&self.wanted) },
-            status: ScaleStatus { replicas: count(&self.present), selector },
+            spec: ScaleSpec { replicas: count(&self.wanted).unwrap_or(UNSET) },
+            status: ScaleStatus { replicas: count(&self.present).unwrap_or_default(), selector },
             ..Scale::default()
         }
     }
 
+    /// Says so if the object has no wanted count.
+    pub(super) fn require_replicas(&self, object: &Untyped) -> Result<(), String> {
+        let found = self.wanted.get(object).ok().flatten().and_then(replicas);
+        found.map(drop).ok_or_else(|| format!("the object has no count of replicas at {}", self.wanted.0))
+    }
+
     pub(super) fn set_replicas(&self, object: &mut Untyped, replicas: i32) -> Result<(), Refusal> {
+        if replicas == UNSET {
+            self.require_replicas(object).map_err(Refusal::BadRequest)?;
+        }
         self.wanted.set(object, replicas.into()).map_err(|Blocked| {
             Refusal::BadRequest(format!("{} cannot be set, since a field on the way is not an object", self.wanted.0))
         })

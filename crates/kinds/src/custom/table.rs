@@ -61,7 +61,7 @@ fn cell(type_: &str, value: &Value, now: Time) -> Option<Value> {
     Some(match (type_, value) {
         ("string", Value::String(_)) | ("number", Value::Number(_)) | ("boolean", Value::Bool(_)) => value.clone(),
         ("string", Value::Null) => "<no value>".into(),
-        ("string", _) => value.to_string().into(),
+        ("string", _) => String::from_utf8_lossy(&json::to_vec(value)).into(),
         ("integer", Value::Number(number)) => number.as_i64().or_else(|| number.as_f64().map(|it| it as i64))?.into(),
         ("date", Value::String(text)) if matches!(text.as_str(), "" | "null") => "<unknown>".into(),
         ("date", Value::String(text)) => {

@@ -26,7 +26,7 @@ fn visit(node: &JSONSchemaProps, is_root: bool, enclose: Option<Enclose>, at: &P
             None => fits_shape(node, is_root, &default, &constraints, &at),
         };
         if is_well_formed {
-            constraints.check(&default, None, &at);
+            constraints.check_default(&default, &at);
         }
     }
     each_part(node, at, |edge, part, at| match (edge, enclose) {

@@ -31,7 +31,8 @@ pub(super) fn validate_root(root: &JSONSchemaProps, has_status: bool, at: &Probl
 pub(super) fn defeats_structure(node: &JSONSchemaProps) -> bool {
     !node.schema.is_empty()
         || node.x_kubernetes_preserve_unknown_fields == Some(false)
-        || unsupported(node).iter().any(|(_, is_set)| *is_set)
+        || node.ref_.as_ref().is_some_and(|target| !target.is_empty())
+        || unsupported(node).iter().any(|(keyword, is_set)| *is_set && *keyword != "$ref")
 }
 
 fn unsupported(node: &JSONSchemaProps) -> [(&'static str, bool); 7] {

@@ -3,15 +3,15 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use setpoint_api::names;
-
 use crate::formats::{parse_cidr, parse_ip};
 
 /// A format's name, and its test.
 #[derive(Clone, Copy)]
-pub(crate) struct Format(&'static (&'static str, fn(&str) -> bool));
+pub(crate) struct Format(&'static (&'static str, Test));
 
-static FORMATS: [(&str, fn(&str) -> bool); 26] = [
+type Test = fn(&str) -> bool;
+
+static FORMATS: [(&str, Test); 24] = [
     ("bsonobjectid", |text| text.len() == 24 && is_hex(text)),
     ("byte", is_base64),
     ("cidr", |text| parse_cidr(text).is_some()),
@@ -29,8 +29,6 @@ static FORMATS: [(&str, fn(&str) -> bool); 26] = [
     ("isbn", |text| is_isbn10(text) || is_isbn13(text)),
     ("isbn10", is_isbn10),
     ("isbn13", is_isbn13),
-    ("k8s-long-name", |text| names::dns_subdomain(text).is_ok()),
-    ("k8s-short-name", |text| names::dns_label(text).is_ok()),
     ("mac", is_mac),
     ("password", |_| true),
     ("rgbcolor", is_rgb),

@@ -64,6 +64,10 @@ impl Constraints {
             // A template needs no name.
             meta.name = "unnamed".into();
         }
+        if matches!(meta.generate_name.as_str(), "." | "..") {
+            // Only a whole name may not be one of these.
+            meta.generate_name.clear();
+        }
         metadata::validate(&meta, names::path_segment, !meta.namespace.is_empty(), &at);
     }
 
