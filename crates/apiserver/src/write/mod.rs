@@ -210,6 +210,8 @@ impl Write {
         let metadata = sent.metadata_mut();
         admit::at_address(call, metadata)?;
         if creates {
+            // Dropped this early so that nobody comes to own them.
+            (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
             if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
                 metadata.name = unused_name(call, &metadata.generate_name);
             }

@@ -155,3 +155,24 @@ async fn a_webhook_behind_a_service_is_found_there_and_must_prove_its_name() {
     let refusal = api.expect(500, &create, widget("v2", "a", json!({}))).await;
     assert!(refusal["message"].as_str().unwrap().contains("certificate"), "{refusal}");
 }
+
+#[tokio::test]
+async fn a_field_keeps_its_owner_under_another_name() {
+    let (converter, api) = Converter::installed().await;
+    let apply = |version, query: &str| format!("APPLY {}", widgets(version, &format!("/a?fieldManager={query}")));
+    api.expect(201, &apply("v1", "old"), widget("v1", "a", json!({"size": 1}))).await;
+    let refusal = api.expect(409, &apply("v2", "new"), widget("v2", "a", json!({"count": 2}))).await;
+    assert_eq!(blamed(&refusal), [".spec.size"]);
+
+    api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({"count": 1}))).await;
+    let shared = api.expect(200, &apply("v1", "old"), widget("v1", "a", json!({}))).await;
+    assert_eq!(shared["spec"], json!({"size": 1}));
+    let dropped = api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({}))).await;
+    assert_eq!(dropped["spec"]["count"], NONE);
+
+    // A broken webhook does not hold up an update in the stored version.
+    converter.state.lock().fault = Some(|response| response["result"]["status"] = "Failure".into());
+    api.expect(500, &apply("v1", "old"), widget("v1", "a", json!({"size": 3}))).await;
+    let updated = api.expect(200, &format!("MERGE {}", widgets("v1", "/a")), json!({"spec": {"size": 3}})).await;
+    assert_eq!(updated["metadata"]["managedFields"], NONE);
+}

@@ -65,7 +65,7 @@ impl Api {
         api
     }
 
-    /// The methods `MERGE`, `STRATEGIC` and `JSONPATCH` are the three patches.
+    /// The methods `MERGE`, `STRATEGIC`, `JSONPATCH` and `APPLY` are the four patches.
     async fn open(&self, line: &str, body: Vec<u8>) -> http::Response<Body> {
         let (method, path) = line.split_once(' ').unwrap();
         let (short, rest) = path.split_at(path.find(['/', '?']).unwrap_or(path.len()));
@@ -75,6 +75,7 @@ impl Api {
             "MERGE" => request.method("PATCH").header("content-type", "application/merge-patch+json"),
             "STRATEGIC" => request.method("PATCH").header("content-type", "application/strategic-merge-patch+json"),
             "JSONPATCH" => request.method("PATCH").header("content-type", "application/json-patch+json"),
+            "APPLY" => request.method("PATCH").header("content-type", "application/apply-patch+yaml"),
             _ => request.method(method),
         };
         for (name, value) in &self.headers {

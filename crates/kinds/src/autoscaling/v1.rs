@@ -29,7 +29,7 @@ impl<F: Facet<Stored = v2::HorizontalPodAutoscaler, Shown = v2::HorizontalPodAut
     type Shown = v1::HorizontalPodAutoscaler;
     const RESOURCE: &'static Resource = v1::HorizontalPodAutoscaler::RESOURCE;
     const SUBRESOURCE: &'static str = F::SUBRESOURCE;
-    const AS_STORED: Option<Conversion<Self::Shown, Self::Stored>> = Some(from_v1);
+    const AS_STORED: Option<Conversion<Self::Shown, Self::Stored>> = Some(with_a_metric);
 
     fn show(stored: Self::Stored) -> Self::Shown {
         to_v1(stored)
@@ -54,6 +54,15 @@ impl<F: Facet<Stored = v2::HorizontalPodAutoscaler, Shown = v2::HorizontalPodAut
     fn validate(new: &Self::Stored, old: Option<&Self::Stored>, context: &Context, problems: &Problems) {
         F::validate(new, old, context, problems);
     }
+}
+
+/// In `v1`, to name no metric is to name the default one.
+fn with_a_metric(shown: v1::HorizontalPodAutoscaler) -> v2::HorizontalPodAutoscaler {
+    let mut stored = from_v1(shown);
+    if stored.spec.metrics.is_empty() {
+        stored.spec.metrics.push(metrics::cpu(super::DEFAULT_CPU_PERCENT));
+    }
+    stored
 }
 
 /// They are never stored.
