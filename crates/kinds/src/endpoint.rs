@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use setpoint_api::json::Stray;
-use setpoint_api::meta::v1::{TableColumnDefinition, TableRow, TypeMeta};
+use setpoint_api::meta::v1::{ObjectMeta, TableColumnDefinition, TableRow, TypeMeta};
 use setpoint_api::table::{Resource, Subresource};
 use setpoint_api::{Kind, Object, Time, names, reflect};
 use setpoint_schema::Schema;
@@ -74,6 +74,10 @@ pub trait Endpoint: Send + Sync {
     fn columns(&self) -> Vec<TableColumnDefinition>;
     /// The row for a stored object.
     fn row(&self, stored: &dyn Object, now: Time) -> TableRow;
+    /// The metadata for that row, if it is not the metadata that is otherwise shown.
+    fn row_metadata(&self, _stored: &dyn Object) -> Option<ObjectMeta> {
+        None
+    }
     /// The position among [`Stored::field_values`] of a field that a selector names here.
     fn field_position(&self, field: &str) -> Option<usize>;
 }
@@ -230,6 +234,12 @@ impl<F: Facet> Endpoint for Erased<F> {
     fn row(&self, stored: &dyn Object, now: Time) -> TableRow {
         let stored: &F::Stored = typed(stored);
         TableRow { cells: Some(F::cells(stored, now)), conditions: stored.row_conditions(), ..TableRow::default() }
+    }
+
+    fn row_metadata(&self, stored: &dyn Object) -> Option<ObjectMeta> {
+        // A row leaves out the annotations that a view adds.
+        let is_view = F::SUBRESOURCE != "scale" && !self.shows_stored();
+        typed::<F::Stored>(stored).row_metadata().or_else(|| is_view.then(|| stored.metadata().clone()))
     }
 
     fn field_position(&self, field: &str) -> Option<usize> {

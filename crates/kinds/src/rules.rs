@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
-use setpoint_api::meta::v1::TableRowCondition;
+use setpoint_api::meta::v1::{ObjectMeta, TableRowCondition};
 use setpoint_api::names::{self, NameRule};
 use setpoint_api::{Kind, Time};
 
@@ -47,6 +47,11 @@ pub(crate) trait Rules: Kind {
 
     /// One cell for each of [`Self::COLUMNS`].
     fn cells(&self, now: Time) -> Vec<Value>;
+
+    /// The metadata for its row in a table, if that is not the metadata that clients otherwise get.
+    fn row_metadata(&self) -> Option<ObjectMeta> {
+        None
+    }
 
     /// What a table says about the row as a whole.
     fn row_conditions(&self) -> Vec<TableRowCondition> {

@@ -17,7 +17,7 @@ use crate::query::Query;
 use crate::server::Call;
 use crate::{Body, Response};
 
-const METADATA_KIND: &str = "PartialObjectMetadata";
+pub(super) const METADATA_KIND: &str = "PartialObjectMetadata";
 
 /// An object of the stored kind, as JSON with its `resourceVersion`.
 pub(crate) struct Item {

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use setpoint_api::meta::v1::{ListMeta, TableRow};
 use setpoint_api::{Object, RawJson, Time, json};
 
+use super::object::METADATA_KIND;
 use super::{Item, Renderer, open_object};
 use crate::error::ApiError;
 use crate::query::Query;
@@ -54,7 +55,16 @@ impl Renderer {
         let row = self.call.served.endpoint.row(object, Time::now());
         let included = match self.included {
             Included::Nothing => return Ok(row),
-            Included::Metadata => self.metadata_json(item, api_version)?,
+            Included::Metadata => match self.call.served.endpoint.row_metadata(object) {
+                Some(metadata) => {
+                    let mut out = Vec::new();
+                    open_object((api_version, METADATA_KIND), &mut out);
+                    json::write(&metadata, &mut out);
+                    out.push(b'}');
+                    out.into()
+                }
+                None => self.metadata_json(item, api_version)?,
+            },
             Included::Object => self.shown_json(item)?,
         };
         Ok(TableRow { object: RawJson::parse(&included).map_err(ApiError::internal)?, ..row })

@@ -99,6 +99,11 @@ impl Rules for DaemonSet {
         cells.extend(workload::wide_cells(&spec.template, spec.selector.as_deref()));
         cells
     }
+
+    fn row_metadata(&self) -> Option<ObjectMeta> {
+        let mut meta = self.metadata.clone();
+        meta.annotations.remove(TEMPLATE_GENERATION).map(|_| meta)
+    }
 }
 
 fn template_generation(meta: &ObjectMeta) -> Result<i64, Refusal> {
