@@ -145,8 +145,12 @@ impl Problems<'_> {
 
     /// Checks the Service through which a webhook is called.
     pub(crate) fn webhook_service(&self, namespace: &str, name: &str, port: Option<i32>, path: Option<&str>) {
-        self.at("name").present(name);
-        self.at("namespace").present(namespace);
+        // Kubernetes reports each of the two at the other.
+        for (field, missing, value) in [("namespace", "name", name), ("name", "namespace", namespace)] {
+            if value.is_empty() {
+                self.at(field).required(format_args!("the service's {missing} is missing"));
+            }
+        }
         self.at("port").port_number(port.unwrap_or_default());
         self.at("path").webhook_path(path.unwrap_or_default());
     }
