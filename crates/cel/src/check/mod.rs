@@ -34,6 +34,8 @@ const TYPE_NAMES: [&str; 15] = [
 ];
 
 type Checked = Result<Type, Flaw>;
+/// Makes a type optional, or leaves it alone.
+type Wrap = fn(Type) -> Type;
 
 /// Checks the tree, and returns the names of the declared variables that it reads.
 pub(crate) fn check(root: &mut Node, environment: &Environment) -> Result<BTreeSet<String>, Flaw> {
@@ -124,7 +126,7 @@ impl Checker<'_> {
     }
 
     /// Looks into `operand`. Looking into an optional gives an optional.
-    fn reach(&mut self, operand: &mut Node, access: Access) -> Result<(Type, fn(Type) -> Type), Flaw> {
+    fn reach(&mut self, operand: &mut Node, access: Access) -> Result<(Type, Wrap), Flaw> {
         let (inner, optional) = match self.node(operand)? {
             Type::Optional(inner) => (Type::clone(&inner), true),
             plain => (plain, access == Access::Optional),
