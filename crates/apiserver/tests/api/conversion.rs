@@ -167,8 +167,10 @@ async fn a_field_keeps_its_owner_under_another_name() {
     api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({"count": 1}))).await;
     let shared = api.expect(200, &apply("v1", "old"), widget("v1", "a", json!({}))).await;
     assert_eq!(shared["spec"], json!({"size": 1}));
-    let dropped = api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({}))).await;
-    assert_eq!(dropped["spec"]["count"], NONE);
+    let bare = |version| with(widget(version, "a", json!({})), json!({"spec": null}));
+    api.expect(200, &apply("v1", "old"), bare("v1")).await;
+    assert_eq!(api.expect(200, &apply("v2", "new"), bare("v2")).await["spec"], NONE);
+    api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({"count": 1}))).await;
 
     // A broken webhook does not hold up an update in the stored version.
     converter.state.lock().fault = Some(|response| response["result"]["status"] = "Failure".into());

@@ -65,7 +65,7 @@ async fn each_patch_type_applies_its_own_rules() {
     api.expect(422, "JSONPATCH deploy/web", json!([{"op": "test", "path": "/spec/replicas", "value": 9}])).await;
     api.expect(400, "JSONPATCH deploy/web", json!({})).await;
     assert_eq!(blamed(&api.expect(422, "MERGE deploy/web", json!({"spec": {"replicas": "x"}})).await), ["patch"]);
-    api.with("content-type", "application/apply-patch+yaml").expect(415, "PATCH deploy/web", json!({})).await;
+    api.with("content-type", "application/apply-patch+cbor").expect(415, "PATCH deploy/web", json!({})).await;
 }
 
 #[tokio::test]
