@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde_json::{Value, json};
 use setpoint_api::table::{self, Container, Element, Form, Type, Union};
@@ -46,7 +46,8 @@ pub(crate) enum Shape {
 /// A struct, a map, or both.
 #[derive(Debug, Default)]
 pub(crate) struct Object {
-    pub(crate) fields: BTreeMap<Name, Schema>,
+    /// Shared, since most fields of a custom kind are one of a few bare scalars.
+    pub(crate) fields: BTreeMap<Name, Arc<Schema>>,
     pub(crate) required: Vec<Name>,
     /// The schema of the values under all other keys. Without it, such keys are unknown.
     pub(crate) others: Option<Box<Schema>>,
@@ -54,7 +55,7 @@ pub(crate) struct Object {
     /// A definition declared `others`. If not, only field ownership goes by them, and pruning does not.
     pub(crate) is_map: bool,
     /// Set for a custom or embedded resource: what its definition says of `metadata`, which `fields` has as built in.
-    pub(crate) declared_metadata: Option<Box<Schema>>,
+    pub(crate) declared_metadata: Option<Arc<Schema>>,
 }
 
 #[derive(Debug)]
@@ -97,7 +98,9 @@ impl Schema {
     /// The schema of the value under `key`. It allows anything where this one knows no such key.
     pub(crate) fn field(&self, key: &str) -> &Self {
         match &self.shape {
-            Shape::Object(object) => object.fields.get(key).or(object.others.as_deref()).unwrap_or(&ANY),
+            Shape::Object(object) => {
+                object.fields.get(key).map(Arc::as_ref).or(object.others.as_deref()).unwrap_or(&ANY)
+            }
             Shape::BuiltIn(facts) => Self::of(facts).field(key),
             _ => &ANY,
         }
@@ -143,7 +146,7 @@ fn add_fields(facts: &'static Type, object: &mut Object) {
         if let (Container::Inline, Element::Named(inner)) = (field.container, field.element) {
             add_fields(inner, object);
         } else {
-            object.fields.insert(field.name.into(), compile_field(field));
+            object.fields.insert(field.name.into(), Arc::new(compile_field(field)));
             object.required.extend(field.required.then_some(field.name.into()));
         }
     }

@@ -28,7 +28,7 @@ impl Schema {
 impl Object {
     fn defaulted(&self) -> impl Iterator<Item = (&str, &Schema)> {
         let metadata = self.declared_metadata.as_deref().map(|metadata| ("metadata", metadata));
-        let fields = self.fields.iter().map(|(name, field)| (name.as_ref(), field));
+        let fields = self.fields.iter().map(|(name, field)| (name.as_ref(), &**field));
         fields.chain(metadata).filter(|(_, field)| field.default.is_some())
     }
 }

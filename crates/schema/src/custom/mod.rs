@@ -5,6 +5,8 @@ mod prune;
 #[cfg(test)]
 mod tests;
 
+use std::sync::{Arc, LazyLock};
+
 pub use prune::{Malformed, normalize_numbers};
 use setpoint_api::RawJson;
 use setpoint_api::apiextensions::v1::JSONSchemaProps;
@@ -75,14 +77,14 @@ fn compile_object(
     is_open: bool,
     child: impl Fn(&JSONSchemaProps) -> Schema,
 ) -> Object {
-    let fields = source.properties.iter().map(|(name, field)| (Name::from(name.clone()), child(field)));
+    let fields = source.properties.iter().map(|(name, field)| (Name::from(name.clone()), share(child(field))));
     let mut object = Object { fields: fields.collect(), ..Object::default() };
     if is_resource {
         let typed = Shape::BuiltIn(ObjectMeta::default().facts());
         object.declared_metadata =
-            Some(Box::new(object.fields.insert("metadata".into(), typed.into()).unwrap_or_default()));
+            Some(object.fields.insert("metadata".into(), Arc::new(typed.into())).unwrap_or_default());
         for name in ["apiVersion", "kind"] {
-            object.fields.entry(name.into()).or_insert_with(|| Shape::Scalar(&["string"]).into());
+            object.fields.entry(name.into()).or_insert_with(|| Arc::new(Shape::Scalar(&["string"]).into()));
         }
     }
     object.is_map = source.additional_properties.is_some();
@@ -94,13 +96,30 @@ fn compile_object(
     object
 }
 
+/// A scalar that says nothing but its type is held once for all definitions.
+fn share(schema: Schema) -> Arc<Schema> {
+    static TYPES: [&[&str]; 4] = [&["string"], &["integer"], &["number"], &["boolean"]];
+    static BARE: LazyLock<[Arc<Schema>; 4]> =
+        LazyLock::new(|| TYPES.map(|types| Arc::new(Schema { refuses_null: true, ..Shape::Scalar(types).into() })));
+    let is_bare = schema.refuses_null && !schema.preserves && schema.default.is_none() && schema.format.is_none();
+    let is_its_type = |types: &&[&str]| is_bare && matches!(schema.shape, Shape::Scalar(own) if own == *types);
+    match TYPES.iter().position(is_its_type) {
+        Some(index) => BARE[index].clone(),
+        None => Arc::new(schema),
+    }
+}
+
 impl Object {
     /// What the definition itself says about the value under `key`.
     fn declared(&self, key: &str) -> Option<&Schema> {
-        static UNDESCRIBED: std::sync::LazyLock<Schema> = std::sync::LazyLock::new(Schema::default);
+        static UNDESCRIBED: LazyLock<Schema> = LazyLock::new(Schema::default);
         match &self.declared_metadata {
             Some(metadata) if key == "metadata" => Some(metadata),
-            _ => self.fields.get(key).or_else(|| self.is_map.then(|| self.others.as_deref().unwrap_or(&UNDESCRIBED))),
+            _ => self
+                .fields
+                .get(key)
+                .map(Arc::as_ref)
+                .or_else(|| self.is_map.then(|| self.others.as_deref().unwrap_or(&UNDESCRIBED))),
         }
     }
 }
