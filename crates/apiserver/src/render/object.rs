@@ -61,7 +61,8 @@ impl Renderer {
     pub(crate) fn negotiate(call: &Call, headers: &HeaderMap, query: &Query, reply: Reply) -> Result<Self, ApiError> {
         let is_untyped = call.served.is_untyped();
         let form = Form::negotiate(headers, query, |form| {
-            !(is_untyped && form.is_plain() && form.encoding == Encoding::Protobuf)
+            let lacks_protobuf = is_untyped && form.is_plain();
+            (!lacks_protobuf || form.encoding != Encoding::Protobuf)
                 && !matches!(form.shape, Shape::Discovery(_))
                 && (reply != Reply::Events || form.encoding != Encoding::Yaml)
         })?;
