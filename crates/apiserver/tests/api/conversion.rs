@@ -169,7 +169,7 @@ async fn a_field_keeps_its_owner_under_another_name() {
     assert_eq!(shared["spec"], json!({"size": 1}));
     let bare = |version| with(widget(version, "a", json!({})), json!({"spec": null}));
     api.expect(200, &apply("v1", "old"), bare("v1")).await;
-    assert_eq!(api.expect(200, &apply("v2", "new"), bare("v2")).await["spec"], NONE);
+    assert_eq!(api.expect(200, &apply("v2", "new"), bare("v2")).await["spec"], json!({}));
     api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({"count": 1}))).await;
 
     // A broken webhook does not hold up an update in the stored version.
