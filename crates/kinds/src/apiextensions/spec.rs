@@ -116,10 +116,9 @@ fn validate_conversion(spec: &CustomResourceDefinitionSpec, at: &Problems) {
     match client(spec).map(|client| (&client.url, &client.service)) {
         Some((Some(url), None)) => client_at.at("url").webhook_url(url),
         Some((None, Some(service))) => {
-            // Here Kubernetes reports a missing name under `namespace`, and the other way round.
             client_at.at("service").webhook_service(
-                &service.name,
                 &service.namespace,
+                &service.name,
                 service.port,
                 service.path.as_deref(),
             );
