@@ -13,6 +13,7 @@ mod envtest;
 mod first_run;
 mod layers;
 mod process;
+mod protection;
 mod refusals;
 mod roles;
 mod test_cluster;
