@@ -85,8 +85,9 @@ pub(super) fn validate_names(given: &CustomResourceDefinitionNames, at: &Problem
 
 fn validate_stored_versions(definition: &CustomResourceDefinition, at: &Problems) {
     let (stored, versions) = (definition.status.stored_versions(), definition.spec.versions());
-    let stored_names = HashSet::<&String>::from_iter(stored);
-    if stored.is_empty() || versions.iter().any(|version| version.storage && !stored_names.contains(&version.name)) {
+    // An entry vouches for only the first version of its name.
+    let mut unclaimed = HashSet::<&String>::from_iter(stored);
+    if stored.is_empty() || versions.iter().any(|version| !unclaimed.remove(&version.name) && version.storage) {
         at.invalid(stored, "must include the storage version");
     }
     let defined = HashSet::<&String>::from_iter(versions.iter().map(|version| &version.name));

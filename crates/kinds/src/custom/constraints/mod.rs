@@ -36,6 +36,8 @@ enum Type {
     Number,
     Boolean,
     IntOrString,
+    /// A name that is no type. Only the defaults of a definition that is being refused meet one.
+    Unknown,
 }
 
 #[derive(Default)]
@@ -128,7 +130,8 @@ impl Type {
             "integer" => Self::Integer,
             "number" => Self::Number,
             "boolean" => Self::Boolean,
-            _ => Self::Any,
+            "" => Self::Any,
+            _ => Self::Unknown,
         }
     }
 }

@@ -189,6 +189,7 @@ fn check_type(node: &Constraints, value: &Value, at: &Problems) -> usize {
         Type::Number => (value.is_number(), "number"),
         Type::Boolean => (value.is_boolean(), "boolean"),
         Type::IntOrString => (is_whole || value.is_string(), "integer or string"),
+        Type::Unknown => (false, "one that OpenAPI has"),
     };
     if fits || (value.is_null() && node.is_nullable) {
         return 2;
