@@ -17,12 +17,12 @@ use setpoint_api::networking::v1 as networking;
 use setpoint_api::node::v1::RuntimeClass;
 use setpoint_api::policy::v1 as policy;
 use setpoint_api::rbac::v1 as rbac;
-use setpoint_api::storage::v1 as storage;
 use setpoint_api::resource::v1 as resource;
 use setpoint_api::scheduling::v1::PriorityClass;
+use setpoint_api::storage::v1 as storage;
 
-use crate::certificates::Approval;
 use crate::autoscaling::AsV1;
+use crate::certificates::Approval;
 use crate::core::namespace::Finalize;
 use crate::core::pod::{Bindings, EphemeralContainers, PodBinding, Resize};
 use crate::endpoint::{BuiltIn, erase};

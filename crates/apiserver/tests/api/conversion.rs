@@ -25,11 +25,13 @@ struct Converter {
     state: Arc<Mutex<State>>,
 }
 
+type Fault = fn(&mut Value);
+
 #[derive(Default)]
 struct State {
     calls: usize,
     /// Spoils each response.
-    fault: Option<fn(&mut Value)>,
+    fault: Option<Fault>,
 }
 
 impl Converter {
@@ -116,7 +118,7 @@ async fn every_verb_converts_and_a_list_takes_one_call_once() {
 async fn a_bad_answer_fails_the_request_by_name_and_holds_up_no_deletion() {
     let (converter, api) = Converter::installed().await;
     api.create(&widgets("v1", ""), widget("v1", "a", json!({"size": 1}))).await;
-    let faults: [(fn(&mut Value), &str); 6] = [
+    let faults: [(Fault, &str); 6] = [
         (|it| it["uid"] = json!("other"), "is for the request"),
         (|it| it["result"] = json!({"status": "Failure", "message": "no can do"}), "no can do"),
         (|it| it["convertedObjects"] = json!([]), "0 objects for 1"),

@@ -14,7 +14,6 @@ use crate::columns::{Column, age};
 use crate::rules::Rules;
 use crate::{Context, Habits, Problems, Refusal};
 
-
 /// What only one sort of webhook has.
 trait Extras {
     fn default_extras(&mut self) {}
@@ -115,4 +114,3 @@ fn validate_client(client: &WebhookClientConfig, at: &Problems) {
         _ => at.required("give either a url or a service"),
     }
 }
-
