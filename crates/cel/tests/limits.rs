@@ -70,7 +70,7 @@ fn work_that_upstream_does_not_price_is_limited_too() {
 fn patterns_and_precisions_have_limits() {
     for (source, limit) in [
         ("'a'.matches(self)", "longer than 10000 bytes"),
-        (r"'a'.matches(r'\pL{1000}')", "compiles to over 2 MiB"),
+        (&format!("'a'.matches(r'{}')", r"\pL{1000}".repeat(100)), "compiles to over 2 MiB"),
         (&format!("'a'.matches(r'(?i){}')", r"\pL".repeat(17)), "more than 16 classes"),
         ("'%.999999999f'.format([1.0])", "from 0 to 100"),
     ] {

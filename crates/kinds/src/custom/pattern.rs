@@ -3,34 +3,31 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use regex_automata::meta::Regex;
-use setpoint_cel::re2::parse;
+use setpoint_cel::re2::Regex;
 
-/// The most memory that one compiled pattern may take.
-const MAX_COMPILED_BYTES: usize = 10 << 20;
-
-/// It is compiled when a value first needs it.
+/// Its compiled form lives in the cache that it shares with CEL.
 pub(crate) struct Pattern {
     text: Box<str>,
-    compiled: OnceLock<Result<Regex, String>>,
+    /// Why it does not compile. The cache keeps no failures, and each value would try again.
+    fault: OnceLock<String>,
 }
 
 impl Pattern {
     pub(crate) fn new(text: &str) -> Self {
-        Self { text: text.into(), compiled: OnceLock::new() }
+        Self { text: text.into(), fault: OnceLock::new() }
     }
 
-    /// Says what is wrong with `text`, without compiling it.
+    /// Says why `text` cannot be used.
     pub(crate) fn check(text: &str) -> Result<(), String> {
-        parse(text).map(drop)
+        Regex::get(text).map(drop)
     }
 
     pub(crate) fn is_found_in(&self, text: &str) -> Result<bool, &str> {
-        let compiled = self.compiled.get_or_init(|| {
-            let config = Regex::config().nfa_size_limit(Some(MAX_COMPILED_BYTES));
-            Regex::builder().configure(config).build_from_hir(&parse(&self.text)?).map_err(|cause| cause.to_string())
-        });
-        compiled.as_ref().map(|regex| regex.is_match(text)).map_err(String::as_str)
+        if let Some(fault) = self.fault.get() {
+            return Err(fault);
+        }
+        let regex = Regex::get(&self.text).map_err(|fault| self.fault.get_or_init(|| fault).as_str())?;
+        Ok(regex.search(text).is_match())
     }
 }
 
@@ -61,6 +58,10 @@ mod tests {
             (r"(?i)^(?P<x>a){2,}?$", "AA", "A"),
             (r"^\p{^Greek}\pL$", "aα", "αa"),
             (r"^a$", "a", "a\n"),
+            (r"^[\p{L}\p{Z}\p{N}_.:/=+\-@]{0,256}$", "hello", "hello!"),
+            (r"^[\p{L}\p{Z}\p{N}_.:/=+\-@]{0,256}$", "é\u{a0}語@٣", "é€"),
+            (r"^[\p{L}\p{N} ]{1,255}$", &"語".repeat(255), &"語".repeat(256)),
+            (r"^[\p{L}\p{N} ]{1,1000}$", "hello", ""),
         ] {
             let compiled = Pattern::new(pattern);
             assert_eq!((compiled.is_found_in(good), compiled.is_found_in(bad)), (Ok(true), Ok(false)), "{pattern}");
@@ -87,6 +88,18 @@ mod tests {
             "\\",
         ] {
             assert!(Pattern::check(pattern).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_over_a_limit_is_refused_with_the_cause() {
+        for (pattern, cause) in [
+            (r"\pL".repeat(30_000), "it is longer than 10000 bytes"),
+            ("(a{1000}){1000}".into(), "a part repeats over 1000 times"),
+            (r"\pL{1000}".repeat(100), "it compiles to over 2 MiB"),
+        ] {
+            assert_eq!(Pattern::check(&pattern), Err(cause.into()));
+            assert_eq!(Pattern::new(&pattern).is_found_in("a"), Err(cause));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Regular expressions as Go reads them.
+//! Parses RE2's syntax.
 //!
 //! Rust's syntax is close to RE2's, but its `\d`, `\w`, `\s` and `\b` reach beyond ASCII, its classes nest, and it
 //! refuses a `{` that opens no count. So each pattern is rewritten first.
@@ -8,17 +8,12 @@ use std::fmt::Write;
 use regex_syntax::hir::Hir;
 
 /// The largest count in `{n,m}`.
-pub(crate) const MAX_REPEAT: u32 = 1000;
+pub(super) const MAX_REPEAT: u32 = 1000;
 /// The most classes beyond ASCII in a pattern that ignores case. Folding one can take milliseconds.
 const MAX_FOLDED: usize = 16;
 
-/// Parses a pattern, or says what is wrong with it.
-pub fn parse(text: &str) -> Result<Hir, String> {
-    parse_counting(text).map(|(tree, _)| tree)
-}
-
-/// Also gives the number of wide classes whose case was folded.
-pub(crate) fn parse_counting(text: &str) -> Result<(Hir, usize), String> {
+/// Gives a pattern's tree and the number of wide classes whose case was folded, or says what is wrong with it.
+pub(super) fn parse(text: &str) -> Result<(Hir, usize), String> {
     let mut rewriter = Rewriter { rest: text, out: String::new(), ignores_case: false, folded: 0 };
     rewriter.run()?;
     if rewriter.folded > MAX_FOLDED {
