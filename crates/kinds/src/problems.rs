@@ -11,6 +11,8 @@ use setpoint_api::names::NameRule;
 const MAX_FINDINGS: usize = 500;
 /// A value that a message repeats is cut to this many bytes.
 const MAX_QUOTED: usize = 256;
+/// And what it says about the value, to this many.
+const MAX_REASON: usize = 8192;
 
 /// Why a write cannot go ahead.
 #[derive(Debug, thiserror::Error)]
@@ -137,7 +139,12 @@ impl Problems<'_> {
 
     /// Its value is none of the `supported` ones.
     pub fn unsupported(&self, value: impl Debug, supported: &[&str]) {
-        let why = format_args!("supported values: \"{}\"", supported.join("\", \""));
+        self.unsupported_among(value, format_args!("\"{}\"", supported.join("\", \"")));
+    }
+
+    /// The same, with the supported values already quoted and joined.
+    pub(crate) fn unsupported_among(&self, value: impl Debug, supported: impl Display) {
+        let why = format_args!("supported values: {supported}");
         self.report("FieldValueNotSupported", format_args!("Unsupported value: {}", Quoted(&value)), &why);
     }
 
@@ -253,7 +260,7 @@ impl Problems<'_> {
     pub(crate) fn report(&self, reason: &str, what: fmt::Arguments, why: &dyn Display) {
         let causes = &mut self.findings.borrow_mut().causes;
         if causes.len() < MAX_FINDINGS {
-            let why = why.to_string();
+            let why = cut(format_args!("{why}"), MAX_REASON);
             let message = if why.is_empty() { what.to_string() } else { format!("{what}: {why}") };
             causes.push(StatusCause { reason: reason.into(), message, field: self.to_string() });
         }
@@ -264,10 +271,25 @@ struct Quoted<'a>(&'a dyn Debug);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = format!("{:?}", self.0);
-        let ellipsis = if text.len() > MAX_QUOTED { "…" } else { "" };
-        write!(formatter, "{}{ellipsis}", &text[..text.floor_char_boundary(MAX_QUOTED)])
+        formatter.write_str(&cut(format_args!("{:?}", self.0), MAX_QUOTED))
     }
+}
+
+/// The first `limit` bytes of `text`. The rest is never formatted, so a large value costs no more than a small one.
+fn cut(text: fmt::Arguments, limit: usize) -> String {
+    struct Cut(String, usize);
+
+    impl fmt::Write for Cut {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            let fitting = piece.floor_char_boundary(self.1.saturating_sub(self.0.len()));
+            self.0.push_str(&piece[..fitting]);
+            if fitting < piece.len() { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+
+    let mut out = Cut(String::new(), limit);
+    let is_whole = fmt::write(&mut out, text).is_ok();
+    if is_whole { out.0 } else { out.0 + "…" }
 }
 
 #[cfg(test)]
@@ -292,5 +314,7 @@ mod tests {
         let found = Findings::collect(|root| (0..1000).for_each(|_| root.at("a").duplicate(&long)));
         assert_eq!(found.causes.len(), MAX_FINDINGS);
         assert!(found.causes[0].message.len() < 2 * MAX_QUOTED);
+        let found = Findings::collect(|root| root.unsupported("x", &[long.as_str(); 100]));
+        assert!(found.causes[0].message.len() < MAX_REASON + MAX_QUOTED);
     }
 }

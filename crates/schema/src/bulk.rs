@@ -1,8 +1,8 @@
 //! Weighing JSON before it is parsed. Five bytes of text can make an object that takes 640 in a tree, so a limit on the
 //! size of the text is not enough.
 
-use crate::MAX_DEPTH;
-
+/// Below the parser's own limit, since a list, a table or a review wraps an object in further levels.
+const MAX_DEPTH: usize = 100;
 const MAX_TREE_BYTES: usize = 64 << 20;
 /// What a tree sets aside for an object's first entries, a list's first items, and each one more.
 const OBJECT_BYTES: usize = 640;
@@ -60,8 +60,8 @@ mod tests {
     fn depth_and_width_count_but_not_within_strings() {
         let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
         for (json, expected) in [
-            ("[".repeat(127) + &"]".repeat(127), Ok(())),
-            ("[".repeat(128) + &"]".repeat(128), Err(TooBulky::Deep)),
+            ("[".repeat(100) + &"]".repeat(100), Ok(())),
+            ("[".repeat(101) + &"]".repeat(101), Err(TooBulky::Deep)),
             (format!(r#"["\"{}"]"#, "[".repeat(200)), Ok(())),
             (format!(r#"["\\",{}"#, "[".repeat(200)), Err(TooBulky::Deep)),
             (list(r#"{"":0}"#, 90_000), Ok(())),

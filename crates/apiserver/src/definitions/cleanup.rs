@@ -46,7 +46,7 @@ async fn clean(server: &Weak<Shared>, defined: &Defined) -> Result<(), ApiError>
         let objects = Vec::from_iter(served.collection().snapshot().iter());
         write::delete_all(Call::internal(&server()?, served, "", ""), &objects, Arc::default()).await?;
         drop(objects);
-        until_empty(served.collection()).await?;
+        until_empty(served.collection(), served.resource().namespaced).await?;
     }
     let (server, name) = (server()?, defined.record.name());
     let Some(record) = server.definitions.records.get("", name) else { return Ok(()) };
@@ -59,10 +59,11 @@ async fn clean(server: &Weak<Shared>, defined: &Defined) -> Result<(), ApiError>
     Write::internal(Verb::Update, &definition).run(&call, &mut Vec::new()).await.map(drop)
 }
 
-async fn until_empty(collection: &Collection) -> Result<(), Failure> {
+/// What an earlier definition with the other scope left behind has no URL, so it is not waited for.
+async fn until_empty(collection: &Collection, namespaced: bool) -> Result<(), Failure> {
     loop {
         let revision = match collection.snapshot() {
-            snapshot if snapshot.is_empty() => return Ok(()),
+            snapshot if snapshot.iter().all(|object| object.namespace().is_empty() == namespaced) => return Ok(()),
             snapshot => snapshot.revision(),
         };
         if let Ok(mut watch) = collection.watch(revision, Scope::default())

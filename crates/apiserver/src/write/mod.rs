@@ -98,6 +98,8 @@ impl Write {
         loop {
             let found = Current::find(&call).await?;
             let bytes = self.content.len() + found.as_ref().map_or(0, |(json, _)| json.len());
+            // Each part of a custom object may be held against much of its schema.
+            let bytes = bytes * (1 + call.served.custom.as_ref().map_or(0, |custom| custom.record.json().len() / 4096));
             let mut conversions = Conversions::default();
             let mut step = loop {
                 warnings.truncate(earlier_warnings);

@@ -162,3 +162,35 @@ async fn a_definition_cannot_take_over_what_is_built_in() {
     while watch.event().await.unwrap()["type"] != "DELETED" {}
     api.get("leases/a").await;
 }
+
+#[tokio::test]
+async fn the_deepest_object_that_is_stored_can_be_listed_in_every_form() {
+    let api = Api::start().await;
+    let free = json!({"free": {"x-kubernetes-preserve-unknown-fields": true}});
+    api.create(DEFINITIONS, definition("widgets", "Widget", json!([version_of("v1", true, free)]))).await;
+    let nested =
+        |levels| widget("v1", "a", json!({"free": (2..levels).fold(json!(1), |inner, _| json!({"a": inner}))}));
+    api.expect(400, &format!("POST {}", widgets("v1", "")), nested(101)).await;
+    api.create(&widgets("v1", ""), nested(100)).await;
+    for accept in ["application/yaml", "application/json;as=Table;g=meta.k8s.io;v=v1"] {
+        let reply =
+            api.with("accept", accept).send(&format!("GET {}", widgets("v1", "?includeObject=Object")), NONE).await;
+        assert_eq!(reply.code, 200, "{}", reply.text());
+    }
+}
+
+#[tokio::test]
+async fn what_a_definition_of_the_other_scope_left_behind_holds_up_no_deletion() {
+    let api = with_widgets(Store::in_memory()).await;
+    let held = with(widget("v1", "a", json!({})), json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    api.create(&widgets("v1", ""), held).await;
+    api.expect(200, &format!("DELETE {DEFINITION}"), NONE).await;
+    api.expect(200, &format!("MERGE {DEFINITION}"), json!({"metadata": {"finalizers": null}})).await;
+
+    let again = with(definition("widgets", "Widget", sized(json!({}))), json!({"spec": {"scope": "Cluster"}}));
+    api.create(DEFINITIONS, again).await;
+    api.get("/apis/example.com/v1/widgets").await;
+    let mut watch = api.watch(&format!("{DEFINITIONS}?watch=1")).await;
+    api.expect(200, &format!("DELETE {DEFINITION}"), NONE).await;
+    while watch.event().await.unwrap()["type"] != "DELETED" {}
+}

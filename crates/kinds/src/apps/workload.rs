@@ -113,7 +113,11 @@ pub(crate) fn validate_part(part: &IntOrString, at: &Problems) {
 
 /// Whether a count or percentage comes to nothing.
 pub(super) fn is_zero(share: &IntOrString) -> bool {
-    *share == IntOrString::Int(0) || share.percent() == Some(0)
+    match share {
+        IntOrString::Int(count) => *count == 0,
+        // Text that is no number counts as nothing, as in Kubernetes.
+        IntOrString::String(text) => share.percent().map_or_else(|| text.parse().unwrap_or(0) == 0, |part| part == 0),
+    }
 }
 
 /// Checks the counts in a status. `parts` are the kind's own counts of some of the `replicas`.

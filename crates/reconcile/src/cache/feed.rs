@@ -68,6 +68,10 @@ impl Feed {
                     tracing::debug!(resource = %self.resource, %error, "listing again");
                     self.version = None;
                 }
+                // A custom kind's watch outlives its definition by a moment.
+                Err(error) if error.code() == Some(404) => {
+                    tracing::info!(resource = %self.resource, "not served; trying again")
+                }
                 Err(error) => {
                     if std::mem::replace(&mut told, error.to_string()) != told {
                         tracing::warn!(resource = %self.resource, %error, "cannot follow changes; trying again");

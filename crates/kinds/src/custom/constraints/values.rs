@@ -2,9 +2,10 @@
 //!
 //! An update is ratcheted: a part that it leaves as it was is not checked, so a stricter schema strands no object.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::collections::HashMap;
-use std::fmt::Arguments;
+use std::fmt::{self, Arguments};
 
 use serde_json::{Map, Number, Value};
 
@@ -13,16 +14,20 @@ use crate::{Findings, Problems};
 
 /// Up to here a double holds every whole number.
 const MAX_EXACT: f64 = ((1_u64 << 53) - 1) as f64;
+/// The work of checking one value. Alternatives and enums multiply it, so the sizes of value and schema do not bound it.
+const MAX_STEPS: usize = 10_000_000;
+/// How many of an enum's values a message lists.
+const MAX_LISTED: usize = 100;
 
 impl Constraints {
     /// Reports what is wrong with `value`, which replaces `old`.
     pub(crate) fn check(&self, value: &Value, old: Option<&Value>, at: &Problems) {
-        Checker { origin: at, is_default: false }.check(self, value, old, at);
+        Checker::run(self, value, old, at, false);
     }
 
     /// [`Self::check`] for a schema's default, in which Kubernetes lets anything pass for an integer or a string.
     pub(crate) fn check_default(&self, value: &Value, at: &Problems) {
-        Checker { origin: at, is_default: true }.check(self, value, None, at);
+        Checker::run(self, value, None, at, true);
     }
 
     /// The order of a map list does not count. What the schema does not describe always counts as changed.
@@ -59,11 +64,46 @@ impl Constraints {
 struct Checker<'a> {
     origin: &'a Problems<'a>,
     is_default: bool,
+    /// `None` once they are spent.
+    steps_left: &'a Cell<Option<usize>>,
 }
 
 impl Checker<'_> {
+    fn run(node: &Constraints, value: &Value, old: Option<&Value>, at: &Problems, is_default: bool) {
+        let steps_left = &Cell::new(Some(MAX_STEPS));
+        let checker = Checker { origin: at, is_default, steps_left };
+        checker.check(node, value, old, at);
+        if steps_left.get().is_none() {
+            let why = format_args!("checking it against its schema takes more than {MAX_STEPS} steps");
+            checker.or_nowhere(at).unwrap_or(*at).forbidden(why);
+        }
+    }
+
+    /// Pays for checking `value` against `node`, but not for their children.
+    fn can_afford(&self, node: &Constraints, value: &Value) -> bool {
+        let of_node = node.keywords.as_ref().map_or(0, |keywords| keywords.allowed.len() / 4 + keywords.required.len());
+        let of_value = match value {
+            Value::String(text) => text.len() / 16,
+            Value::Object(fields) => fields.len(),
+            Value::Array(items) => items.len(),
+            _ => 0,
+        };
+        self.steps_left.set(self.steps_left.get().and_then(|left| left.checked_sub(1 + of_node + of_value)));
+        self.steps_left.get().is_some()
+    }
+
+    /// Whether `value` fits `node`, and the weight of that check.
+    fn trial(&self, node: &Constraints, value: &Value) -> (bool, usize) {
+        let mut weight = 0;
+        let findings = Findings::collect(|origin| {
+            weight =
+                Checker { origin, is_default: false, steps_left: self.steps_left }.check(node, value, None, origin);
+        });
+        (findings.causes.is_empty(), weight)
+    }
+
     fn check(&self, node: &Constraints, value: &Value, old: Option<&Value>, at: &Problems) -> usize {
-        if old.is_some_and(|old| node.is_unchanged(value, old)) {
+        if !self.can_afford(node, value) || old.is_some_and(|old| node.is_unchanged(value, old)) {
             return 0;
         }
         let mut weight =
@@ -146,7 +186,7 @@ impl Checker<'_> {
             (&keywords.any_of, usize::MAX, "must match at least one schema of its anyOf"),
             (&keywords.one_of, 1, "must match exactly one schema of its oneOf"),
         ] {
-            let trials = Vec::from_iter(nodes.iter().map(|node| (node, trial(node, value))));
+            let trials = Vec::from_iter(nodes.iter().map(|node| (node, self.trial(node, value))));
             let matches = trials.iter().filter(|(_, (fits, _))| *fits).count();
             let Some((closest, (_, its_weight))) = trials.iter().rev().max_by_key(|(_, outcome)| outcome) else {
                 continue;
@@ -157,7 +197,7 @@ impl Checker<'_> {
                 self.check(closest, value, None, at);
             }
         }
-        if keywords.not.as_ref().is_some_and(|node| trial(node, value).0) {
+        if keywords.not.as_ref().is_some_and(|node| self.trial(node, value).0) {
             refuse("must not match the schema of its `not`");
         }
         weight
@@ -167,14 +207,6 @@ impl Checker<'_> {
     fn or_nowhere<'a>(&self, at: &'a Problems) -> Option<Problems<'a>> {
         at.is_root().then(|| at.at("<nil>"))
     }
-}
-
-/// Whether `value` fits `node`, and the weight of that check.
-fn trial(node: &Constraints, value: &Value) -> (bool, usize) {
-    let mut weight = 0;
-    let findings =
-        Findings::collect(|origin| weight = Checker { origin, is_default: false }.check(node, value, None, origin));
-    (findings.causes.is_empty(), weight)
 }
 
 fn check_type(node: &Constraints, value: &Value, at: &Problems) -> usize {
@@ -209,8 +241,15 @@ fn check_type(node: &Constraints, value: &Value, at: &Problems) -> usize {
 
 fn check_allowed(allowed: &[Value], value: &Value, at: &Problems) {
     if !allowed.is_empty() && (value.is_null() || !allowed.contains(value)) {
-        let texts = Vec::from_iter(allowed.iter().map(|it| it.as_str().map_or_else(|| it.to_string(), String::from)));
-        at.unsupported(format_args!("{value}"), &Vec::from_iter(texts.iter().map(String::as_str)));
+        // Written only if the problem is reported, and only as far as a message goes.
+        let list = fmt::from_fn(|out| {
+            for (position, choice) in allowed.iter().take(MAX_LISTED).enumerate() {
+                let text: &dyn fmt::Display = if let Value::String(text) = choice { text } else { choice };
+                write!(out, "{}\"{text}\"", if position == 0 { "" } else { ", " })?;
+            }
+            out.write_str(if allowed.len() > MAX_LISTED { ", …" } else { "" })
+        });
+        at.unsupported_among(format_args!("{value}"), list);
     }
 }
 
@@ -279,5 +318,23 @@ fn is_multiple(number: &Number, factor: f64) -> bool {
             .as_f64()
             .map(|number| number / factor)
             .is_some_and(|times| times.abs() <= MAX_EXACT && (times - times.round()).abs() <= 1e-9 * times.abs()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use setpoint_api::json;
+
+    use super::*;
+
+    #[test]
+    fn alternatives_cannot_multiply_the_work_without_end() {
+        let schema =
+            json!({"type": "array", "items": {"type": "integer", "anyOf": vec![json!({"enum": vec![1; 4000]}); 10]}});
+        let node = Constraints::new(&json::from_value(schema).unwrap());
+        let causes = |count| Findings::collect(|at| node.check(&json!(vec![1; count]), None, at)).causes;
+        assert!(causes(100).is_empty());
+        assert!(causes(1100).iter().any(|cause| cause.message.contains("steps")));
     }
 }
