@@ -1,53 +1,69 @@
-//! The one door: each request is routed, authorized and handed to its verb.
+//! The one door: each request is identified, authorized and handed to its verb.
 
+use std::net::IpAddr;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::header::{CACHE_CONTROL, RETRY_AFTER, WARNING};
+use http::header::{CACHE_CONTROL, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request};
 use percent_encoding::percent_decode_str;
 use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
 
-use crate::auth::User;
+use crate::authn::{self, Credentials};
+use crate::authz::Question;
 use crate::body::RequestBody;
 use crate::error::{About, ApiError};
 use crate::media::Form;
+use crate::notes::Notes;
 use crate::query::Query;
 use crate::registry::Handler;
 use crate::route::{Route, Verb};
 use crate::server::{Call, Shared};
 use crate::special::Ask;
-use crate::{Response, deadline, read, render, system, write};
+use crate::{Response, User, deadline, read, render, system, write};
 
-/// Clients and proxies limit the size of a reply's headers, so warnings are cut to these: each, and together.
-const MAX_WARNING_BYTES: (usize, usize) = (1024, 8192);
+/// Which way a request came in.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    /// From a role in this process, whose handle is bound to the user.
+    Inside(User),
+    Network {
+        credentials: Arc<Credentials>,
+        address: IpAddr,
+    },
+}
 
-/// What a verb's handler may look at, and add to.
+/// All that is known of a request before anyone is trusted.
+pub(crate) struct Inquiry<'a> {
+    pub(crate) origin: &'a Origin,
+    pub(crate) head: &'a Parts,
+    /// Percent-decoded.
+    pub(crate) path: &'a str,
+    pub(crate) query: &'a Query,
+    /// `None` if the path names no resource.
+    pub(crate) route: Option<Route<'a>>,
+    pub(crate) notes: Notes,
+}
+
+/// What a verb's handler may look at.
 pub(crate) struct Exchange<'a> {
     pub(crate) headers: &'a HeaderMap,
     pub(crate) query: &'a Query,
     pub(crate) body: &'a mut RequestBody,
-    /// Sent with the reply, whether it is a refusal or not.
-    pub(crate) warnings: &'a mut Vec<String>,
 }
 
-/// Answers a request from `caller`, or tells the caller why the transport turned it away.
-pub(crate) async fn answer(
-    server: Arc<Shared>,
-    caller: Result<User, ApiError>,
-    request: Request<RequestBody>,
-) -> Response {
+pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request<RequestBody>) -> Response {
     let (head, mut body) = request.into_parts();
-    let (query, mut warnings) = (Query::parse(head.uri.query().unwrap_or_default()), Vec::new());
-    let exchange = Exchange { headers: &head.headers, query: &query, body: &mut body, warnings: &mut warnings };
-    let timeout = timeout(&head, &query);
-    let limit = *timeout.as_ref().unwrap_or(&deadline::LONGEST);
-    let caller = caller.and_then(|user| timeout.map(|_| user));
-    let work = AssertUnwindSafe(async { handle(server, caller?, &head, exchange).await }).catch_unwind();
+    let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    let route = Route::parse(&head.method, &path, &query);
+    let inquiry = Inquiry { origin: &origin, head: &head, path: &path, query: &query, route, notes: Notes::default() };
+    let limit = inquiry.timeout().unwrap_or(deadline::LONGEST);
+    let work = AssertUnwindSafe(pass_the_door(server, &inquiry, &mut body)).catch_unwind();
     let outcome = match tokio::time::timeout(limit, work).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_panic)) => Err(ApiError::internal("the handler failed; the server's log has the details")),
@@ -56,32 +72,77 @@ pub(crate) async fn answer(
     body.discard().await;
     let mut response = outcome.unwrap_or_else(|error| refuse(&error, &head, &query));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
-    add_warnings(response.headers_mut(), &warnings);
+    inquiry.notes.send_warnings(response.headers_mut());
     response
 }
 
-/// A watch has `timeoutSeconds` instead.
-fn timeout(head: &Parts, query: &Query) -> Result<Duration, ApiError> {
-    let is_watch =
-        || Route::parse(&head.method, head.uri.path(), query).is_some_and(|it| matches!(it.verb, Verb::Watch));
-    query.find("timeout").filter(|_| !is_watch()).map_or(Ok(deadline::LONGEST), deadline::parse)
+/// The checks that every request passes, in their order.
+async fn pass_the_door(
+    server: Arc<Shared>,
+    inquiry: &Inquiry<'_>,
+    body: &mut RequestBody,
+) -> Result<Response, ApiError> {
+    let user = authn::identify(&server, inquiry).await?;
+    inquiry.timeout()?;
+    refuse_impersonation(&inquiry.head.headers)?;
+    inquiry.question(&user).require(&server).await?;
+    let exchange = Exchange { headers: &inquiry.head.headers, query: inquiry.query, body };
+    match &inquiry.route {
+        Some(route) => serve(server, user, inquiry, route, exchange).await,
+        None => system::answer(&server, &inquiry.head.method, inquiry.path, exchange).await,
+    }
 }
 
-async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchange<'_>) -> Result<Response, ApiError> {
-    refuse_impersonation(&head.headers)?;
-    let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
-    let Some(route) = Route::parse(&head.method, &path, exchange.query) else {
-        let verb = head.method.as_str().to_ascii_lowercase();
-        server.rbac.authorize(&user, "", &Access::Path { verb: &verb, path: &path })?;
-        return system::answer(&server, &head.method, &path, exchange).await;
-    };
-    server.rbac.authorize(&user, route.scope(), &route.access())?;
+impl Inquiry<'_> {
+    /// The verb and the resource or path, as roles, audit rules and flow schemas name them.
+    pub(crate) fn access(&self) -> Access<'_> {
+        let verb = match self.head.method.as_str() {
+            "GET" => "get",
+            "HEAD" => "head",
+            "POST" => "post",
+            "PUT" => "put",
+            "PATCH" => "patch",
+            "DELETE" => "delete",
+            "OPTIONS" => "options",
+            _ => "",
+        };
+        self.route.as_ref().map_or(Access::Path { verb, path: self.path }, Route::access)
+    }
+
+    fn question<'a>(&'a self, user: &'a User) -> Question<'a> {
+        let Some(route) = &self.route else { return Question::new(user, "", self.access()) };
+        let selects = matches!(route.verb, Verb::List | Verb::Watch | Verb::DeleteCollection);
+        let selector = |name| if selects { self.query.text(name) } else { "" };
+        Question {
+            version: route.version,
+            field_selector: selector("fieldSelector"),
+            label_selector: selector("labelSelector"),
+            ..Question::new(user, route.scope(), route.access())
+        }
+    }
+
+    /// A watch has `timeoutSeconds` instead.
+    fn timeout(&self) -> Result<Duration, ApiError> {
+        let is_watch = self.route.as_ref().is_some_and(|route| route.verb == Verb::Watch);
+        self.query.find("timeout").filter(|_| !is_watch).map_or(Ok(deadline::LONGEST), deadline::parse)
+    }
+}
+
+/// Hands an authorized request for a resource to its verb.
+async fn serve(
+    server: Arc<Shared>,
+    user: User,
+    inquiry: &Inquiry<'_>,
+    route: &Route<'_>,
+    exchange: Exchange<'_>,
+) -> Result<Response, ApiError> {
+    let (head, notes) = (inquiry.head, inquiry.notes.clone());
     let address = [route.group, route.version, route.resource, route.subresource];
     let handler = match server.registry.find(address) {
         None => server.definitions.find(address, false).await.map(Handler::Stored),
         built_in => built_in,
     };
-    let Some(handler) = handler.filter(|handler| handler.place().fits(&route)) else {
+    let Some(handler) = handler.filter(|handler| handler.place().fits(route)) else {
         // A custom kind answers for a subresource that it lacks as it does for a missing object.
         let owner = server.definitions.find([route.group, route.version, route.resource, ""], false).await;
         return match owner.filter(|_| !route.subresource.is_empty()) {
@@ -89,8 +150,8 @@ async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchang
             None => system::not_found(route.group),
         };
     };
-    exchange.warnings.extend(handler.place().resource.deprecation.clone());
-    if !handler.place().allows(&route) {
+    notes.warn_all(handler.place().resource.deprecation.clone());
+    if !handler.place().allows(route) {
         return Err(ApiError::method_not_allowed(&head.method));
     }
     if let Err(why) = Some(route.name).filter(|name| !name.is_empty()).map_or(Ok(()), names::path_segment) {
@@ -99,9 +160,9 @@ async fn handle(server: Arc<Shared>, user: User, head: &Parts, exchange: Exchang
     server.store.barrier().await?;
     let (namespace, name) = (route.namespace.into(), route.name.into());
     let call = match handler {
-        Handler::Stored(served) => Call { server, user, served, namespace, name },
+        Handler::Stored(served) => Call { server, user, notes, served, namespace, name },
         Handler::Special(place, answer) => {
-            return answer(Ask { server, user, place, namespace, name }, exchange).await;
+            return answer(Ask { server, user, notes, place, namespace, name }, exchange).await;
         }
     };
     match route.verb {
@@ -134,35 +195,4 @@ fn refuse(error: &ApiError, head: &Parts, query: &Query) -> Response {
     let mut response = render::status(&error.0, error.code(), form);
     response.headers_mut().extend(error.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
     response
-}
-
-fn add_warnings(headers: &mut HeaderMap, warnings: &[String]) {
-    let (each, mut room) = MAX_WARNING_BYTES;
-    for (position, warning) in warnings.iter().enumerate() {
-        if warnings[..position].contains(warning) {
-            continue;
-        }
-        let text = &warning[..warning.floor_char_boundary(each)];
-        let Some(left) = room.checked_sub(text.len()) else { break };
-        room = left;
-        let quoted = text.replace('\\', r"\\").replace('"', r#"\""#).replace(char::is_control, " ");
-        headers.extend(HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()).map(|value| (WARNING, value)));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn warnings_stay_text_and_within_their_limit() {
-        let mut headers = HeaderMap::new();
-        let odd = String::from("a \"b\\\r\nSet-Cookie: c");
-        add_warnings(&mut headers, &[odd.clone(), odd]);
-        assert_eq!(Vec::from_iter(headers.get_all(WARNING)), [r#"299 - "a \"b\\  Set-Cookie: c""#]);
-
-        let mut headers = HeaderMap::new();
-        add_warnings(&mut headers, &Vec::from_iter((0..100).map(|number| format!("{number}{}", "é".repeat(9000)))));
-        assert_eq!(headers.len(), 8);
-    }
 }

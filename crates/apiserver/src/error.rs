@@ -7,10 +7,10 @@ use std::fmt::{self, Display};
 
 use http::StatusCode;
 use setpoint_api::meta::v1::{Status, StatusCause, StatusDetails, TypeMeta};
-use setpoint_kinds::{Findings, Problems};
+use setpoint_kinds::{Findings, Problems, Refusal};
 use setpoint_store::{Failure, Revision};
 
-use crate::registry::Names;
+use crate::registry::{Names, Place};
 
 /// Why a request was not carried out.
 #[derive(Debug)]
@@ -111,6 +111,23 @@ impl ApiError {
 
     pub(crate) fn not_found(about: About) -> Self {
         Self::new(StatusCode::NOT_FOUND, "NotFound", format_args!("{about} not found")).about(about)
+    }
+
+    /// For what a kind's rules or a plugin say to a write at `place`.
+    pub(crate) fn refused(place: &Place, name: &str, refusal: Refusal) -> Self {
+        let (kind, object) = (place.shown.kind.as_str(), About::object(&place.resource, name));
+        let group = place.shown.api_version.split_once('/').map_or("", |(group, _)| group);
+        match refusal {
+            Refusal::Invalid(causes) => Self::invalid(About { group, kind, name }, causes),
+            Refusal::BadRequest(why) => Self::bad_request(why),
+            Refusal::Conflict(why) if kind == "Binding" => {
+                Self::conflict(About { group, kind: "pods/binding", name }, why)
+            }
+            Refusal::Conflict(why) => Self::conflict(object, why),
+            Refusal::Forbidden(why) => Self::forbidden(object, why),
+            Refusal::Exhausted(why) => Self::internal(why),
+            Refusal::Missing => Self::not_found(object),
+        }
     }
 
     pub(crate) fn no_such_resource() -> Self {

@@ -14,14 +14,18 @@
 
 #![warn(missing_docs)]
 
-mod auth;
+mod admission;
+mod authn;
+mod authz;
 mod body;
 mod bootstrap;
+mod config_file;
 mod deadline;
 mod definitions;
 mod dispatch;
 mod error;
 mod media;
+mod notes;
 mod offload;
 mod query;
 mod read;
@@ -32,15 +36,17 @@ mod server;
 mod special;
 mod system;
 mod transport;
+mod user;
 mod webhook;
 mod write;
 
-pub use auth::User;
 pub use body::Body;
+pub use config_file::ConfigError;
 pub use server::{ApiServer, Config, StartError};
 pub use setpoint_kinds::Settings;
 pub use setpoint_kinds::admission::plugin_names;
 pub use transport::{LocalService, ServeError, Tls};
+pub use user::User;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Response = http::Response<Body>;

@@ -1,6 +1,6 @@
 //! The state that all requests share.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,15 +8,17 @@ use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
-use crate::auth::{Rbac, User};
+use crate::admission::Decoded;
+use crate::authz::Rbac;
 use crate::definitions::{self, Definitions};
 use crate::error::ApiError;
+use crate::notes::Notes;
 use crate::offload::Offload;
 use crate::registry::{Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
-use crate::write::{Claims, Decoded, Turns};
-use crate::{BoxError, bootstrap};
+use crate::write::{Claims, Turns};
+use crate::{BoxError, User, bootstrap};
 
 /// The server's settings.
 #[derive(Clone, Debug)]
@@ -29,6 +31,17 @@ pub struct Config {
     pub advertised: SocketAddr,
     /// Whether a caller without credentials is `system:anonymous`, and not refused outright.
     pub anonymous_auth: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            settings: Settings::default(),
+            event_ttl: Duration::from_secs(3600),
+            advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
+            anonymous_auth: true,
+        }
+    }
 }
 
 /// Why the server cannot start.
@@ -107,6 +120,7 @@ impl Shared {
 pub(crate) struct Call {
     pub(crate) server: Arc<Shared>,
     pub(crate) user: User,
+    pub(crate) notes: Notes,
     pub(crate) served: Arc<Served>,
     /// Empty for a cluster-wide resource, and across namespaces.
     pub(crate) namespace: String,
@@ -118,7 +132,14 @@ impl Call {
     /// A request that the server makes of itself.
     pub(crate) fn internal(server: &Arc<Shared>, served: &Arc<Served>, namespace: &str, name: &str) -> Self {
         let (server, served) = (server.clone(), served.clone());
-        Self { server, user: User::server(), served, namespace: namespace.into(), name: name.into() }
+        Self {
+            server,
+            user: User::server(),
+            notes: Notes::default(),
+            served,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// The same request, under its custom kind's definition as that is now.

@@ -40,6 +40,8 @@ enum Error {
     Listen(#[from] listen::ListenError),
     #[error(transparent)]
     Pki(#[from] pki::PkiError),
+    #[error(transparent)]
+    Config(#[from] setpoint_apiserver::ConfigError),
     #[error("cannot start the API server: {0}")]
     Start(#[from] setpoint_apiserver::StartError),
     #[error("the API server cannot serve: {0}")]

@@ -56,6 +56,7 @@ struct Given {
 /// What a server takes from the machine before it answers anyone.
 pub(crate) struct Grounds {
     flags: flags::Server,
+    config: Config,
     admin: Admin,
     given: Given,
     listener: TcpListener,
@@ -80,13 +81,7 @@ impl Server {
     }
 
     pub(crate) async fn start_on(grounds: Grounds) -> Result<Self, Error> {
-        let Grounds { flags, admin, given, listener, store, place } = grounds;
-        let config = Config {
-            settings: flags.settings(),
-            event_ttl: flags.event_ttl,
-            advertised: place.advertised,
-            anonymous_auth: flags.anonymous_auth,
-        };
+        let Grounds { flags, config, admin, given, listener, store, place } = grounds;
         // Each of the two waits for the disk.
         let (credentials, api) = tokio::join!(
             biased;
@@ -130,6 +125,7 @@ impl Server {
 /// Takes the port and the folder. The folder comes last, so that no other mistake leaves one behind.
 fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     let now = Time::now();
+    let mut config = flags.config()?;
     let pair = flags.tls_cert_file.as_ref().zip(flags.tls_private_key_file.as_ref());
     let given = Given {
         serving: pair.map(|(chain, key)| pki::given::serving(chain, key, now)).transpose()?,
@@ -157,7 +153,8 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
         bound: SocketAddr::new(address, port),
         advertised: SocketAddr::new(advertised, port),
     };
-    Ok(Grounds { flags, admin, given, listener, store, place })
+    config.advertised = place.advertised;
+    Ok(Grounds { flags, config, admin, given, listener, store, place })
 }
 
 fn default_folder() -> Option<PathBuf> {

@@ -87,7 +87,7 @@ fn call(server: &Arc<Shared>, served: &Arc<Served>, object: &dyn Object) -> Call
 /// One that fails does not stop the others.
 async fn send_all(writes: Vec<(Call, Write)>) -> Result<(), Failed> {
     let send = |(call, write): (Call, Write)| async move {
-        let outcome = write.run(&call, &mut Vec::new()).await.map(drop);
+        let outcome = write.run(&call).await.map(drop);
         outcome.map_err(|cause| Failed { what: format!("the {} {}", call.served.resource().kind, call.name), cause })
     };
     join_all(writes.into_iter().map(send)).await.into_iter().collect()

@@ -56,7 +56,7 @@ async fn clean(server: &Weak<Shared>, defined: &Defined) -> Result<(), ApiError>
     }
     definition.metadata.finalizers.retain(|finalizer| finalizer != CLEANUP_FINALIZER);
     let call = Call::internal(&server, server.registry.of::<CustomResourceDefinition>(), "", name);
-    Write::internal(Verb::Update, &definition).run(&call, &mut Vec::new()).await.map(drop)
+    Write::internal(Verb::Update, &definition).run(&call).await.map(drop)
 }
 
 /// What an earlier definition with the other scope left behind has no URL, so it is not waited for.

@@ -152,7 +152,7 @@ async fn write_status(
         let stored: CustomResourceDefinition = json::from_slice(record.json()).map_err(ApiError::internal)?;
         crate::write::Write::internal(Verb::Update, &CustomResourceDefinition { status, ..stored })
     };
-    match write.run(&call, &mut Vec::new()).await {
+    match write.run(&call).await {
         Err(error) if ![StatusCode::CONFLICT, StatusCode::NOT_FOUND].contains(&error.code()) => Err(error),
         _ => Ok(()),
     }

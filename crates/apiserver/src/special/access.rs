@@ -11,32 +11,39 @@ use setpoint_kinds::Problems;
 use setpoint_kinds::rbac::Access;
 
 use super::Ask;
-use crate::auth::User;
+use crate::User;
+use crate::authz::{self, Verdict};
 use crate::error::{About, ApiError};
 
-pub(super) fn of_subject(ask: &Ask, mut review: SubjectAccessReview) -> Result<SubjectAccessReview, ApiError> {
-    review.status = for_subject(ask, &review.metadata, &review.spec)?;
+pub(super) async fn of_subject(ask: &Ask, mut review: SubjectAccessReview) -> Result<SubjectAccessReview, ApiError> {
+    review.status = for_subject(ask, &review.metadata, &review.spec).await?;
     Ok(review)
 }
 
-pub(super) fn of_local_subject(
+pub(super) async fn of_local_subject(
     ask: &Ask,
     mut review: LocalSubjectAccessReview,
 ) -> Result<LocalSubjectAccessReview, ApiError> {
-    review.status = for_subject(ask, &review.metadata, &review.spec)?;
+    review.status = for_subject(ask, &review.metadata, &review.spec).await?;
     Ok(review)
 }
 
-pub(super) fn of_caller(ask: &Ask, mut review: SelfSubjectAccessReview) -> Result<SelfSubjectAccessReview, ApiError> {
+pub(super) async fn of_caller(
+    ask: &Ask,
+    mut review: SelfSubjectAccessReview,
+) -> Result<SelfSubjectAccessReview, ApiError> {
     let spec = &review.spec;
     let question =
         Question { resource: spec.resource_attributes.as_deref(), path: spec.non_resource_attributes.as_deref() };
     unless_valid(|problems| question.validate(&review.metadata, problems))?;
-    review.status = question.answer(ask, &ask.user);
+    review.status = question.answer(ask, &ask.user).await;
     Ok(review)
 }
 
-pub(super) fn rules_of_caller(ask: &Ask, review: SelfSubjectRulesReview) -> Result<SelfSubjectRulesReview, ApiError> {
+pub(super) async fn rules_of_caller(
+    ask: &Ask,
+    review: SelfSubjectRulesReview,
+) -> Result<SelfSubjectRulesReview, ApiError> {
     if review.spec.namespace.is_empty() {
         return Err(ApiError::bad_request("spec.namespace is required"));
     }
@@ -59,7 +66,7 @@ pub(super) fn rules_of_caller(ask: &Ask, review: SelfSubjectRulesReview) -> Resu
 }
 
 /// Whoever may ask only within a namespace learns nothing about any other.
-fn for_subject(
+async fn for_subject(
     ask: &Ask,
     metadata: &ObjectMeta,
     spec: &SubjectAccessReviewSpec,
@@ -79,7 +86,7 @@ fn for_subject(
             problems.at("spec.nonResourceAttributes").invalid(path, "a namespace has no paths");
         }
     })?;
-    Ok(question.answer(ask, &User::exactly(spec.user.clone(), spec.groups.clone())))
+    Ok(question.answer(ask, &User::exactly(spec.user.clone(), spec.groups.clone())).await)
 }
 
 fn unless_valid(check: impl FnOnce(&Problems)) -> Result<(), ApiError> {
@@ -108,7 +115,7 @@ impl Question<'_> {
         }
     }
 
-    fn answer(&self, ask: &Ask, user: &User) -> SubjectAccessReviewStatus {
+    async fn answer(&self, ask: &Ask, user: &User) -> SubjectAccessReviewStatus {
         let (namespace, access) = match (self.resource, self.path) {
             (Some(ResourceAttributes { namespace, verb, group, resource, subresource, name, .. }), _) => {
                 (namespace.as_str(), Access::Resource { verb, group, resource, subresource, name })
@@ -116,11 +123,12 @@ impl Question<'_> {
             (None, Some(NonResourceAttributes { path, verb })) => ("", Access::Path { verb, path }),
             (None, None) => return SubjectAccessReviewStatus::default(),
         };
-        let role = ask.server.rbac.role_that_allows(user, namespace, &access);
+        let question = authz::Question { wants_reason: true, ..authz::Question::new(user, namespace, access) };
+        let decision = question.decide(&ask.server).await;
         SubjectAccessReviewStatus {
-            allowed: role.is_some() || user.is_master(),
-            denied: false,
-            reason: role.map(|role| format!("RBAC: allowed by {role}")).unwrap_or_default(),
+            allowed: decision.verdict == Verdict::Allow,
+            denied: decision.verdict == Verdict::Deny,
+            reason: decision.reason,
             evaluation_error: self.resource.map(unreadable_selectors).unwrap_or_default(),
         }
     }

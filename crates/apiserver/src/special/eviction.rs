@@ -83,7 +83,7 @@ async fn attempt(ask: &Ask, options: &DeleteOptions) -> Result<bool, ApiError> {
         let status = server.registry.part_of::<PodDisruptionBudget>("status");
         let call = Call::internal(server, status, &ask.namespace, &budget.metadata.name);
         let write = Write::internal(Verb::Update, &spent(budget, &ask.name, Time::now()));
-        match write.run(&call, &mut Vec::new()).await {
+        match write.run(&call).await {
             Err(error) if [StatusCode::CONFLICT, StatusCode::NOT_FOUND].contains(&error.code()) => return Ok(false),
             other => drop(other?),
         }

@@ -15,13 +15,13 @@ use crate::error::{About, ApiError};
 /// From ten minutes to about 136 years.
 const TOKEN_SECONDS: std::ops::RangeInclusive<i64> = 600..=1 << 32;
 
-pub(super) fn of_caller(ask: &Ask, _: SelfSubjectReview) -> Result<SelfSubjectReview, ApiError> {
+pub(super) async fn of_caller(ask: &Ask, _: SelfSubjectReview) -> Result<SelfSubjectReview, ApiError> {
     let metadata = ObjectMeta { creation_timestamp: Time::now(), ..ObjectMeta::default() };
     let status = SelfSubjectReviewStatus { user_info: ask.user.info() };
     Ok(SelfSubjectReview { metadata, status, ..SelfSubjectReview::default() })
 }
 
-pub(super) fn of_token(_: &Ask, review: TokenReview) -> Result<TokenReview, ApiError> {
+pub(super) async fn of_token(_: &Ask, review: TokenReview) -> Result<TokenReview, ApiError> {
     if review.spec.token.is_empty() {
         return Err(ApiError::bad_request("spec.token is required"));
     }

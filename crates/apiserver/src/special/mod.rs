@@ -20,19 +20,21 @@ use setpoint_api::reflect::Struct;
 use setpoint_api::table::Resource;
 use setpoint_api::{Kind, Object, json};
 
-use crate::auth::User;
+use crate::admission::{self, Operation};
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
 use crate::media::Form;
+use crate::notes::Notes;
 use crate::registry::Place;
 use crate::server::Shared;
 use crate::write::{self, WriteOptions};
-use crate::{Body, Response, render};
+use crate::{Body, Response, User, render};
 
 /// An authorized request, with a verb that its place offers.
 pub(crate) struct Ask {
     pub(crate) server: Arc<Shared>,
     pub(crate) user: User,
+    pub(crate) notes: Notes,
     pub(crate) place: Arc<Place>,
     pub(crate) namespace: String,
     pub(crate) name: String,
@@ -71,13 +73,13 @@ pub(crate) fn catalog() -> Vec<(&'static Resource, &'static str, Answer)> {
 async fn review<K: Kind>(
     ask: Ask,
     mut exchange: Exchange<'_>,
-    judge: fn(&Ask, K) -> Result<K, ApiError>,
+    judge: impl AsyncFn(&Ask, K) -> Result<K, ApiError>,
 ) -> Result<Response, ApiError> {
     let form = Form::negotiate(exchange.headers, exchange.query, Form::is_plain)?;
     let (mut sent, options) = ask.read::<K>(&mut exchange, &[]).await?;
     *sent.type_meta_mut() = TypeMeta::default();
     options.credit(&mut sent)?;
-    let mut answered = judge(&ask, sent)?;
+    let mut answered = judge(&ask, sent).await?;
     answered.type_meta_mut().clone_from(&ask.place.shown);
     reply(&answered, &ask.place.shown, StatusCode::CREATED, form)
 }
@@ -87,18 +89,27 @@ fn reply(value: &dyn Struct, type_meta: &TypeMeta, code: StatusCode, form: Form)
 }
 
 impl Ask {
-    /// The body, in the URL's namespace. It may also claim to be in one of the `older` versions of its kind.
+    /// The body, in the URL's namespace and as admitted. It may also claim to be in one of its kind's `older` versions.
     async fn read<K: Object + Default>(
         &self,
         exchange: &mut Exchange<'_>,
         older: &[&str],
     ) -> Result<(K, WriteOptions), ApiError> {
-        let (mut sent, options) = write::read_unstored::<K>(&self.server, exchange, &self.place.shown, older).await?;
+        let (mut sent, options) = write::read_unstored::<K>(self, exchange, older).await?;
         let given = std::mem::replace(&mut sent.metadata_mut().namespace, self.namespace.clone());
         if !given.is_empty() && !self.namespace.is_empty() && given != self.namespace {
             return Err(ApiError::bad_request(format_args!("the namespace in the body ({given:?}) is not the URL's")));
         }
-        Ok((sent, options))
+        let (request, mut sent) = (self.admission(Operation::Create(&options)), Box::new(sent) as Box<dyn Object>);
+        admission::mutate(&request, Some(&mut sent)).await?;
+        admission::validate(&request, Some(&*sent)).await?;
+        let sent = sent.downcast_mut().map(std::mem::take);
+        Ok((sent.ok_or_else(|| ApiError::internal("admission changed the object's kind"))?, options))
+    }
+
+    fn admission<'a>(&'a self, operation: Operation<'a>) -> admission::Request<'a> {
+        let Self { server, user, notes, place, namespace, name } = self;
+        admission::Request { server, user, notes, place, served: None, namespace, name, operation, old: None }
     }
 
     /// A stored object, in the URL's namespace if its kind has one.

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,19 +13,17 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use setpoint_api::Time;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
 use super::gzip;
 use super::websocket::{Offer, Session};
-use crate::auth::{Credentials, Trust};
+use crate::authn::{Credentials, Trust};
 use crate::body::RequestBody;
-use crate::error::ApiError;
+use crate::dispatch::Origin;
 use crate::server::Shared;
 use crate::{Response, dispatch};
 
@@ -43,18 +42,17 @@ pub(super) struct Door {
     pub(super) server: Arc<Shared>,
     pub(super) acceptor: TlsAcceptor,
     pub(super) trust: Arc<Trust>,
-    pub(super) in_flight: Semaphore,
 }
 
 struct Peer {
     door: Arc<Door>,
-    credentials: Credentials,
+    origin: Origin,
     closing: CancellationToken,
     /// What the connection goes on as, once it has been upgraded.
     successor: Mutex<Option<Box<Session>>>,
 }
 
-pub(super) async fn serve(socket: TcpStream, door: Arc<Door>, closing: CancellationToken) {
+pub(super) async fn serve(socket: TcpStream, address: IpAddr, door: Arc<Door>, closing: CancellationToken) {
     // Boxed, so that its large state is freed once the connection is up.
     let handshake = Box::pin(tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(socket, &door.acceptor)));
     let stream = match closing.run_until_cancelled(handshake).await {
@@ -65,7 +63,8 @@ pub(super) async fn serve(socket: TcpStream, door: Arc<Door>, closing: Cancellat
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(HTTP2);
     let credentials = Credentials::of(session.peer_certificates().unwrap_or_default(), &door.trust);
-    let peer = Arc::new(Peer { door, credentials, closing: closing.clone(), successor: Mutex::default() });
+    let origin = Origin::Network { credentials: credentials.into(), address: address.to_canonical() };
+    let peer = Arc::new(Peer { door, origin, closing: closing.clone(), successor: Mutex::default() });
     let service = service_fn(|request| Box::pin(peer.clone().answer(request)));
     let outcome = if is_http2 {
         let connection = http2::Builder::new(TokioExecutor::new())
@@ -122,15 +121,8 @@ async fn drive<C: Future>(connection: C, closing: &CancellationToken, wind_down:
 impl Peer {
     async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         let server = self.door.server.clone();
-        let mut caller = self.credentials.user(request.headers(), server.config.anonymous_auth, Time::now());
-        // Strangers take no place, so they cannot crowd out those who are known.
-        let is_known = matches!(self.credentials, Credentials::Trusted { .. });
-        let place = is_known.then(|| self.door.in_flight.try_acquire());
-        if let Some(Err(_)) = place {
-            caller = Err(ApiError::too_many_requests("the server has too many requests in hand; try again"));
-        }
         let (offer, takes_gzip) = (Offer::of(&mut request), gzip::is_accepted(request.headers()));
-        let mut response = dispatch::answer(server, caller, request.map(RequestBody::new)).await;
+        let mut response = dispatch::answer(server, self.origin.clone(), request.map(RequestBody::new)).await;
         if let Some(offer) = offer {
             let session;
             (response, session) = offer.answer(response);

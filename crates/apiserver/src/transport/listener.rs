@@ -6,19 +6,16 @@ use std::time::Duration;
 use rustls::server::ResolvesServerCert;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{self, Door};
-use crate::auth::Trust;
+use crate::authn::Trust;
 use crate::{ApiServer, BoxError};
 
 /// Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 32_768;
-/// Requests whose reply has not begun. Further ones get 429.
-const MAX_IN_FLIGHT: usize = 4096;
 /// How long requests get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(2);
 /// The pause after a failed accept, which mostly means that the process is out of file descriptors.
@@ -47,8 +44,8 @@ impl ApiServer {
                 () = shutdown.cancelled() => break,
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept() => match accepted {
-                    Ok((socket, _)) if connections.len() < MAX_CONNECTIONS => {
-                        connections.spawn(connection::serve(socket, door.clone(), shutdown.child_token()));
+                    Ok((socket, peer)) if connections.len() < MAX_CONNECTIONS => {
+                        connections.spawn(connection::serve(socket, peer.ip(), door.clone(), shutdown.child_token()));
                     }
                     Ok((_, peer)) => tracing::debug!(%peer, "over the limit of {MAX_CONNECTIONS} connections"),
                     Err(error) => {
@@ -75,6 +72,6 @@ impl ApiServer {
         // Kubernetes' clients keep their connections and never resume one.
         config.send_tls13_tickets = 0;
         let acceptor = TlsAcceptor::from(Arc::new(config));
-        Ok(Door { server: self.0.clone(), acceptor, trust, in_flight: Semaphore::new(MAX_IN_FLIGHT) })
+        Ok(Door { server: self.0.clone(), acceptor, trust })
     }
 }

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response};
 
 use crate::body::RequestBody;
+use crate::dispatch::Origin;
 use crate::{ApiServer, Body, BoxError, User, dispatch};
 
 /// The API as a service for one user. Its requests are authorized like any others.
@@ -38,6 +39,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        dispatch::answer(self.server.0.clone(), Ok(self.user.clone()), request.map(RequestBody::new)).map(Ok).boxed()
+        let origin = Origin::Inside(self.user.clone());
+        dispatch::answer(self.server.0.clone(), origin, request.map(RequestBody::new)).map(Ok).boxed()
     }
 }

@@ -8,6 +8,7 @@ use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_kinds::rbac::Access;
 use setpoint_store::Revision;
 
+use crate::authz::Question;
 use crate::error::{About, ApiError};
 use crate::route::Verb;
 use crate::server::Call;
@@ -85,23 +86,24 @@ pub(super) fn as_replacement(call: &Call, verb: Verb, sent: &dyn Object, old: &d
     }
 }
 
-/// Gives a new object its `uid`.
-pub(super) fn as_new(call: &Call, verb: Verb, sent: &mut ObjectMeta) -> Result<(), ApiError> {
+/// Checks that an object may come into being. An update or apply that makes one also needs the right to create.
+pub(super) async fn as_new(call: &Call, verb: Verb, sent: &ObjectMeta) -> Result<(), ApiError> {
     let resource = call.served.resource();
     if call.served.custom.as_ref().is_some_and(|custom| custom.is_terminating) {
         let why = "nothing can be created while its CustomResourceDefinition is being deleted";
         return Err(ApiError::forbidden(About::object(resource, &sent.name), why));
     }
-    if verb != Verb::Create {
-        if !sent.uid.is_empty() {
-            return Err(other_uid(About::object(resource, &sent.name), &sent.uid, ""));
-        }
-        let (group, name) = (&resource.group, sent.name.as_str());
-        let access = Access::Resource { verb: "create", group, resource: &resource.plural, subresource: "", name };
-        call.server.rbac.authorize(&call.user, &call.namespace, &access)?;
+    if verb == Verb::Create {
+        return Ok(());
     }
-    sent.uid = uuid::Uuid::new_v4().to_string();
-    Ok(())
+    if !sent.uid.is_empty() {
+        return Err(other_uid(About::object(resource, &sent.name), &sent.uid, ""));
+    }
+    let (group, name) = (&resource.group, sent.name.as_str());
+    let access = Access::Resource { verb: "create", group, resource: &resource.plural, subresource: "", name };
+    Question { version: &resource.version, ..Question::new(&call.user, &call.namespace, access) }
+        .require(&call.server)
+        .await
 }
 
 /// Checks that a create names no version, and a name that is free.

@@ -17,6 +17,7 @@ use super::ownership::{Ownership, misfit};
 use crate::body::RequestBody;
 use crate::error::{About, ApiError};
 use crate::media::{self, Encoding};
+use crate::notes::Notes;
 use crate::server::{Call, Shared};
 
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -111,19 +112,14 @@ impl Content {
     }
 
     /// The body as the kind that the endpoint takes.
-    pub(super) fn decode(
-        &self,
-        call: &Call,
-        policy: Strays,
-        warnings: &mut Vec<String>,
-    ) -> Result<Box<dyn Object>, ApiError> {
+    pub(super) fn decode(&self, call: &Call, policy: Strays) -> Result<Box<dyn Object>, ApiError> {
         let (mut sent, (api_version, kind)) = (call.served.endpoint.blank(), call.served.shown_kind());
         let unfit =
             |why| ApiError::bad_request(format_args!("the body cannot be handled as a {kind} of {api_version}: {why}"));
         let (mut strays, envelope) = self.fill(&mut *sent).map_err(unfit)?;
         check_kind(call, envelope.as_ref().unwrap_or(sent.type_meta())).map_err(unfit)?;
         strays.extend(call.served.endpoint.prune(&mut *sent).map_err(unfit)?);
-        report(strays, policy, warnings).map_err(unfit)?;
+        report(strays, policy, &call.notes).map_err(unfit)?;
         let mentions_managers = || str::from_utf8(&self.bytes).is_ok_and(|text| text.contains(r#""managedFields""#));
         if self.format == Format::Json && sent.metadata().managed_fields.is_empty() && mentions_managers() {
             note_reset(&serde_json::from_slice(&self.bytes).unwrap_or_default(), &mut *sent);
@@ -137,7 +133,7 @@ impl Content {
         sent: &mut dyn Object,
         (shown, older): (&TypeMeta, &[&str]),
         policy: Strays,
-        warnings: &mut Vec<String>,
+        notes: &Notes,
     ) -> Result<(), ApiError> {
         let unfit = |why| ApiError::bad_request(format_args!("the body cannot be handled as a {}: {why}", shown.kind));
         let (strays, envelope) = self.fill(sent).map_err(unfit)?;
@@ -146,7 +142,7 @@ impl Content {
         if !is_known || !["", &shown.kind].contains(&kind.as_str()) {
             return Err(unfit(format!("it is a {kind:?} of {api_version:?}")));
         }
-        report(strays, policy, warnings).map_err(unfit)
+        report(strays, policy, notes).map_err(unfit)
     }
 
     pub(super) fn delete_options(&self) -> Result<DeleteOptions, ApiError> {
@@ -160,13 +156,7 @@ impl Content {
     }
 
     /// What the endpoint shows of `stored`, with this patch applied.
-    pub(super) fn patched(
-        &self,
-        call: &Call,
-        stored: &[u8],
-        policy: Strays,
-        warnings: &mut Vec<String>,
-    ) -> Result<Box<dyn Object>, ApiError> {
+    pub(super) fn patched(&self, call: &Call, stored: &[u8], policy: Strays) -> Result<Box<dyn Object>, ApiError> {
         let served = &call.served;
         let mut tree: Value = if served.endpoint.shows_stored() {
             serde_json::from_slice(stored).map_err(ApiError::internal)?
@@ -188,7 +178,7 @@ impl Content {
         strays.extend(json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(|cause| unfit(cause.to_string()))?);
         check_kind(call, sent.type_meta()).map_err(unfit)?;
         strays.extend(call.served.endpoint.prune(&mut *sent).map_err(unfit)?);
-        report(strays, policy, warnings).map_err(unfit)?;
+        report(strays, policy, &call.notes).map_err(unfit)?;
         note_reset(&tree, &mut *sent);
         Ok(sent)
     }
@@ -198,7 +188,6 @@ impl Content {
         &self,
         ownership: &mut Ownership,
         old: Option<&dyn Object>,
-        warnings: &mut Vec<String>,
     ) -> Result<Box<dyn Object>, ApiError> {
         let served = &ownership.call.served;
         let unfit = |why: String| ApiError::bad_request(format_args!("the body cannot be applied: {why}"));
@@ -216,7 +205,7 @@ impl Content {
         let (tree, entries) = ownership.apply(&config, old)?;
         let mut sent = served.endpoint.blank();
         json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(misfit)?;
-        report(repeats, ownership.options.strays, warnings).map_err(unfit)?;
+        report(repeats, ownership.options.strays, &ownership.call.notes).map_err(unfit)?;
         sent.metadata_mut().managed_fields = entries;
         Ok(sent)
     }
@@ -259,14 +248,14 @@ fn check_kind(call: &Call, given: &TypeMeta) -> Result<(), String> {
     Ok(())
 }
 
-fn report(strays: Vec<Stray>, policy: Strays, warnings: &mut Vec<String>) -> Result<(), String> {
+fn report(strays: Vec<Stray>, policy: Strays, notes: &Notes) -> Result<(), String> {
     let found = strays.iter().map(Stray::to_string);
     match policy {
         // kubectl matches on this phrase.
         Strays::Refuse if !strays.is_empty() => {
             return Err(format!("strict decoding error: {}", Vec::from_iter(found).join(", ")));
         }
-        Strays::Warn => warnings.extend(found),
+        Strays::Warn => notes.warn_all(found),
         Strays::Refuse | Strays::Ignore => {}
     }
     Ok(())

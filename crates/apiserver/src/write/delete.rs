@@ -17,6 +17,7 @@ use super::commit::{Current, Effect, Step};
 use super::deletion::{self, Fate};
 use super::{Content, admit, missing, options};
 use crate::Response;
+use crate::admission::{self, Operation, Request};
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
 use crate::read::Page;
@@ -40,7 +41,7 @@ pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Respons
     let content = Content::read_optional(&call.server, exchange.headers, exchange.body).await?;
     let options = Arc::new(options::delete_options(content, exchange.query)?);
     if call.served.is::<Job>() && options.propagation_policy.is_none() && options.orphan_dependents.is_none() {
-        exchange.warnings.push("a Job's pods outlive it unless propagationPolicy is Background or Foreground".into());
+        call.notes.warn("a Job's pods outlive it unless propagationPolicy is Background or Foreground");
     }
     let deleted = delete_to_the_end(call.clone(), options.clone()).await?;
     if deleted.is_gone && !call.served.stored().habits().delete_returns_object {
@@ -114,6 +115,7 @@ async fn delete_one(call: &Call, options: &DeleteOptions, note: Note) -> Result<
         let current = current.ok_or_else(|| missing(&call, &call.name))?;
         if marked.is_none() {
             check_preconditions(&call, options, current.object.metadata())?;
+            admission::permit(&Request::of(&call, Operation::Delete(options), Some(&*current.object))).await?;
         }
         let mut new = current.object.clone_object();
         // Only metadata changes, so it stays in its version, and a broken conversion webhook holds nothing up.

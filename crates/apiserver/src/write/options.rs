@@ -11,7 +11,7 @@ use crate::query::Query;
 use crate::route::Verb;
 
 pub(crate) struct WriteOptions {
-    pub(super) dry_run: bool,
+    pub(crate) dry_run: bool,
     pub(super) strays: Strays,
     /// Who comes to own the fields that are written.
     pub(super) manager: String,

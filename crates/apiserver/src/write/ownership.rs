@@ -43,29 +43,12 @@ impl Ownership<'_> {
         Ok(())
     }
 
-    /// Takes from `sent` the entries that the stored object is to have.
-    pub(super) fn take_entries(&self, sent: &mut dyn Object, old: Option<&dyn Object>) -> Vec<Entry> {
-        let entries = std::mem::take(&mut sent.metadata_mut().managed_fields);
-        self.with_replicas(|replicas| replicas.of_object(stored_entries(old).to_vec(), &entries)).unwrap_or(entries)
-    }
-
     fn starting_entries(&self, mut sent: Vec<Entry>, old: Option<&dyn Object>) -> Vec<Entry> {
         if !self.call.served.place.subresource.is_empty() {
             sent.clear();
         }
-        let of_scale = self.with_replicas(|replicas| replicas.of_scale(stored_entries(old)));
+        let of_scale = with_replicas(self.call, |replicas| replicas.of_scale(stored_entries(old)));
         of_scale.unwrap_or_else(|| ownership::starting_entries(sent, stored_entries(old)))
-    }
-
-    /// `None` unless the write is to `scale`.
-    fn with_replicas<T>(&self, work: impl FnOnce(Replicas) -> T) -> Option<T> {
-        let served = &self.call.served;
-        let api_version = served.resource().api_version.as_str();
-        let path = |version: &str| match &served.custom {
-            Some(custom) => Some(custom.subresources(version)?.scale.as_ref()?.spec_replicas_path.as_str()),
-            None => (version == api_version).then_some(Replicas::USUAL_PATH),
-        };
-        (served.place.subresource == "scale").then(|| work(Replicas { api_version, path: &path }))
     }
 
     fn blank(&self) -> Box<dyn Object> {
@@ -100,6 +83,23 @@ impl Ownership<'_> {
         }
         work(&writer, shown.as_deref().or(old), entries).map_err(refusal)
     }
+}
+
+/// Takes from `sent` the entries that the stored object is to have.
+pub(super) fn take_entries(call: &Call, sent: &mut dyn Object, old: Option<&dyn Object>) -> Vec<Entry> {
+    let entries = std::mem::take(&mut sent.metadata_mut().managed_fields);
+    with_replicas(call, |replicas| replicas.of_object(stored_entries(old).to_vec(), &entries)).unwrap_or(entries)
+}
+
+/// `None` unless the write is to `scale`.
+fn with_replicas<T>(call: &Call, work: impl FnOnce(Replicas) -> T) -> Option<T> {
+    let served = &call.served;
+    let api_version = served.resource().api_version.as_str();
+    let path = |version: &str| match &served.custom {
+        Some(custom) => Some(custom.subresources(version)?.scale.as_ref()?.spec_replicas_path.as_str()),
+        None => (version == api_version).then_some(Replicas::USUAL_PATH),
+    };
+    (served.place.subresource == "scale").then(|| work(Replicas { api_version, path: &path }))
 }
 
 fn stored_entries(old: Option<&dyn Object>) -> &[Entry] {

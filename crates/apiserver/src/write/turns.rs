@@ -1,46 +1,82 @@
 //! Writers that have lost a race for an object line up, so that none starves and none spins.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::error::ApiError;
 use crate::server::Call;
 
-/// Objects share lines, which costs nothing but a wait in the rare case that two are fought over at once.
-const LINES: usize = 64;
+/// Each key has a line of its own while somebody stands in it, since a turn can last as long as a slow webhook.
+#[derive(Default)]
+pub(crate) struct Turns(parking_lot::Mutex<HashMap<String, Arc<Mutex<()>>>>);
 
-pub(crate) struct Turns {
-    lines: [Mutex<()>; LINES],
-    hasher: RandomState,
-}
-
-impl Default for Turns {
-    fn default() -> Self {
-        Self { lines: std::array::from_fn(|_| Mutex::new(())), hasher: RandomState::new() }
-    }
+/// A place in a line.
+pub(crate) struct Turn<'a> {
+    turns: &'a Turns,
+    key: String,
+    /// `None` while it waits.
+    held: Option<OwnedMutexGuard<()>>,
 }
 
 impl Turns {
+    /// Waits until nobody else has the turn for `key`.
+    pub(crate) async fn take(&self, key: String) -> Turn<'_> {
+        let mut turn = Turn { turns: self, key, held: None };
+        let line = self.0.lock().entry(turn.key.clone()).or_default().clone();
+        turn.held = Some(line.lock_owned().await);
+        turn
+    }
+
     /// Waits for the caller's turn, which it keeps in `turn` through further attempts.
     ///
     /// If the race was lost to a change of the kind's definition, `call` moves to the new one instead.
     pub(super) async fn wait<'a>(
         &'a self,
         call: &mut Cow<'_, Call>,
-        turn: &mut Option<MutexGuard<'a, ()>>,
+        turn: &mut Option<Turn<'a>>,
     ) -> Result<(), ApiError> {
         if call.served.custom.as_ref().is_some_and(|custom| !call.server.definitions.is_current(&custom.record)) {
-            // The keeper of definitions may need this line before it can answer.
             *turn = None;
             *call = Cow::Owned(call.redefined().await?);
         } else if turn.is_some() {
             tokio::task::yield_now().await;
         } else {
-            let object = (call.served.collection().prefix(), &call.namespace, &call.name);
-            *turn = Some(self.lines[self.hasher.hash_one(object) as usize % LINES].lock().await);
+            let key = format!("{}{}/{}", call.served.collection().prefix(), call.namespace, call.name);
+            *turn = Some(self.take(key).await);
         }
         Ok(())
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.held = None;
+        let mut lines = self.turns.0.lock();
+        if lines.get(&self.key).is_some_and(|line| Arc::strong_count(line) == 1) {
+            lines.remove(&self.key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_line_holds_up_only_its_own_key_and_goes_with_its_last_member() {
+        let turns = Turns::default();
+        let first = turns.take("a".into()).await;
+        assert!(turns.take("a".into()).now_or_never().is_none());
+        assert!(turns.take("b".into()).now_or_never().is_some());
+        let mut second = Box::pin(turns.take("a".into()));
+        assert!((&mut second).now_or_never().is_none());
+        drop(first);
+        drop(second);
+        assert!(turns.0.lock().is_empty());
     }
 }

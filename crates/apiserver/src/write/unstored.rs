@@ -1,7 +1,6 @@
 //! Reading an object that is posted to ask or to act, and is never stored.
 
 use serde_json::Value;
-use setpoint_api::meta::v1::TypeMeta;
 use setpoint_api::{Kind, Object, Time};
 use setpoint_schema::Schema;
 use setpoint_schema::ownership::{self, Error, Versions, Writer};
@@ -10,20 +9,20 @@ use super::{Content, WriteOptions};
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::route::Verb;
-use crate::server::Shared;
+use crate::special::Ask;
 
-/// The body, as the kind `shown`. It may also claim to be in one of the `older` versions of that kind.
+/// The body, as the kind that the URL shows. It may also claim to be in one of the `older` versions of that kind.
 pub(crate) async fn read_unstored<K: Object + Default>(
-    server: &Shared,
+    ask: &Ask,
     exchange: &mut Exchange<'_>,
-    shown: &TypeMeta,
     older: &[&str],
 ) -> Result<(K, WriteOptions), ApiError> {
-    let content = Content::read_optional(server, exchange.headers, exchange.body).await?;
+    let shown = &ask.place.shown;
+    let content = Content::read_optional(&ask.server, exchange.headers, exchange.body).await?;
     let content = content.ok_or_else(|| ApiError::bad_request(format_args!("the body must be a {}", shown.kind)))?;
     let (options, mut sent) =
         (WriteOptions::parse(Verb::Create, false, exchange.query, exchange.headers)?, K::default());
-    content.decode_unstored(&mut sent, (shown, older), options.strays, exchange.warnings)?;
+    content.decode_unstored(&mut sent, (shown, older), options.strays, &ask.notes)?;
     Ok((sent, options))
 }
 

@@ -1,12 +1,10 @@
 //! A server, and requests written as `"METHOD PATH"`.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
-use setpoint_apiserver::{ApiServer, Body, Config, Settings, User};
+use setpoint_apiserver::{ApiServer, Body, Config, User};
 use setpoint_store::Store;
 use tower::ServiceExt;
 
@@ -38,8 +36,7 @@ pub(crate) struct Reply {
 }
 
 pub(crate) fn config() -> Config {
-    let (event_ttl, advertised) = (Duration::from_secs(3600), "127.0.0.1:6443".parse().unwrap());
-    Config { settings: Settings::default(), event_ttl, advertised, anonymous_auth: true }
+    Config::default()
 }
 
 impl Api {

@@ -1,19 +1,18 @@
 //! The commands and their flags, which have upstream's names wherever upstream has the setting.
 
+mod server;
 mod stand_ins;
 mod unbuilt;
 mod values;
 
 use std::ffi::OsString;
-use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{
     Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
 };
-use setpoint_apiserver::Settings;
+pub(crate) use server::Server;
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
 pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
@@ -101,66 +100,6 @@ pub(crate) enum Runtime {
     Simulated,
     /// No node
     None,
-}
-
-#[derive(Clone, Debug, Args)]
-#[command(next_help_heading = "API server")]
-pub(crate) struct Server {
-    /// Where the cluster's objects, keys and kubeconfig are kept [default: ~/.local/share/setpoint]
-    #[arg(long, value_name = "FOLDER")]
-    pub(crate) data_dir: Option<PathBuf>,
-    /// The port to serve HTTPS on; 0 picks a free one
-    #[arg(long, value_name = "PORT", default_value_t = 6443)]
-    pub(crate) secure_port: u16,
-    /// The address to listen on [default: 127.0.0.1, or all addresses with --advertise-address]
-    #[arg(long, value_name = "IP")]
-    pub(crate) bind_address: Option<IpAddr>,
-    /// The address at which other machines reach this server
-    #[arg(long, value_name = "IP")]
-    pub(crate) advertise_address: Option<IpAddr>,
-    /// More names or addresses for the serving certificate; may be repeated
-    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = values::host)]
-    #[arg(conflicts_with = "tls_cert_file")]
-    pub(crate) tls_san: Vec<String>,
-    /// Serve this PEM certificate chain instead of one from the cluster's own authority
-    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
-    pub(crate) tls_cert_file: Option<PathBuf>,
-    /// The PEM key of --tls-cert-file
-    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
-    pub(crate) tls_private_key_file: Option<PathBuf>,
-    /// Trust client certificates from the authorities in this PEM file
-    #[arg(long, value_name = "FILE")]
-    pub(crate) client_ca_file: Option<PathBuf>,
-    /// Let callers without credentials read health and version
-    #[arg(long, action = ArgAction::Set, default_value_t = true)]
-    pub(crate) anonymous_auth: bool,
-    /// Allow privileged containers
-    #[arg(long, action = ArgAction::Set, default_value_t = Settings::default().allow_privileged)]
-    allow_privileged: bool,
-    /// Where Services' addresses come from: one range, or one for each IP family [default: 10.96.0.0/16]
-    #[arg(long, value_name = "CIDR", value_parser = values::service_ranges)]
-    service_cluster_ip_range: Option<values::ServiceRanges>,
-    /// Where node ports come from
-    #[arg(long, value_name = "RANGE", value_parser = values::port_range, default_value = "30000-32767")]
-    service_node_port_range: RangeInclusive<u16>,
-    /// Admission plugins to turn off, such as ServiceAccount
-    #[arg(long, value_name = "PLUGINS", value_delimiter = ',', value_parser = values::admission_plugin)]
-    disable_admission_plugins: Vec<String>,
-    /// How long Events are kept
-    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
-    pub(crate) event_ttl: Duration,
-}
-
-impl Server {
-    pub(crate) fn settings(&self) -> Settings {
-        let given = self.service_cluster_ip_range.clone();
-        Settings {
-            service_ranges: given.map_or_else(|| Settings::default().service_ranges, |ranges| ranges.0),
-            node_ports: self.service_node_port_range.clone(),
-            allow_privileged: self.allow_privileged,
-            disabled_plugins: self.disable_admission_plugins.clone(),
-        }
-    }
 }
 
 #[derive(Debug, Args)]

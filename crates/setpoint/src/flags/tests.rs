@@ -1,3 +1,5 @@
+use setpoint_apiserver::Settings;
+
 use super::*;
 
 fn read(line: &str) -> Result<(CommandLine, Vec<String>), FlagError> {

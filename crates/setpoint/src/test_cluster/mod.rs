@@ -3,13 +3,11 @@
 mod bridge;
 
 use std::fmt;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use setpoint_api::core::v1::ServiceAccount;
-use setpoint_apiserver::{ApiServer, Config, Settings};
+use setpoint_apiserver::{ApiServer, Config};
 use setpoint_reconcile::{Caches, CancellationToken, Key};
 use setpoint_store::Store;
 use tokio::sync::{Notify, oneshot};
@@ -114,13 +112,7 @@ async fn run(store: Store, tasks: &mut Tasks, started: Started) {
 }
 
 async fn boot(store: Store, tasks: &mut Tasks) -> Result<kube::Client, Error> {
-    let config = Config {
-        settings: Settings::default(),
-        event_ttl: Duration::from_secs(3600),
-        // Nothing listens there, but discovery and the Service `kubernetes` must name some address.
-        advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
-        anonymous_auth: false,
-    };
+    let config = Config { anonymous_auth: false, ..Config::default() };
     let api = ApiServer::start(store, config).await?;
     let controllers = setpoint_controllers::Config::default();
     let caches = roles::start_controllers(&api, controllers.clone(), tasks);

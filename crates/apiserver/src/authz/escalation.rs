@@ -4,7 +4,7 @@ use setpoint_api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, 
 use setpoint_api::{Kind, Object, json};
 use setpoint_kinds::rbac::{Access, uncovered};
 
-use super::rbac::Policy;
+use super::Question;
 use crate::error::{About, ApiError};
 use crate::server::Call;
 
@@ -13,22 +13,26 @@ const GROUP: &str = Role::RESOURCE.group;
 const MAX_LISTED: usize = 20;
 
 /// Passes any write that is not of a role or a binding.
-pub(crate) fn prevent_escalation(call: &Call, new: &dyn Object, old: Option<&dyn Object>) -> Result<(), ApiError> {
+pub(crate) async fn prevent_escalation(
+    call: &Call,
+    new: &dyn Object,
+    old: Option<&dyn Object>,
+) -> Result<(), ApiError> {
     if call.served.resource().group != GROUP || call.user.is_master() || old.is_some_and(|old| grants_same(new, old)) {
         return Ok(());
     }
-    let check = Check { call, policy: &call.server.rbac.current(), name: &new.metadata().name };
+    let check = Check { call, name: &new.metadata().name };
     if let Some(role) = new.downcast_ref::<Role>() {
-        check.role(role.rules())
+        check.role(role.rules()).await
     } else if let Some(role) = new.downcast_ref::<ClusterRole>() {
         let gathers = |role: &ClusterRole| role.aggregation_rule.is_some();
         // Its selectors can gather any rule at all.
         let unlimited = gathers(role) || old.and_then(|old| old.downcast_ref()).is_some_and(gathers);
-        if unlimited { check.role(&everything()) } else { check.role(role.rules()) }
+        if unlimited { check.role(&everything()).await } else { check.role(role.rules()).await }
     } else if let Some(binding) = new.downcast_ref::<RoleBinding>() {
-        check.binding(&binding.role_ref)
+        check.binding(&binding.role_ref).await
     } else if let Some(binding) = new.downcast_ref::<ClusterRoleBinding>() {
-        check.binding(&binding.role_ref)
+        check.binding(&binding.role_ref).await
     } else {
         Ok(())
     }
@@ -59,39 +63,39 @@ fn everything() -> [PolicyRule; 2] {
 
 struct Check<'a> {
     call: &'a Call,
-    policy: &'a Policy,
     name: &'a str,
 }
 
 impl Check<'_> {
-    fn role(&self, rules: &[PolicyRule]) -> Result<(), ApiError> {
+    async fn role(&self, rules: &[PolicyRule]) -> Result<(), ApiError> {
         // The name in the URL: as with `create`, a right limited to some names does not cover a POST.
-        if self.may("escalate", &self.call.served.resource().plural, &self.call.name) {
+        if self.may("escalate", &self.call.served.resource().plural, &self.call.name).await {
             Ok(())
         } else {
             self.holds(rules)
         }
     }
 
-    fn binding(&self, role: &RoleRef) -> Result<(), ApiError> {
+    async fn binding(&self, role: &RoleRef) -> Result<(), ApiError> {
         let resource = if role.kind == "Role" { Role::RESOURCE } else { ClusterRole::RESOURCE };
-        if self.may("bind", resource.plural, &role.name) {
+        if self.may("bind", resource.plural, &role.name).await {
             return Ok(());
         }
-        let rules = self.policy.rules_behind(role, &self.call.namespace);
+        let rules = self.call.server.rbac.current().rules_behind(role, &self.call.namespace).map(Vec::from);
         // Kubernetes gives the binding's resource in the details, though it is the role that is missing.
         let missing = || ApiError::not_found(About { group: GROUP, kind: resource.plural, name: &role.name });
         let plural = &self.call.served.resource().plural;
-        self.holds(rules.ok_or_else(|| missing().detailed(|details| details.kind = plural.into()))?)
+        self.holds(&rules.ok_or_else(|| missing().detailed(|details| details.kind = plural.into()))?)
     }
 
-    fn may(&self, verb: &str, resource: &str, name: &str) -> bool {
+    async fn may(&self, verb: &str, resource: &str, name: &str) -> bool {
         let access = Access::Resource { verb, group: GROUP, resource, subresource: "", name };
-        self.policy.allows(&self.call.user, &self.call.namespace, &access)
+        Question::new(&self.call.user, &self.call.namespace, access).is_allowed(&self.call.server).await
     }
 
     fn holds(&self, wanted: &[PolicyRule]) -> Result<(), ApiError> {
-        let held = Vec::from_iter(self.policy.rules_of(&self.call.user, &self.call.namespace));
+        let policy = self.call.server.rbac.current();
+        let held = Vec::from_iter(policy.rules_of(&self.call.user, &self.call.namespace));
         let missing = uncovered(&held, wanted);
         if missing.is_empty() {
             return Ok(());

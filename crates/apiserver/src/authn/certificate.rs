@@ -2,12 +2,14 @@
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use ring::digest::{SHA256, digest};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use setpoint_api::Time;
 
-use super::{Trust, User};
-use crate::BoxError;
+use super::Trust;
 use crate::error::ApiError;
+use crate::user::CREDENTIAL_ID;
+use crate::{BoxError, User};
 
 /// What a connection's client has shown.
 pub(crate) enum Credentials {
@@ -29,7 +31,9 @@ impl Credentials {
         let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
         let groups = subject.iter_organization().map(|group| group.as_str()).collect::<Result<Vec<_>, _>>()?;
         let user = User::new(name.filter(|name| !name.is_empty()).ok_or("it has no common name")?, groups);
-        Ok(Self::Trusted { user: user.holding(leaf), expires: certificate.validity().not_after.timestamp() })
+        let hex = String::from_iter(digest(&SHA256, leaf).as_ref().iter().map(|byte| format!("{byte:02x}")));
+        let user = user.with_extra(CREDENTIAL_ID, [format!("X509SHA256={hex}")]);
+        Ok(Self::Trusted { user, expires: certificate.validity().not_after.timestamp() })
     }
 
     /// Who sent a request. A connection can outlive its certificate, so the time is checked for each.

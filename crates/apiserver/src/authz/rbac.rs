@@ -10,8 +10,7 @@ use setpoint_api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, 
 use setpoint_kinds::rbac::{self, Access};
 use setpoint_store::{Collection, Object, Revision};
 
-use super::User;
-use crate::error::{About, ApiError};
+use crate::User;
 use crate::registry::Registry;
 
 pub(crate) struct Rbac {
@@ -54,30 +53,6 @@ impl Rbac {
         Self { policy: RwLock::new(Policy::read(&sources)), sources }
     }
 
-    /// `namespace` is empty for what concerns the whole cluster.
-    pub(crate) fn authorize(&self, user: &User, namespace: &str, access: &Access) -> Result<(), ApiError> {
-        if user.is_master() || self.current().allows(user, namespace, access) {
-            return Ok(());
-        }
-        // Tools parse this sentence to find the missing permission.
-        let who = user.name();
-        Err(match *access {
-            Access::Path { verb, path } => {
-                let nothing = About { group: "", kind: "", name: "" };
-                ApiError::forbidden(nothing, format_args!("User {who:?} cannot {verb} path {path:?}"))
-            }
-            Access::Resource { verb, group, resource, subresource, name } => {
-                let what = if subresource.is_empty() { resource.into() } else { format!("{resource}/{subresource}") };
-                let place = match namespace {
-                    "" => "at the cluster scope".into(),
-                    _ => format!("in the namespace {namespace:?}"),
-                };
-                let why = format_args!("User {who:?} cannot {verb} resource {what:?} in API group {group:?} {place}");
-                ApiError::forbidden(About { group, kind: resource, name }, why)
-            }
-        })
-    }
-
     /// One of the roles that give `user` this access, such as `the ClusterRole view`.
     pub(crate) fn role_that_allows(&self, user: &User, namespace: &str, access: &Access) -> Option<String> {
         let policy = self.current();
@@ -107,10 +82,6 @@ impl Rbac {
 }
 
 impl Policy {
-    pub(super) fn allows(&self, user: &User, namespace: &str, access: &Access) -> bool {
-        self.rules_of(user, namespace).any(|rule| rbac::allows(rule, access))
-    }
-
     /// The rules that `user` holds everywhere, and in `namespace`.
     pub(super) fn rules_of<'a>(&'a self, user: &'a User, namespace: &str) -> impl Iterator<Item = &'a PolicyRule> {
         self.roles_of(user, namespace).flat_map(|(_, rules)| rules)

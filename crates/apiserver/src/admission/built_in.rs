@@ -7,13 +7,14 @@ use quick_cache::sync::Cache;
 use setpoint_api::Object;
 use setpoint_api::core::v1::{Pod, ServiceAccount};
 use setpoint_api::table::Resource;
-use setpoint_kinds::admission::{self, DEFAULT_ACCOUNT, Lookup, Request};
+use setpoint_kinds::Refusal;
+use setpoint_kinds::admission::{self, DEFAULT_ACCOUNT, Lookup};
 use setpoint_store::{Revision, Scope};
 
-use super::refused;
+use super::Request;
 use crate::error::ApiError;
 use crate::registry::{Handler, Served};
-use crate::server::{Call, Shared};
+use crate::server::Shared;
 
 /// How many decoded objects are kept, and the largest JSON that one may have.
 const KEPT: (usize, usize) = (256, 16 << 10);
@@ -29,43 +30,44 @@ impl Default for Decoded {
     }
 }
 
-pub(super) fn mutate(call: &Call, sent: &mut dyn Object, old: Option<&dyn Object>) -> Result<(), ApiError> {
-    admission::mutate(sent, &request(call, old)).map_err(|refusal| {
-        // A generated name would make each refusal of one template read differently.
-        let meta = sent.metadata();
-        let is_generated =
-            old.is_none() && !meta.generate_name.is_empty() && meta.name.starts_with(&meta.generate_name);
-        refused(call, if is_generated { &meta.generate_name } else { &meta.name }, refusal)
-    })
-}
-
-pub(super) fn validate(call: &Call, new: &dyn Object, old: Option<&dyn Object>) -> Result<(), ApiError> {
-    admission::validate(new, &request(call, old)).map_err(|refusal| refused(call, &new.metadata().name, refusal))
-}
-
-fn request<'a>(call: &'a Call, old: Option<&'a dyn Object>) -> Request<'a> {
-    let (subresource, disabled) = (call.served.place.subresource, &call.server.config.settings.disabled_plugins);
-    Request { subresource, old, lookup: &*call.server, disabled }
-}
-
-/// Whether this creates a pod in a namespace that has no default account yet.
-pub(super) fn lacks_account(call: &Call) -> bool {
-    let accounts = || call.server.registry.of::<ServiceAccount>().collection();
-    call.name.is_empty() && call.served.is::<Pod>() && accounts().get(&call.namespace, DEFAULT_ACCOUNT).is_none()
-}
-
-/// Tells whether that account came in time.
-pub(super) async fn wait_for_account(call: &Call) -> bool {
-    let scope = Scope {
-        namespace: Some(call.namespace.as_str().into()),
-        name: Some(DEFAULT_ACCOUNT.into()),
-        ..Scope::default()
-    };
-    let watch = call.server.registry.of::<ServiceAccount>().collection().watch(call.server.store.revision(), scope);
-    if let (Ok(mut watch), true) = (watch, lacks_account(call)) {
-        let _ = tokio::time::timeout(ACCOUNT_PATIENCE, watch.next(&mut Vec::new(), 1)).await;
+pub(super) async fn mutate(request: &Request<'_>, sent: &mut dyn Object) -> Result<(), ApiError> {
+    let account = sent.downcast_ref::<Pod>().filter(|pod| request.old.is_none() && !is_mirror(pod));
+    if account.is_some_and(|pod| ["", DEFAULT_ACCOUNT].contains(&&*pod.spec.service_account_name)) {
+        wait_for_default_account(request).await;
     }
-    !lacks_account(call)
+    admission::mutate(sent, &for_plugins(request)).map_err(|refusal| refused(request, sent, refusal))
+}
+
+pub(super) fn validate(request: &Request, new: &dyn Object) -> Result<(), ApiError> {
+    admission::validate(new, &for_plugins(request)).map_err(|refusal| refused(request, new, refusal))
+}
+
+fn for_plugins<'a>(request: &Request<'a>) -> admission::Request<'a> {
+    let (subresource, disabled) = (request.place.subresource, &request.server.config.settings.disabled_plugins);
+    admission::Request { subresource, old: request.old, lookup: &**request.server, disabled }
+}
+
+fn refused(request: &Request, object: &dyn Object, refusal: Refusal) -> ApiError {
+    ApiError::refused(request.place, request.name_of(Some(object)), refusal)
+}
+
+fn is_mirror(pod: &Pod) -> bool {
+    pod.metadata.annotations.contains_key("kubernetes.io/config.mirror")
+}
+
+/// In a new namespace, the controller that makes the account may be a moment behind.
+async fn wait_for_default_account(request: &Request<'_>) {
+    let (server, revision) = (request.server, request.server.store.revision());
+    let accounts = server.registry.of::<ServiceAccount>().collection();
+    let is_off = || server.config.settings.disabled_plugins.iter().any(|name| name == "ServiceAccount");
+    if accounts.get(request.namespace, DEFAULT_ACCOUNT).is_some() || is_off() {
+        return;
+    }
+    let scope =
+        Scope { namespace: Some(request.namespace.into()), name: Some(DEFAULT_ACCOUNT.into()), ..Scope::default() };
+    if let Ok(mut watch) = accounts.watch(revision, scope) {
+        let _ = Box::pin(tokio::time::timeout(ACCOUNT_PATIENCE, watch.next(&mut Vec::new(), 1))).await;
+    }
 }
 
 impl Lookup for Shared {

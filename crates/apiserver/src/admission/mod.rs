@@ -1,0 +1,94 @@
+//! Admission: what may change or refuse a write, once its sender is known to have the right.
+//!
+//! [`mutate`] runs on what a client has sent, after its defaults and before its kind's rules. [`validate`] runs on
+//! what those rules have accepted. Every create, update, deletion and connection passes both.
+
+mod built_in;
+
+use std::sync::Arc;
+
+pub(crate) use built_in::Decoded;
+use setpoint_api::Object;
+use setpoint_api::meta::v1::DeleteOptions;
+use setpoint_api::reflect::Struct;
+
+use crate::User;
+use crate::error::{About, ApiError};
+use crate::notes::Notes;
+use crate::registry::{Place, Served};
+use crate::server::{Call, Shared};
+use crate::write::WriteOptions;
+
+/// The circumstances of one write.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) server: &'a Arc<Shared>,
+    pub(crate) user: &'a User,
+    pub(crate) notes: &'a Notes,
+    pub(crate) place: &'a Place,
+    /// `None` where nothing is stored, as for a review or an eviction.
+    pub(crate) served: Option<&'a Arc<Served>>,
+    pub(crate) namespace: &'a str,
+    /// From the URL, so a create has none.
+    pub(crate) name: &'a str,
+    pub(crate) operation: Operation<'a>,
+    /// In an update or a deletion: the object, as the stored kind.
+    pub(crate) old: Option<&'a dyn Object>,
+}
+
+/// A patch counts as the create or update that it comes to.
+#[derive(Clone, Copy)]
+pub(crate) enum Operation<'a> {
+    Create(&'a WriteOptions),
+    Update(&'a WriteOptions),
+    Delete(&'a DeleteOptions),
+    /// With options such as `PodExecOptions`.
+    Connect(&'a (dyn Struct + Sync)),
+}
+
+/// Changes `sent`, which is of the kind that the URL shows, or refuses it. A deletion or connection has none.
+pub(crate) async fn mutate(request: &Request<'_>, sent: Option<&mut Box<dyn Object>>) -> Result<(), ApiError> {
+    if let Some(sent) = sent {
+        built_in::mutate(request, &mut **sent).await?;
+    }
+    Ok(())
+}
+
+/// Has the last word on `new`. That is of the stored kind, or else what was posted to act or to ask.
+pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) -> Result<(), ApiError> {
+    if let Some(new) = new {
+        built_in::validate(request, new)?;
+    }
+    Ok(())
+}
+
+/// Both steps, for a deletion or a connection.
+pub(crate) async fn permit(request: &Request<'_>) -> Result<(), ApiError> {
+    mutate(request, None).await?;
+    validate(request, None).await
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn of(call: &'a Call, operation: Operation<'a>, old: Option<&'a dyn Object>) -> Self {
+        let Call { server, user, notes, served, namespace, name } = call;
+        Self { server, user, notes, place: &served.place, served: Some(served), namespace, name, operation, old }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        match self.operation {
+            Operation::Create(options) | Operation::Update(options) => options.dry_run,
+            Operation::Delete(options) => !options.dry_run.is_empty(),
+            Operation::Connect(_) => false,
+        }
+    }
+
+    /// The name that a refusal of `object` gives.
+    pub(crate) fn name_of<'o>(&'o self, object: Option<&'o dyn Object>) -> &'o str {
+        let names = object.map(|object| [&*object.metadata().name, &object.metadata().generate_name]);
+        [self.name].into_iter().chain(names.into_iter().flatten()).find(|name| !name.is_empty()).unwrap_or_default()
+    }
+
+    pub(crate) fn forbid(&self, object: Option<&dyn Object>, why: impl std::fmt::Display) -> ApiError {
+        ApiError::forbidden(About::object(&self.place.resource, self.name_of(object)), why)
+    }
+}
