@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
 
-use crate::authn::{self, Credentials};
+use crate::authn::{self, Credentials, Proxy, impersonation};
 use crate::authz::Question;
 use crate::body::RequestBody;
 use crate::error::{About, ApiError};
@@ -33,6 +33,8 @@ pub(crate) enum Origin {
     Inside(User),
     Network {
         credentials: Arc<Credentials>,
+        /// Set if the client is a front proxy.
+        proxy: Option<Proxy>,
         address: IpAddr,
     },
 }
@@ -82,9 +84,10 @@ async fn pass_the_door(
     inquiry: &Inquiry<'_>,
     body: &mut RequestBody,
 ) -> Result<Response, ApiError> {
-    let user = authn::identify(&server, inquiry).await?;
+    let caller = authn::identify(&server, inquiry).await?;
     inquiry.timeout()?;
-    refuse_impersonation(&inquiry.head.headers)?;
+    let impersonated = impersonation::impersonate(&server, &caller, &inquiry.head.headers).await?;
+    let user = impersonated.unwrap_or(caller);
     inquiry.question(&user).require(&server).await?;
     let exchange = Exchange { headers: &inquiry.head.headers, query: inquiry.query, body };
     match &inquiry.route {
@@ -173,17 +176,6 @@ async fn serve(
         Verb::Delete => write::delete(call, exchange).await,
         Verb::DeleteCollection => write::delete_collection(call, exchange).await,
         Verb::Unknown => Err(ApiError::method_not_allowed(&head.method)),
-    }
-}
-
-/// To ignore these headers would run the request with more rights than its sender meant to use.
-fn refuse_impersonation(headers: &HeaderMap) -> Result<(), ApiError> {
-    match headers.keys().find(|name| name.as_str().starts_with("impersonate-")) {
-        None => Ok(()),
-        Some(name) => {
-            let nothing = About { group: "", kind: "", name: "" };
-            Err(ApiError::forbidden(nothing, format_args!("this server does not support impersonation ({name})")))
-        }
     }
 }
 

@@ -40,6 +40,7 @@ mod user;
 mod webhook;
 mod write;
 
+pub use authn::FrontProxy;
 pub use body::Body;
 pub use config_file::ConfigError;
 pub use server::{ApiServer, Config, StartError};

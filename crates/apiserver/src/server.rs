@@ -31,6 +31,8 @@ pub struct Config {
     pub advertised: SocketAddr,
     /// Whether a caller without credentials is `system:anonymous`, and not refused outright.
     pub anonymous_auth: bool,
+    /// Which proxies may name a request's user.
+    pub front_proxy: crate::FrontProxy,
 }
 
 impl Default for Config {
@@ -40,6 +42,7 @@ impl Default for Config {
             event_ttl: Duration::from_secs(3600),
             advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
             anonymous_auth: true,
+            front_proxy: crate::FrontProxy::default(),
         }
     }
 }

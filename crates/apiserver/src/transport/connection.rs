@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::gzip;
 use super::websocket::{Offer, Session};
-use crate::authn::{Credentials, Trust};
+use crate::authn::{Credentials, Proxy, Trust};
 use crate::body::RequestBody;
 use crate::dispatch::Origin;
 use crate::server::Shared;
@@ -41,7 +41,9 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTP
 pub(super) struct Door {
     pub(super) server: Arc<Shared>,
     pub(super) acceptor: TlsAcceptor,
-    pub(super) trust: Arc<Trust>,
+    pub(super) trust: Trust,
+    /// `None` if no front proxy is trusted.
+    pub(super) proxy_trust: Option<Trust>,
 }
 
 struct Peer {
@@ -62,8 +64,10 @@ pub(super) async fn serve(socket: TcpStream, address: IpAddr, door: Arc<Door>, c
     };
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(HTTP2);
-    let credentials = Credentials::of(session.peer_certificates().unwrap_or_default(), &door.trust);
-    let origin = Origin::Network { credentials: credentials.into(), address: address.to_canonical() };
+    let chain = session.peer_certificates().unwrap_or_default();
+    let credentials = Credentials::of(chain, &door.trust);
+    let proxy = door.proxy_trust.as_ref().and_then(|trust| Proxy::of(chain, trust, &door.server.config.front_proxy));
+    let origin = Origin::Network { credentials: credentials.into(), proxy, address: address.to_canonical() };
     let peer = Arc::new(Peer { door, origin, closing: closing.clone(), successor: Mutex::default() });
     let service = service_fn(|request| Box::pin(peer.clone().answer(request)));
     let outcome = if is_http2 {

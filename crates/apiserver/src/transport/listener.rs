@@ -63,15 +63,20 @@ impl ApiServer {
 
     fn door(&self, tls: Tls) -> Result<Door, BoxError> {
         let provider = super::crypto();
-        let trust = Arc::new(Trust::new(tls.client_roots, provider.clone())?);
+        let proxy_roots = self.0.config.front_proxy.roots()?;
+        // A Go client shows its certificate only if the handshake names its authority.
+        let named = tls.client_roots.roots.iter().chain(&proxy_roots.roots).cloned().collect();
+        let handshake = Arc::new(Trust::new(named, provider.clone())?);
+        let trust = Trust::new(tls.client_roots, provider.clone())?;
+        let proxy_trust = (!proxy_roots.is_empty()).then(|| Trust::new(proxy_roots, provider.clone())).transpose()?;
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(trust.clone())
+            .with_client_cert_verifier(handshake)
             .with_cert_resolver(tls.certificate);
         config.alpn_protocols = vec![connection::HTTP2.into(), b"http/1.1".into()];
         // Kubernetes' clients keep their connections and never resume one.
         config.send_tls13_tickets = 0;
         let acceptor = TlsAcceptor::from(Arc::new(config));
-        Ok(Door { server: self.0.clone(), acceptor, trust })
+        Ok(Door { server: self.0.clone(), acceptor, trust, proxy_trust })
     }
 }

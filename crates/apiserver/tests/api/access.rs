@@ -105,12 +105,6 @@ async fn nobody_grants_what_they_do_not_hold() {
 }
 
 #[tokio::test]
-async fn impersonation_is_refused_and_not_ignored() {
-    let refusal = Api::start().await.with("impersonate-user", "ann").expect(403, "GET cm", NONE).await;
-    assert!(refusal["message"].as_str().unwrap().contains("impersonate-user"));
-}
-
-#[tokio::test]
 async fn a_restart_restores_default_roles_unless_they_are_protected() {
     let folder = tempfile::tempdir().unwrap();
     let start = async || {

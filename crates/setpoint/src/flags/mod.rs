@@ -1,5 +1,6 @@
 //! The commands and their flags, which have upstream's names wherever upstream has the setting.
 
+mod front_proxy;
 mod server;
 mod stand_ins;
 mod unbuilt;

@@ -56,6 +56,8 @@ pub(crate) struct Server {
     /// How long Events are kept
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
     pub(crate) event_ttl: Duration,
+    #[command(flatten)]
+    request_headers: super::front_proxy::RequestHeaders,
 }
 
 impl Server {
@@ -65,6 +67,7 @@ impl Server {
             settings: self.settings(),
             event_ttl: self.event_ttl,
             anonymous_auth: self.anonymous_auth,
+            front_proxy: self.request_headers.config()?,
             ..Config::default()
         })
     }

@@ -157,11 +157,6 @@ const UNBUILT: &[Unbuilt] = &[
     warn(
         SERVER,
         &[
-            "requestheader-client-ca-file",
-            "requestheader-allowed-names",
-            "requestheader-username-headers",
-            "requestheader-group-headers",
-            "requestheader-extra-headers-prefix",
             "proxy-client-cert-file",
             "proxy-client-key-file",
         ],
