@@ -1,6 +1,6 @@
 //! Running a checked tree.
 
-use std::mem;
+use std::cell::Cell;
 
 use crate::cost::{LIST, MAP, Meter, price_of_call};
 use crate::error::{EvalError, Outcome};
@@ -18,6 +18,7 @@ pub struct Bindings<'a> {
     /// A policy's `variables`, each with its value once something has read it.
     variables: Vec<(&'a str, &'a Program, Option<Evaluated<'a>>)>,
     authorize: Option<&'a dyn Fn(&AccessCheck) -> Decision>,
+    patience: Option<&'a Cell<u64>>,
 }
 
 impl<'a> Bindings<'a> {
@@ -27,7 +28,13 @@ impl<'a> Bindings<'a> {
         self
     }
 
-    /// Binds `variables`. Each is evaluated at most once, at the cost of the first expression that reads it.
+    /// Evaluations take their steps out of `patience`, and give up as too costly when it is zero. So a caller can
+    /// try them where long work is unwelcome.
+    pub fn with_patience(self, patience: &'a Cell<u64>) -> Self {
+        Self { patience: Some(patience), ..self }
+    }
+
+    /// Binds `variables`. Each is evaluated at most once, under its own cost limit, from its first reader's budget.
     pub fn with_variables(mut self, variables: impl IntoIterator<Item = (&'a str, &'a Program)>) -> Self {
         self.variables = variables.into_iter().map(|(name, program)| (name, program, None)).collect();
         self.with("variables", Opaque::Variables.into())
@@ -44,14 +51,22 @@ impl<'a> Bindings<'a> {
 impl Program {
     /// Runs it, and takes its cost out of `budget`.
     pub fn evaluate<'a>(&'a self, bindings: &mut Bindings<'a>, budget: &mut Budget) -> Result<Value<'a>, EvalError> {
-        let mut evaluator = Evaluator { bindings, locals: Vec::new(), meter: Meter::default(), depth: 0 };
+        self.evaluate_at(0, bindings, budget)
+    }
+
+    fn evaluate_at<'a>(&'a self, depth: usize, bindings: &mut Bindings<'a>, budget: &mut Budget) -> Evaluated<'a> {
+        let patience = bindings.patience;
+        let meter = Meter::within(patience.map(Cell::get));
+        let mut evaluator = Evaluator { bindings, budget, locals: Vec::new(), meter, depth };
         let value = evaluator.node(&self.root);
-        budget.pay(&evaluator.meter).and(value)
+        patience.inspect(|left| left.set(left.get().saturating_sub(evaluator.meter.work_done())));
+        evaluator.budget.pay(&evaluator.meter).and(value)
     }
 }
 
 struct Evaluator<'a, 'b> {
     bindings: &'b mut Bindings<'a>,
+    budget: &'b mut Budget,
     /// A binding that failed is an error only where it is read.
     locals: Vec<(&'a str, Evaluated<'a>)>,
     meter: Meter,
@@ -131,15 +146,12 @@ impl<'a> Evaluator<'a, '_> {
             return Ok(None);
         };
         let (_, program, known) = self.bindings.variables[index].clone();
-        let value = known.unwrap_or_else(|| {
-            let outer = mem::take(&mut self.locals);
-            let value = self.node(&program.root);
-            self.locals = outer;
-            value
+        let value = known.unwrap_or_else(|| match program.evaluate_at(self.depth, self.bindings, self.budget) {
+            // The limit was the variable's own, so its reader may still overrule the error.
+            Err(error @ EvalError::TooCostly) => Err(EvalError::Failed(format!("variable {name}: {error}"))),
+            value => value,
         });
-        if !value.as_ref().is_err_and(EvalError::is_fatal) {
-            self.bindings.variables[index].2 = Some(value.clone());
-        }
+        self.bindings.variables[index].2 = Some(value.clone());
         value.map(Some)
     }
 

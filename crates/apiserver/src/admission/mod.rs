@@ -4,13 +4,19 @@
 //! what those rules have accepted. Every create, update, deletion and connection passes both.
 
 mod built_in;
+mod config;
+mod matching;
+mod plugins;
+mod expressions;
 
 use std::sync::Arc;
 
 pub(crate) use built_in::Decoded;
-use setpoint_api::Object;
+pub use plugins::Admission;
+pub(crate) use plugins::Plugin;
 use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_api::reflect::Struct;
+use setpoint_api::{Kind, Object};
 
 use crate::User;
 use crate::error::{About, ApiError};
@@ -47,17 +53,23 @@ pub(crate) enum Operation<'a> {
 }
 
 /// Changes `sent`, which is of the kind that the URL shows, or refuses it. A deletion or connection has none.
-pub(crate) async fn mutate(request: &Request<'_>, sent: Option<&mut Box<dyn Object>>) -> Result<(), ApiError> {
-    if let Some(sent) = sent {
-        built_in::mutate(request, &mut **sent).await?;
+pub(crate) async fn mutate(request: &Request<'_>, mut sent: Option<&mut Box<dyn Object>>) -> Result<(), ApiError> {
+    for &plugin in &request.server.config.admission.running {
+        match (plugin, sent.as_deref_mut()) {
+            (_, Some(sent)) => built_in::mutate(plugin, request, &mut **sent).await?,
+            (_, None) => {}
+        }
     }
     Ok(())
 }
 
 /// Has the last word on `new`. That is of the stored kind, or else what was posted to act or to ask.
 pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) -> Result<(), ApiError> {
-    if let Some(new) = new {
-        built_in::validate(request, new)?;
+    for &plugin in &request.server.config.admission.running {
+        match (plugin, new) {
+            (_, Some(new)) => built_in::validate(plugin, request, new)?,
+            (_, None) => {}
+        }
     }
     Ok(())
 }
@@ -72,6 +84,11 @@ impl<'a> Request<'a> {
     pub(crate) fn of(call: &'a Call, operation: Operation<'a>, old: Option<&'a dyn Object>) -> Self {
         let Call { server, user, notes, served, namespace, name } = call;
         Self { server, user, notes, place: &served.place, served: Some(served), namespace, name, operation, old }
+    }
+
+    /// Whether the resource in its URL is that of the built-in kind `K`.
+    pub(crate) fn is<K: Kind>(&self) -> bool {
+        self.place.resource.plural == K::RESOURCE.plural && self.place.resource.group == K::RESOURCE.group
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {

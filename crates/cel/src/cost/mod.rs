@@ -46,13 +46,29 @@ impl Budget {
 }
 
 /// What one evaluation has used.
-#[derive(Default)]
 pub(crate) struct Meter {
     cost: u64,
     work: u64,
+    max_work: u64,
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self { cost: 0, work: 0, max_work: MAX_COST * WORK_PER_COST }
+    }
 }
 
 impl Meter {
+    /// A meter that stops early if `patience` runs out.
+    pub(crate) fn within(patience: Option<u64>) -> Self {
+        let usual = Self::default();
+        Self { max_work: patience.map_or(usual.max_work, |patience| patience.min(usual.max_work)), ..usual }
+    }
+
+    pub(crate) fn work_done(&self) -> u64 {
+        self.work
+    }
+
     pub(crate) fn charge(&mut self, cost: u64) -> Outcome<()> {
         self.cost = self.cost.saturating_add(cost);
         if self.cost > MAX_COST { Err(EvalError::TooCostly) } else { Ok(()) }
@@ -61,7 +77,7 @@ impl Meter {
     /// Counts bytes that are about to be allocated, or steps that are about to be taken.
     pub(crate) fn work(&mut self, amount: usize) -> Outcome<()> {
         self.work = self.work.saturating_add(amount as u64);
-        if self.work > MAX_COST * WORK_PER_COST { Err(EvalError::TooCostly) } else { Ok(()) }
+        if self.work > self.max_work { Err(EvalError::TooCostly) } else { Ok(()) }
     }
 
     /// Counts a quick pass over `bytes` that allocates nothing.
