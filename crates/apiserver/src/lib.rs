@@ -15,6 +15,7 @@
 #![warn(missing_docs)]
 
 mod admission;
+mod aggregation;
 mod authn;
 mod authz;
 mod body;
@@ -23,13 +24,16 @@ mod config_file;
 mod deadline;
 mod definitions;
 mod dispatch;
+mod encryption;
 mod error;
 mod media;
 mod notes;
 mod offload;
+mod outbound;
 mod query;
 mod read;
 mod registry;
+mod reloaded;
 mod render;
 mod route;
 mod server;
@@ -37,15 +41,16 @@ mod special;
 mod system;
 mod transport;
 mod user;
-mod webhook;
 mod write;
 
-pub use authn::FrontProxy;
+pub use admission::Admission;
+pub use authn::{Authentication, FrontProxy, TokenFile};
+pub use aggregation::Aggregation;
 pub use body::Body;
 pub use config_file::ConfigError;
+pub use encryption::Encryption;
 pub use server::{ApiServer, Config, StartError};
 pub use setpoint_kinds::Settings;
-pub use setpoint_kinds::admission::plugin_names;
 pub use transport::{LocalService, ServeError, Tls};
 pub use user::User;
 

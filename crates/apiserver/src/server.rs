@@ -8,9 +8,11 @@ use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
-use crate::admission::Decoded;
+use crate::admission::{Admission, Decoded};
+use crate::aggregation::Aggregation;
 use crate::authz::Rbac;
 use crate::definitions::{self, Definitions};
+use crate::encryption::Encryption;
 use crate::error::ApiError;
 use crate::notes::Notes;
 use crate::offload::Offload;
@@ -18,19 +20,25 @@ use crate::registry::{Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
 use crate::write::{Claims, Turns};
-use crate::{BoxError, User, bootstrap};
+use crate::{Authentication, BoxError, User, bootstrap};
 
 /// The server's settings.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// What shapes objects.
     pub settings: Settings,
+    /// What may change or refuse a write.
+    pub admission: Admission,
     /// How long an Event outlives its last write.
     pub event_ttl: Duration,
     /// Where discovery says that the server is.
     pub advertised: SocketAddr,
-    /// Whether a caller without credentials is `system:anonymous`, and not refused outright.
-    pub anonymous_auth: bool,
+    /// The keys that objects are stored under.
+    pub encryption: Encryption,
+    /// How aggregated APIs and Services are reached.
+    pub aggregation: Aggregation,
+    /// Which credentials are accepted.
+    pub authentication: Authentication,
     /// Which proxies may name a request's user.
     pub front_proxy: crate::FrontProxy,
 }
@@ -39,9 +47,12 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             settings: Settings::default(),
+            admission: Admission::default(),
             event_ttl: Duration::from_secs(3600),
             advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
-            anonymous_auth: true,
+            encryption: Encryption::default(),
+            aggregation: Aggregation::default(),
+            authentication: Authentication::default(),
             front_proxy: crate::FrontProxy::default(),
         }
     }
@@ -93,14 +104,14 @@ impl ApiServer {
             .map_err(|cause| StartError::Bootstrap { what: "the store".into(), cause: cause.into() })??;
         let shared = Arc::new(shared);
         bootstrap::run(&shared).await?;
-        definitions::keeper::start(&shared).await;
+        definitions::keeper::start(&shared).await?;
         Ok(Self(shared))
     }
 }
 
 impl Shared {
     fn load(store: Store, config: Config) -> Result<Self, LoadError> {
-        let registry = Registry::load(&store)?;
+        let registry = Registry::load(&store, &config.encryption)?;
         Ok(Self {
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),

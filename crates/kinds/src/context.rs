@@ -33,15 +33,13 @@ pub struct Settings {
     pub node_ports: RangeInclusive<u16>,
     /// Whether a container may be privileged.
     pub allow_privileged: bool,
-    /// The admission plugins that are turned off, from [`crate::admission::plugin_names`].
-    pub disabled_plugins: Vec<String>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let services = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16);
         let service_ranges = vec![services.into()];
-        Self { service_ranges, node_ports: 30000..=32767, allow_privileged: true, disabled_plugins: Vec::new() }
+        Self { service_ranges, node_ports: 30000..=32767, allow_privileged: true }
     }
 }
 

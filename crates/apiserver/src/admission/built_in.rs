@@ -11,7 +11,7 @@ use setpoint_kinds::Refusal;
 use setpoint_kinds::admission::{self, DEFAULT_ACCOUNT, Lookup};
 use setpoint_store::{Revision, Scope};
 
-use super::Request;
+use super::{Plugin, Request};
 use crate::error::ApiError;
 use crate::registry::{Handler, Served};
 use crate::server::Shared;
@@ -30,21 +30,23 @@ impl Default for Decoded {
     }
 }
 
-pub(super) async fn mutate(request: &Request<'_>, sent: &mut dyn Object) -> Result<(), ApiError> {
-    let account = sent.downcast_ref::<Pod>().filter(|pod| request.old.is_none() && !is_mirror(pod));
-    if account.is_some_and(|pod| ["", DEFAULT_ACCOUNT].contains(&&*pod.spec.service_account_name)) {
+pub(super) async fn mutate(plugin: Plugin, request: &Request<'_>, sent: &mut dyn Object) -> Result<(), ApiError> {
+    if plugin == Plugin::ServiceAccount
+        && request.old.is_none()
+        && let Some(pod) = sent.downcast_ref::<Pod>().filter(|pod| !is_mirror(pod))
+        && ["", DEFAULT_ACCOUNT].contains(&&*pod.spec.service_account_name)
+    {
         wait_for_default_account(request).await;
     }
-    admission::mutate(sent, &for_plugins(request)).map_err(|refusal| refused(request, sent, refusal))
+    admission::mutate(plugin, sent, &for_plugins(request)).map_err(|refusal| refused(request, sent, refusal))
 }
 
-pub(super) fn validate(request: &Request, new: &dyn Object) -> Result<(), ApiError> {
-    admission::validate(new, &for_plugins(request)).map_err(|refusal| refused(request, new, refusal))
+pub(super) fn validate(plugin: Plugin, request: &Request, new: &dyn Object) -> Result<(), ApiError> {
+    admission::validate(plugin, new, &for_plugins(request)).map_err(|refusal| refused(request, new, refusal))
 }
 
 fn for_plugins<'a>(request: &Request<'a>) -> admission::Request<'a> {
-    let (subresource, disabled) = (request.place.subresource, &request.server.config.settings.disabled_plugins);
-    admission::Request { subresource, old: request.old, lookup: &**request.server, disabled }
+    admission::Request { subresource: request.place.subresource, old: request.old, lookup: &**request.server }
 }
 
 fn refused(request: &Request, object: &dyn Object, refusal: Refusal) -> ApiError {
@@ -59,8 +61,7 @@ fn is_mirror(pod: &Pod) -> bool {
 async fn wait_for_default_account(request: &Request<'_>) {
     let (server, revision) = (request.server, request.server.store.revision());
     let accounts = server.registry.of::<ServiceAccount>().collection();
-    let is_off = || server.config.settings.disabled_plugins.iter().any(|name| name == "ServiceAccount");
-    if accounts.get(request.namespace, DEFAULT_ACCOUNT).is_some() || is_off() {
+    if accounts.get(request.namespace, DEFAULT_ACCOUNT).is_some() {
         return;
     }
     let scope =

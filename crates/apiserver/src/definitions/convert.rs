@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::BoxError;
 use crate::error::ApiError;
+use crate::outbound::Webhook;
 use crate::server::Shared;
-use crate::webhook::Webhook;
 
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 const OBJECTS_PER_REVIEW: usize = 100;
@@ -56,6 +56,11 @@ pub(crate) struct Custom {
 }
 
 impl Custom {
+    /// Served or not.
+    pub(crate) fn api_versions(&self) -> impl Iterator<Item = &str> {
+        self.versions.iter().map(|(api_version, _)| api_version.as_str())
+    }
+
     /// `None` if there is no such version.
     pub(crate) fn subresources(&self, api_version: &str) -> Option<&CustomResourceSubresources> {
         self.versions.iter().find(|(known, _)| known == api_version).map(|(_, subresources)| subresources)

@@ -112,9 +112,9 @@ impl Attempt<'_> {
             _ if is_apply && (current.is_some() || !call.served.is_action) => {
                 content.applied(ownership, current.as_ref().map(|current| &*current.object))?
             }
-            (Verb::Patch, Some(current)) => content.patched(call, &current.json, options.strays)?,
+            (Verb::Patch, Some(current)) => content.patched(call, &current.json, options.strays())?,
             (Verb::Patch, None) => return Err(missing(call, &call.name)),
-            _ => content.decode(call, options.strays)?,
+            _ => content.decode(call, options.strays())?,
         };
         let metadata = sent.metadata_mut();
         admit::at_address(call, metadata)?;

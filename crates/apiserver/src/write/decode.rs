@@ -205,7 +205,7 @@ impl Content {
         let (tree, entries) = ownership.apply(&config, old)?;
         let mut sent = served.endpoint.blank();
         json::decode_value(&tree, &mut *sent, Room::REQUEST).map_err(misfit)?;
-        report(repeats, ownership.options.strays, &ownership.call.notes).map_err(unfit)?;
+        report(repeats, ownership.options.strays(), &ownership.call.notes).map_err(unfit)?;
         sent.metadata_mut().managed_fields = entries;
         Ok(sent)
     }

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use http::header::USER_AGENT;
-use setpoint_api::meta::v1::DeleteOptions;
+use setpoint_api::meta::v1::{CreateOptions, DeleteOptions, TypeMeta};
 use setpoint_kinds::{MAX_MANAGER_BYTES, Problems, validate_manager};
 
 use super::Content;
@@ -12,25 +12,47 @@ use crate::route::Verb;
 
 pub(crate) struct WriteOptions {
     pub(crate) dry_run: bool,
-    pub(super) strays: Strays,
+    /// `None` if the client did not say.
+    pub(super) strays: Option<Strays>,
     /// Who comes to own the fields that are written.
     pub(super) manager: String,
+    /// Whether the client named the manager itself.
+    pub(super) is_manager_given: bool,
     /// Whether an apply takes fields that others own.
     pub(super) force: bool,
 }
 
 /// What to do about unknown and repeated fields.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Strays {
     Ignore,
     Warn,
     Refuse,
 }
 
+impl Strays {
+    const NAMES: [(&str, Self); 3] = [("Ignore", Self::Ignore), ("Warn", Self::Warn), ("Strict", Self::Refuse)];
+}
+
 impl WriteOptions {
     /// For a write that the server itself makes.
     pub(crate) fn internal() -> Self {
-        Self { dry_run: false, strays: Strays::Warn, manager: "kube-apiserver".into(), force: false }
+        Self { dry_run: false, strays: None, manager: "kube-apiserver".into(), is_manager_given: false, force: false }
+    }
+
+    pub(super) fn strays(&self) -> Strays {
+        self.strays.unwrap_or(Strays::Warn)
+    }
+
+    /// What the client said. The options of an update have the same fields.
+    pub(crate) fn as_given(&self, type_meta: TypeMeta) -> CreateOptions {
+        let validation = Strays::NAMES.iter().find(|(_, strays)| Some(*strays) == self.strays);
+        CreateOptions {
+            type_meta,
+            dry_run: Vec::from_iter(self.dry_run.then(|| "All".into())),
+            field_manager: if self.is_manager_given { self.manager.clone() } else { String::new() },
+            field_validation: validation.map_or("", |(name, _)| name).into(),
+        }
     }
 
     pub(super) fn parse(verb: Verb, is_apply: bool, query: &Query, headers: &HeaderMap) -> Result<Self, ApiError> {
@@ -51,13 +73,13 @@ impl WriteOptions {
             validate_dry_run(query.all("dryRun"), problems);
             problems.at("fieldValidation").one_of(validation, &["", "Ignore", "Strict", "Warn"]);
         })?;
-        let strays = match validation {
-            "Ignore" => Strays::Ignore,
-            "Strict" => Strays::Refuse,
-            _ => Strays::Warn,
-        };
-        let manager = if manager.is_empty() { program_name(headers) } else { manager.into() };
-        Ok(Self { dry_run: query.find("dryRun").is_some(), strays, manager, force: query.flag("force") == Some(true) })
+        Ok(Self {
+            dry_run: query.find("dryRun").is_some(),
+            strays: Strays::NAMES.iter().find(|(name, _)| *name == validation).map(|(_, strays)| *strays),
+            manager: if manager.is_empty() { program_name(headers) } else { manager.into() },
+            is_manager_given: !manager.is_empty(),
+            force: query.flag("force") == Some(true),
+        })
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) async fn read_unstored<K: Object + Default>(
     let content = content.ok_or_else(|| ApiError::bad_request(format_args!("the body must be a {}", shown.kind)))?;
     let (options, mut sent) =
         (WriteOptions::parse(Verb::Create, false, exchange.query, exchange.headers)?, K::default());
-    content.decode_unstored(&mut sent, (shown, older), options.strays, &ask.notes)?;
+    content.decode_unstored(&mut sent, (shown, older), options.strays(), &ask.notes)?;
     Ok((sent, options))
 }
 

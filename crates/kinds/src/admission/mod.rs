@@ -5,6 +5,7 @@
 
 mod classes;
 mod limit_ranger;
+mod plugin;
 mod pod_security;
 mod priority;
 mod runtime_class;
@@ -17,6 +18,7 @@ mod tests;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use plugin::{Plugin, Standing};
 pub use service_account::DEFAULT_ACCOUNT;
 use setpoint_api::table::Resource;
 use setpoint_api::{Kind, Object};
@@ -40,51 +42,40 @@ pub struct Request<'a> {
     pub old: Option<&'a dyn Object>,
     /// Other objects.
     pub lookup: &'a dyn Lookup,
-    /// The names of plugins that are turned off.
-    pub disabled: &'a [String],
 }
 
 type Verdict = Result<(), Refusal>;
-type Mutation = fn(&mut dyn Object, &Request) -> Verdict;
-type Validation = fn(&dyn Object, &Request) -> Verdict;
 
-/// In Kubernetes' order, which shows in the order of what they add and in which refusal wins.
-const PLUGINS: [(&str, Option<Mutation>, Option<Validation>); 11] = [
-    ("LimitRanger", Some(limit_ranger::mutate), Some(limit_ranger::validate)),
-    ("ServiceAccount", Some(service_account::mutate), Some(service_account::validate)),
-    ("TaintNodesByCondition", Some(taints::taint_new_node), None),
-    ("PodSecurity", None, Some(pod_security::validate_labels)),
-    ("Priority", Some(priority::mutate), Some(priority::validate)),
-    ("DefaultTolerationSeconds", Some(taints::tolerate_short_failures), None),
-    ("DefaultStorageClass", Some(classes::default_storage_class), None),
-    ("StorageObjectInUseProtection", Some(storage::protect), None),
-    ("PersistentVolumeClaimResize", None, Some(storage::validate_resize)),
-    ("RuntimeClass", Some(runtime_class::mutate), Some(runtime_class::validate)),
-    ("DefaultIngressClass", Some(classes::default_ingress_class), None),
-];
-
-/// The plugins' names, as `--disable-admission-plugins` takes them.
-pub fn plugin_names() -> impl Iterator<Item = &'static str> {
-    PLUGINS.iter().map(|(name, ..)| *name)
+/// Lets `plugin` change what a client has sent, or refuse it. A plugin that is not built here does nothing.
+pub fn mutate(plugin: Plugin, sent: &mut dyn Object, request: &Request) -> Result<(), Refusal> {
+    match plugin {
+        Plugin::LimitRanger => limit_ranger::mutate(sent, request),
+        Plugin::ServiceAccount => service_account::mutate(sent, request),
+        Plugin::TaintNodesByCondition => taints::taint_new_node(sent, request),
+        Plugin::Priority => priority::mutate(sent, request),
+        Plugin::DefaultTolerationSeconds => taints::tolerate_short_failures(sent, request),
+        Plugin::DefaultStorageClass => classes::default_storage_class(sent, request),
+        Plugin::StorageObjectInUseProtection => storage::protect(sent, request),
+        Plugin::RuntimeClass => runtime_class::mutate(sent, request),
+        Plugin::DefaultIngressClass => classes::default_ingress_class(sent, request),
+        _ => Ok(()),
+    }
 }
 
-/// Changes what a client has sent, or refuses it.
-pub fn mutate(sent: &mut dyn Object, request: &Request) -> Result<(), Refusal> {
-    let mut halves = PLUGINS.iter().filter_map(|(name, half, _)| half.filter(|_| request.runs(name)));
-    halves.try_for_each(|mutate| mutate(sent, request))
-}
-
-/// Has the last word on what is about to be stored.
-pub fn validate(new: &dyn Object, request: &Request) -> Result<(), Refusal> {
-    let mut halves = PLUGINS.iter().filter_map(|(name, _, half)| half.filter(|_| request.runs(name)));
-    halves.try_for_each(|validate| validate(new, request))
+/// Lets `plugin` refuse what is about to be stored.
+pub fn validate(plugin: Plugin, new: &dyn Object, request: &Request) -> Result<(), Refusal> {
+    match plugin {
+        Plugin::LimitRanger => limit_ranger::validate(new, request),
+        Plugin::ServiceAccount => service_account::validate(new, request),
+        Plugin::PodSecurity => pod_security::validate_labels(new, request),
+        Plugin::Priority => priority::validate(new, request),
+        Plugin::PersistentVolumeClaimResize => storage::validate_resize(new, request),
+        Plugin::RuntimeClass => runtime_class::validate(new, request),
+        _ => Ok(()),
+    }
 }
 
 impl Request<'_> {
-    fn runs(&self, plugin: &str) -> bool {
-        !self.disabled.iter().any(|name| name == plugin)
-    }
-
     fn creates(&self) -> bool {
         self.old.is_none()
     }

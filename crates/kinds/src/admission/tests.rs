@@ -27,8 +27,10 @@ impl Cluster {
 
     fn write(&self, sent: &Value, old: Option<&Value>, subresource: &str) -> Result<Value, String> {
         let (mut sent, old) = (decode(sent), old.map(decode));
-        let request = Request { subresource, old: old.as_deref(), lookup: self, disabled: &[] };
-        let verdict = mutate(&mut *sent, &request).and_then(|()| validate(&*sent, &request));
+        let request = Request { subresource, old: old.as_deref(), lookup: self };
+        let plugins = || Plugin::ALL.iter().filter(|plugin| plugin.standing() == Standing::On);
+        let verdict = plugins().try_for_each(|plugin| mutate(*plugin, &mut *sent, &request));
+        let verdict = verdict.and_then(|()| plugins().try_for_each(|plugin| validate(*plugin, &*sent, &request)));
         verdict.map(|()| json::to_value(&*sent)).map_err(|refusal| refusal.to_string())
     }
 
@@ -94,16 +96,6 @@ fn a_pod_gets_its_accounts_token_and_pull_secrets() {
     let insists = cluster.admits(pod(json!({"serviceAccountName": "quiet", "automountServiceAccountToken": true})));
     assert!(insists["spec"]["volumes"].is_array());
     cluster.refuses(pod(json!({"serviceAccountName": "absent"})), r#"serviceaccount "absent" not found"#);
-}
-
-#[test]
-fn a_plugin_can_be_turned_off() {
-    let request =
-        Request { subresource: "", old: None, lookup: &Cluster(vec![]), disabled: &["ServiceAccount".into()] };
-    let mut sent = decode(&pod(json!({})));
-    mutate(&mut *sent, &request).and_then(|()| validate(&*sent, &request)).unwrap();
-    let spec = &json::to_value(&*sent)["spec"];
-    assert_eq!((&spec["serviceAccountName"], &spec["priority"]), (&Value::Null, &json!(0)));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The commands and their flags, which have upstream's names wherever upstream has the setting.
 
+mod authentication;
+mod admission;
 mod front_proxy;
 mod server;
 mod stand_ins;
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{
-    Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
+    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
 };
 pub(crate) use server::Server;
 use setpoint_node::simulated::MAX_NODES;
@@ -176,10 +178,6 @@ pub(crate) enum FlagError {
     Unbuilt(#[from] unbuilt::Refusal),
     #[error("--nodes counts simulated nodes, and --runtime=none starts none\n  Remove one of the two flags.")]
     NodesWithoutRuntime,
-    #[error(
-        "{0} is both in --enable-admission-plugins and in --disable-admission-plugins\n  Remove it from one of the two."
-    )]
-    PluginOnAndOff(String),
 }
 
 /// Reads the arguments, the first of which is the program. Also returns what the user should be warned of.
@@ -193,10 +191,7 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
     let given = definition().try_get_matches_from(arguments)?;
     let line = CommandLine::from_arg_matches(&given)?;
     let mut warnings = match given.subcommand() {
-        Some((command, given)) => {
-            check_plugins(given)?;
-            unbuilt::review(command, given)?
-        }
+        Some((command, given)) => unbuilt::review(command, given)?,
         None => Vec::new(),
     };
     match &line.command {
@@ -207,12 +202,6 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         _ => {}
     }
     Ok((line, warnings))
-}
-
-fn check_plugins(given: &ArgMatches) -> Result<(), FlagError> {
-    let listed = |flag| given.try_get_many::<String>(flag).ok().flatten().into_iter().flatten();
-    let is_off = |name: &&String| !name.is_empty() && listed("disable_admission_plugins").any(|off| off == *name);
-    listed("enable-admission-plugins").find(is_off).map_or(Ok(()), |name| Err(FlagError::PluginOnAndOff(name.clone())))
 }
 
 fn definition() -> clap::Command {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args};
 use setpoint_apiserver::{Config, ConfigError, Settings};
 
+use super::admission::AdmissionFlags;
 use super::values;
 
 #[derive(Clone, Debug, Args)]
@@ -38,9 +39,6 @@ pub(crate) struct Server {
     /// Trust client certificates from the authorities in this PEM file
     #[arg(long, value_name = "FILE")]
     pub(crate) client_ca_file: Option<PathBuf>,
-    /// Let callers without credentials read health and version
-    #[arg(long, action = ArgAction::Set, default_value_t = true)]
-    pub(crate) anonymous_auth: bool,
     /// Allow privileged containers
     #[arg(long, action = ArgAction::Set, default_value_t = Settings::default().allow_privileged)]
     allow_privileged: bool,
@@ -50,12 +48,13 @@ pub(crate) struct Server {
     /// Where node ports come from
     #[arg(long, value_name = "RANGE", value_parser = values::port_range, default_value = "30000-32767")]
     service_node_port_range: RangeInclusive<u16>,
-    /// Admission plugins to turn off, such as ServiceAccount
-    #[arg(long, value_name = "PLUGINS", value_delimiter = ',', value_parser = values::admission_plugin)]
-    disable_admission_plugins: Vec<String>,
     /// How long Events are kept
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
     pub(crate) event_ttl: Duration,
+    #[command(flatten)]
+    pub(crate) authentication: super::authentication::Authentication,
+    #[command(flatten)]
+    admission: AdmissionFlags,
     #[command(flatten)]
     request_headers: super::front_proxy::RequestHeaders,
 }
@@ -65,8 +64,9 @@ impl Server {
     pub(crate) fn config(&self) -> Result<Config, ConfigError> {
         Ok(Config {
             settings: self.settings(),
+            admission: self.admission.config()?,
             event_ttl: self.event_ttl,
-            anonymous_auth: self.anonymous_auth,
+            authentication: self.authentication.settings()?,
             front_proxy: self.request_headers.config()?,
             ..Config::default()
         })
@@ -78,7 +78,6 @@ impl Server {
             service_ranges: given.map_or_else(|| Settings::default().service_ranges, |ranges| ranges.0),
             node_ports: self.service_node_port_range.clone(),
             allow_privileged: self.allow_privileged,
-            disabled_plugins: self.disable_admission_plugins.clone(),
         }
     }
 }

@@ -32,7 +32,7 @@ fn booleans_read_as_in_go_and_the_last_wins() {
         ("--anonymous-auth=F --anonymous-auth=True", true),
     ];
     for (flags, expected) in cases {
-        assert_eq!(up(flags).server.anonymous_auth, expected, "{flags}");
+        assert_eq!(up(flags).server.authentication.anonymous_auth, expected, "{flags}");
     }
 }
 
@@ -56,7 +56,6 @@ fn flags_that_ask_for_what_happens_anyway_pass_in_silence() {
 fn flags_that_have_no_effect_are_warned_about_by_name() {
     let cases = [
         ("apiserver --authorization-mode=Node,RBAC", "--authorization-mode=Node:"),
-        ("apiserver --enable-admission-plugins=NodeRestriction", "=NodeRestriction:"),
         (
             "up --kubelet-client-key=a --kubelet-client-certificate b",
             "--kubelet-client-certificate, --kubelet-client-key:",
@@ -75,9 +74,10 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
 #[test]
 fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
     let built = "--secure-port=6443 --advertise-address=192.0.2.10 --tls-cert-file=c --tls-private-key-file=k \
-        --client-ca-file=a --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true";
+        --client-ca-file=a --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
+        --enable-admission-plugins=NodeRestriction";
     let unbuilt = "--service-account-key-file=k --service-account-signing-key-file=k --service-account-issuer=i \
-        --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --kubelet-client-certificate=c \
+        --authorization-mode=Node,RBAC --kubelet-client-certificate=c \
         --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP --requestheader-client-ca-file=a \
         --requestheader-allowed-names=n --requestheader-username-headers=u --requestheader-group-headers=g \
         --requestheader-extra-headers-prefix=x --proxy-client-cert-file=c --proxy-client-key-file=k";
@@ -96,7 +96,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("apiserver --audit-log-path=-", "--audit-log-path"),
         ("apiserver --encryption-provider-config=keys.yaml", "--encryption-provider-config"),
         ("up --authorization-mode=RBAC,Webhook", "--authorization-mode=Webhook"),
-        ("up --enable-admission-plugins=PodSecurity --enable-admission-plugins=NodeRestriction", "=PodSecurity"),
+        ("up --admission-control=PodSecurity", "--admission-control"),
         ("controllers --kubeconfig=k --controllers=*,-garbagecollector", "--controllers=-garbagecollector"),
         ("up --runtime=cri", "'cri'"),
         ("up --runtime=none --nodes=2", "--nodes"),

@@ -94,29 +94,13 @@ const UNBUILT: &[Unbuilt] = &[
     )
     .unless(Values::Without("Node")),
     refuse(SERVER, &["authentication-config"], "its limits on who may call would not hold"),
-    refuse(SERVER, &["admission-control-config-file"], "its policies would not be enforced"),
-    refuse(SERVER, &["enable-admission-plugins"], "only the plugins that shape objects are built").unless(
-        Values::Items(&[
-            "NamespaceLifecycle",
-            "LimitRanger",
-            "ServiceAccount",
-            "NodeRestriction",
-            "TaintNodesByCondition",
-            "Priority",
-            "DefaultTolerationSeconds",
-            "DefaultStorageClass",
-            "StorageObjectInUseProtection",
-            "PersistentVolumeClaimResize",
-            "RuntimeClass",
-            "DefaultIngressClass",
-        ]),
-    ),
+    refuse(SERVER, &["admission-control"], "use --enable-admission-plugins and --disable-admission-plugins"),
     warn(
         SERVER,
-        &["enable-admission-plugins"],
-        "NodeRestriction is not built yet, so only RBAC limits what a node writes",
+        &["default-not-ready-toleration-seconds", "default-unreachable-toleration-seconds"],
+        "a pod tolerates either failure for 300 seconds, unless it says otherwise",
     )
-    .unless(Values::Without("NodeRestriction")),
+    .unless(Values::Items(&["300"])),
     refuse(
         SERVER,
         &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],
@@ -130,7 +114,6 @@ const UNBUILT: &[Unbuilt] = &[
     warn(
         SERVER,
         &[
-            "token-auth-file",
             "oidc-issuer-url",
             "oidc-client-id",
             "oidc-ca-file",

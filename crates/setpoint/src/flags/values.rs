@@ -107,26 +107,6 @@ pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate: &f64| rate.is_finite()).ok_or("use a number of requests per second")
 }
 
-/// A plugin that can be turned off, or one of Kubernetes' default ones that does not run here anyway.
-pub(super) fn admission_plugin(name: &str) -> Result<String, String> {
-    const ABSENT: [&str; 9] = [
-        "",
-        "CertificateApproval",
-        "CertificateSigning",
-        "CertificateSubjectRestriction",
-        "MutatingAdmissionWebhook",
-        "NodeRestriction",
-        "ResourceQuota",
-        "ValidatingAdmissionPolicy",
-        "ValidatingAdmissionWebhook",
-    ];
-    let running = Vec::from_iter(setpoint_apiserver::plugin_names());
-    if running.contains(&name) || ABSENT.contains(&name) {
-        return Ok(name.into());
-    }
-    Err(format!("only these can be turned off: {}", running.join(", ")))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
