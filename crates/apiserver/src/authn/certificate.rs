@@ -1,7 +1,5 @@
 //! From what a client has shown to who it is.
 
-use http::HeaderMap;
-use http::header::AUTHORIZATION;
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use setpoint_api::Time;
@@ -37,24 +35,14 @@ impl Credentials {
     }
 
     /// Who sent a request. A connection can outlive its certificate, so the time is checked for each.
-    pub(crate) fn user(&self, headers: &HeaderMap, allow_anonymous: bool, now: Time) -> Result<User, ApiError> {
+    pub(crate) fn user(&self, now: Time) -> Result<Option<User>, ApiError> {
         match self {
-            Self::Trusted { user, expires } if now.unix() <= *expires => Ok(user.clone()),
+            Self::Trusted { user, expires } if now.unix() <= *expires => Ok(Some(user.clone())),
             Self::Trusted { .. } => Err(ApiError::unauthorized("the client certificate has expired")),
             Self::Refused(why) => Err(ApiError::unauthorized(format_args!("the client certificate is refused: {why}"))),
-            Self::None if has_bearer_token(headers) => {
-                Err(ApiError::unauthorized("this server takes client certificates, and no tokens"))
-            }
-            Self::None if allow_anonymous => Ok(User::anonymous()),
-            Self::None => Err(ApiError::unauthorized("a client certificate is needed")),
+            Self::None => Ok(None),
         }
     }
-}
-
-/// Any other `Authorization` header counts for nothing, as in Kubernetes.
-fn has_bearer_token(headers: &HeaderMap) -> bool {
-    let value = headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default();
-    value.trim().split_once(' ').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
 }
 
 #[cfg(test)]
@@ -64,8 +52,8 @@ mod tests {
     #[test]
     fn a_certificate_stops_working_on_an_open_connection() {
         let credentials = Credentials::Trusted { user: User::new("ann", ["dev"]), expires: 100 };
-        let at = |seconds| credentials.user(&HeaderMap::new(), true, Time::from_unix(seconds).unwrap());
-        assert_eq!(at(100).unwrap().name(), "ann");
+        let at = |seconds| credentials.user(Time::from_unix(seconds).unwrap());
+        assert_eq!(at(100).unwrap().unwrap().name(), "ann");
         assert_eq!(at(101).unwrap_err().code(), 401);
     }
 }

@@ -1,15 +1,27 @@
 //! Who is calling.
+//!
+//! A request's credentials are tried in Kubernetes' order: a front proxy's word, a client certificate, a bearer token,
+//! a token in a WebSocket subprotocol. The first that is accepted decides, even if an earlier one was refused. Only a
+//! request that shows none at all is anonymous.
 
+pub(crate) mod bearer;
 mod certificate;
+mod chain;
 mod front_proxy;
 mod headers;
 pub(crate) mod impersonation;
+pub(crate) mod jwt;
+mod token_file;
 mod trust;
 
+use std::sync::Arc;
+
 pub(crate) use certificate::Credentials;
+pub(crate) use chain::{Bearer, Fingerprint, Shown, Verdict, bearer_of};
 pub use front_proxy::FrontProxy;
 pub(crate) use front_proxy::Proxy;
 use setpoint_api::Time;
+pub use token_file::TokenFile;
 pub(crate) use trust::Trust;
 
 use crate::User;
@@ -17,17 +29,68 @@ use crate::dispatch::{Inquiry, Origin};
 use crate::error::ApiError;
 use crate::server::Shared;
 
-/// The user whose credentials a request carries.
-pub(crate) async fn identify(server: &Shared, inquiry: &Inquiry<'_>) -> Result<User, ApiError> {
-    if let Origin::Network { proxy: Some(proxy), .. } = inquiry.origin
-        && let Some(user) = proxy.user(&server.config.front_proxy, &inquiry.head.headers, Time::now())?
-    {
-        return Ok(user);
-    }
-    match inquiry.origin {
-        Origin::Inside(user) => Ok(user.clone()),
-        Origin::Network { credentials, .. } => {
-            credentials.user(&inquiry.head.headers, server.config.anonymous_auth, Time::now())
+/// Which credentials the server accepts, besides client certificates.
+#[derive(Clone, Debug)]
+pub struct Authentication {
+    /// Whether a caller without credentials is `system:anonymous`, and not refused outright.
+    pub anonymous: bool,
+    /// A token must be meant for one of these. If there are none, for one of the ServiceAccounts' issuers.
+    pub audiences: Vec<String>,
+    /// Tokens that never change.
+    pub token_file: TokenFile,
+}
+
+impl Default for Authentication {
+    fn default() -> Self {
+        Self {
+            anonymous: true,
+            audiences: vec!["https://kubernetes.default.svc.cluster.local".into()],
+            token_file: TokenFile::default(),
         }
     }
+}
+
+impl Authentication {
+    /// The names that this server has in tokens.
+    pub(crate) fn audiences(&self) -> &[String] {
+        &self.audiences
+    }
+}
+
+/// The user whose credentials a request carries.
+pub(crate) async fn identify(server: &Arc<Shared>, inquiry: &Inquiry<'_>) -> Result<User, ApiError> {
+    let (credentials, proxy) = match inquiry.origin {
+        Origin::Inside(user) => return Ok(user.clone()),
+        Origin::Network { credentials, proxy, .. } => (credentials, proxy),
+    };
+    let (headers, now, mut refusal) = (&inquiry.head.headers, Time::now(), None);
+    // The last refusal is the one to report: whoever sends a token means to use it.
+    let mut accepted =
+        |outcome: Result<Option<User>, ApiError>| outcome.map_err(|error| refusal = Some(error)).unwrap_or_default();
+    let proxied = proxy.and_then(|proxy| accepted(proxy.user(&server.config.front_proxy, headers, now)));
+    if let Some(user) = proxied.or_else(|| accepted(credentials.user(now))) {
+        return Ok(user);
+    }
+    if let Some(user) = accepted(by_token(server, inquiry, bearer::in_header(headers, &inquiry.notes)).await) {
+        return Ok(user);
+    }
+    if let Some(user) = accepted(by_token(server, inquiry, bearer::in_subprotocol(headers)).await) {
+        return Ok(user);
+    }
+    match refusal {
+        Some(refusal) => Err(refusal),
+        None if server.config.authentication.anonymous => Ok(User::anonymous()),
+        None => Err(ApiError::unauthorized("a client certificate or a bearer token is needed")),
+    }
+}
+
+async fn by_token(
+    server: &Arc<Shared>,
+    inquiry: &Inquiry<'_>,
+    found: Result<Option<impl AsRef<str>>, &str>,
+) -> Result<Option<User>, ApiError> {
+    let Some(token) = found.map_err(ApiError::unauthorized)? else { return Ok(None) };
+    let audiences = server.config.authentication.audiences();
+    let bearer = bearer_of(server, Shown { token: token.as_ref(), audiences, notes: &inquiry.notes }).await;
+    bearer.map(|bearer| Some(bearer.user)).map_err(ApiError::unauthorized)
 }

@@ -11,9 +11,9 @@ use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
-use x509_parser::asn1_rs::Any;
 use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Extension, X509Version};
 
+use super::jwt::split_der as split;
 use crate::BoxError;
 
 /// As a [`ClientCertVerifier`] it only makes the client prove that it holds its certificate's key. The certificate is
@@ -89,11 +89,6 @@ fn verifies(algorithm: &dyn SignatureVerificationAlgorithm, key_info: &[u8], mes
     let key =
         split(key_info).filter(|(id, _)| *algorithm.public_key_alg_id() == **id).and_then(|(_, rest)| split(rest));
     matches!(key, Some(([0, key @ ..], _)) if algorithm.verify_signature(key, message, signature).is_ok())
-}
-
-/// The content of the first DER value, and what follows that value.
-fn split(der: &[u8]) -> Option<(&[u8], &[u8])> {
-    Any::from_der(der).ok().map(|(rest, value)| (value.data, rest))
 }
 
 fn parse<'a>(certificate: &'a CertificateDer) -> Result<X509Certificate<'a>, Error> {

@@ -162,7 +162,9 @@ async fn only_a_certificate_from_the_authority_opens_the_door() {
 
 #[tokio::test]
 async fn anonymous_callers_can_be_shut_out() {
-    let server = Listening::start(Config { anonymous_auth: false, ..config() }).await;
+    let mut config = config();
+    config.authentication.anonymous = false;
+    let server = Listening::start(config).await;
     assert_eq!(server.send("h2", None, get("/version")).await.unwrap().status(), 401);
 }
 

@@ -112,7 +112,8 @@ async fn run(store: Store, tasks: &mut Tasks, started: Started) {
 }
 
 async fn boot(store: Store, tasks: &mut Tasks) -> Result<kube::Client, Error> {
-    let config = Config { anonymous_auth: false, ..Config::default() };
+    let mut config = Config::default();
+    config.authentication.anonymous = false;
     let api = ApiServer::start(store, config).await?;
     let controllers = setpoint_controllers::Config::default();
     let caches = roles::start_controllers(&api, controllers.clone(), tasks);
