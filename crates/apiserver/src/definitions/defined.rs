@@ -13,8 +13,8 @@ use setpoint_store::{Collection, Object};
 
 use super::convert::{Custom, Era};
 use super::status;
+use crate::outbound::Webhook;
 use crate::registry::{JsonCodec, Names, Place, Served, Storage};
-use crate::webhook::Webhook;
 
 const VERBS: &[&str] = &["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"];
 const SUBRESOURCE_VERBS: &[&str] = &["get", "patch", "update"];
@@ -84,7 +84,7 @@ impl Defined {
                 let version =
                     it.conversion_review_versions().iter().find(|name| matches!(name.as_str(), "v1" | "v1beta1"));
                 let review = format!("apiextensions.k8s.io/{}", version.map_or("v1", String::as_str));
-                (Webhook::new(it.client_config.as_deref().cloned().unwrap_or_default()), review)
+                (Webhook::from(&*it.client_config.clone().unwrap_or_default()), review)
             }),
         });
         for version in spec.versions().iter().filter(|version| version.served || version.storage) {

@@ -1,84 +1,45 @@
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
 
 use crate::custom::{DEFINITION, DEFINITIONS, definition, version_of, widget, widgets};
 use crate::harness::*;
+use crate::remote::Remote;
 
 /// Converts `spec.size` in v1 to `spec.count` in v2, and back.
 struct Converter {
-    port: u16,
-    ca_bundle: String,
-    state: Arc<Mutex<State>>,
+    remote: Remote,
+    /// Spoils each response.
+    fault: Arc<Mutex<Option<Fault>>>,
 }
 
 type Fault = fn(&mut Value);
 
-#[derive(Default)]
-struct State {
-    calls: usize,
-    /// Spoils each response.
-    fault: Option<Fault>,
-}
-
 impl Converter {
     async fn start() -> Self {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "hook.default.svc".into()]).unwrap();
-        let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-        #[allow(deprecated, reason = "ring is the only provider in the build")]
-        let tls =
-            ServerConfig::builder().with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key);
-        let (acceptor, listener) =
-            (TlsAcceptor::from(Arc::new(tls.unwrap())), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (port, state) = (listener.local_addr().unwrap().port(), Arc::<Mutex<State>>::default());
-        let shared = state.clone();
-        let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
-            let state = shared.clone();
-            async move {
-                let review = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
-                Ok::<_, Infallible>(http::Response::new(Full::<Bytes>::from(
-                    answer(review, &mut state.lock()).to_string(),
-                )))
-            }
-        });
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                let Ok(stream) = acceptor.accept(socket).await else { continue };
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
-            }
-        });
-        Self { port, ca_bundle: STANDARD.encode(identity.cert.pem()), state }
+        let fault = Arc::<Mutex<Option<Fault>>>::default();
+        let shared = fault.clone();
+        Self { remote: Remote::answering(move |called| answer(&called.body, *shared.lock())).await, fault }
     }
 
     async fn install(&self, api: &Api, client: Value) {
         let versions = [("v1", "size"), ("v2", "count")]
             .map(|(name, field)| version_of(name, name == "v1", json!({field: {"type": "integer"}})));
-        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": with(client, json!({"caBundle": self.ca_bundle}))});
+        let client = with(client, json!({"caBundle": self.remote.ca_bundle()}));
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
         let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
         api.create(DEFINITIONS, with(definition("widgets", "Widget", json!(versions)), conversion)).await;
     }
 
     async fn installed() -> (Self, Api) {
         let (converter, api) = (Self::start().await, Api::start().await);
-        converter.install(&api, json!({"url": format!("https://127.0.0.1:{}/convert", converter.port)})).await;
+        converter.install(&api, json!({"url": converter.remote.url("/convert")})).await;
         (converter, api)
     }
 }
 
-fn answer(review: Value, state: &mut State) -> Value {
+fn answer(review: &Value, fault: Option<Fault>) -> Value {
     let request = &review["request"];
     let (from, to) =
         if request["desiredAPIVersion"] == "example.com/v2" { ("size", "count") } else { ("count", "size") };
@@ -89,8 +50,7 @@ fn answer(review: Value, state: &mut State) -> Value {
     };
     let objects = Vec::from_iter(request["objects"].as_array().unwrap().iter().map(convert));
     let mut response = json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
-    state.calls += 1;
-    state.fault.inspect(|spoil| spoil(&mut response));
+    fault.inspect(|spoil| spoil(&mut response));
     json!({"apiVersion": review["apiVersion"], "kind": "ConversionReview", "response": response})
 }
 
@@ -107,11 +67,11 @@ async fn every_verb_converts_and_a_list_takes_one_call_once() {
     for name in ["b", "c"] {
         api.create(&widgets("v1", ""), widget("v1", name, json!({"size": 3}))).await;
     }
-    let before = converter.state.lock().calls;
+    let before = converter.remote.calls().len();
     for _ in 0..2 {
         assert_eq!(api.get(&widgets("v2", "")).await["items"][2]["spec"], json!({"count": 3}));
     }
-    assert_eq!(converter.state.lock().calls, before + 1);
+    assert_eq!(converter.remote.calls().len(), before + 1);
 }
 
 #[tokio::test]
@@ -127,7 +87,7 @@ async fn a_bad_answer_fails_the_request_by_name_and_holds_up_no_deletion() {
         (|it| it["convertedObjects"][0]["metadata"]["labels"] = json!({"a b": ""}), "the label"),
     ];
     for (fault, expected) in faults {
-        converter.state.lock().fault = Some(fault);
+        *converter.fault.lock() = Some(fault);
         let refusal = api.expect(500, &format!("GET {}", widgets("v2", "")), NONE).await;
         assert!(refusal["message"].as_str().unwrap().contains(expected), "{refusal}");
         api.expect(500, &format!("POST {}", widgets("v2", "")), widget("v2", "b", json!({"count": 1}))).await;
@@ -141,7 +101,7 @@ async fn a_bad_answer_fails_the_request_by_name_and_holds_up_no_deletion() {
 #[tokio::test]
 async fn a_webhook_behind_a_service_is_found_there_and_must_prove_its_name() {
     let (converter, api) = (Converter::start().await, Api::start().await);
-    let service = |name| json!({"service": {"namespace": "default", "name": name, "port": converter.port}});
+    let service = |name| json!({"service": {"namespace": "default", "name": name, "port": converter.remote.port}});
     converter.install(&api, service("hook")).await;
     let create = format!("POST {}?dryRun=All", widgets("v2", ""));
     let refusal = api.expect(500, &create, widget("v2", "a", json!({}))).await;
@@ -175,7 +135,7 @@ async fn a_field_keeps_its_owner_under_another_name() {
     api.expect(200, &apply("v2", "new"), widget("v2", "a", json!({"count": 1}))).await;
 
     // A broken webhook does not hold up an update in the stored version.
-    converter.state.lock().fault = Some(|response| response["result"]["status"] = "Failure".into());
+    *converter.fault.lock() = Some(|response| response["result"]["status"] = "Failure".into());
     api.expect(500, &apply("v1", "old"), widget("v1", "a", json!({"size": 3}))).await;
     let updated = api.expect(200, &format!("MERGE {}", widgets("v1", "/a")), json!({"spec": {"size": 3}})).await;
     assert_eq!(updated["metadata"]["managedFields"], NONE);

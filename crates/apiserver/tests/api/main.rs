@@ -14,6 +14,7 @@ mod harness;
 mod https;
 mod lists;
 mod openapi;
+mod remote;
 mod reviews;
 mod services;
 mod system;

@@ -1,0 +1,122 @@
+//! Where a Service is now.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::HOST;
+use http::request::Builder;
+use setpoint_api::core::v1::{Endpoints, Service};
+use setpoint_api::discovery::v1::EndpointSlice;
+use setpoint_api::json;
+
+use crate::server::Shared;
+
+const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
+/// A port of a Service.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ServicePort {
+    namespace: String,
+    name: String,
+    pub(super) port: u16,
+}
+
+/// Why a Service has no address.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Unreachable {
+    #[error("there is no Service {0}")]
+    NoService(String),
+    #[error("the Service {0} has no port {1}")]
+    NoPort(String, u16),
+    #[error("the Service {0} has no cluster IP")]
+    Headless(String),
+    #[error("the Service {0} has no EndpointSlices or Endpoints")]
+    NoEndpoints(String),
+    #[error("no endpoints available for the Service {0} on its port {1}")]
+    NoneReady(String, u16),
+}
+
+impl ServicePort {
+    pub(crate) fn new(namespace: &str, name: &str, port: Option<i32>) -> Self {
+        let port = port.map_or(443, |port| port.try_into().unwrap_or_default());
+        Self { namespace: namespace.into(), name: name.into(), port }
+    }
+
+    /// What its certificate must name.
+    pub(crate) fn dns_name(&self) -> String {
+        format!("{}.{}.svc", self.name, self.namespace)
+    }
+
+    /// Starts a request to where it is now. `target` is a path, with any query.
+    pub(crate) fn request(&self, server: &Shared, target: &str) -> Result<Builder, Unreachable> {
+        let request = Builder::new().uri(format!("https://{}{target}", self.locate(server)?));
+        Ok(request.header(HOST, format!("{}:{}", self.dns_name(), self.port)))
+    }
+
+    /// A host and a port.
+    fn locate(&self, server: &Shared) -> Result<String, Unreachable> {
+        let service = self.service(server)?;
+        if service.spec.type_ == "ExternalName" {
+            return Ok(authority(&service.spec.external_name, self.port));
+        }
+        if server.config.aggregation.routes_to_endpoints {
+            return fastrand::choice(self.ready(server, &service)?).ok_or_else(|| self.none_ready());
+        }
+        self.port_name(&service)?;
+        let address = service.spec.cluster_ip.parse::<IpAddr>().map_err(|_| Unreachable::Headless(self.key()))?;
+        Ok(SocketAddr::new(address, self.port).to_string())
+    }
+
+    fn service(&self, server: &Shared) -> Result<Service, Unreachable> {
+        let found = server.registry.of::<Service>().collection().get(&self.namespace, &self.name);
+        found.and_then(|it| json::from_slice(it.json()).ok()).ok_or_else(|| Unreachable::NoService(self.key()))
+    }
+
+    fn port_name<'a>(&self, service: &'a Service) -> Result<&'a str, Unreachable> {
+        let found = service.spec.ports.iter().find(|it| it.port == i32::from(self.port) && it.protocol == "TCP");
+        found.map(|it| it.name.as_str()).ok_or_else(|| Unreachable::NoPort(self.key(), self.port))
+    }
+
+    /// The ready endpoints in its EndpointSlices, or else in its Endpoints, which may not have been mirrored.
+    fn ready(&self, server: &Shared, service: &Service) -> Result<Vec<String>, Unreachable> {
+        let port_name = self.port_name(service)?;
+        let all = server.registry.of::<EndpointSlice>().collection().snapshot().range(Some(&self.namespace), None);
+        let own = all.filter(|slice| slice.index().label(SERVICE_NAME_LABEL) == Some(&self.name));
+        let slices = Vec::from_iter(own.filter_map(|slice| json::from_slice::<EndpointSlice>(slice.json()).ok()));
+        let ready = Vec::from_iter(slices.iter().flat_map(|slice| in_slice(slice, port_name)));
+        if !ready.is_empty() {
+            return Ok(ready);
+        }
+        let found = server.registry.of::<Endpoints>().collection().get(&self.namespace, &self.name);
+        match found.and_then(|it| json::from_slice::<Endpoints>(it.json()).ok()) {
+            None if slices.is_empty() => Err(Unreachable::NoEndpoints(self.key())),
+            found => Ok(in_endpoints(&found.unwrap_or_default(), port_name)),
+        }
+    }
+
+    fn none_ready(&self) -> Unreachable {
+        Unreachable::NoneReady(self.key(), self.port)
+    }
+
+    fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+fn in_slice(slice: &EndpointSlice, port_name: &str) -> Vec<String> {
+    let mut ports = slice.ports.iter().flatten().filter(|it| it.name.as_deref().unwrap_or_default() == port_name);
+    let Some(port) = ports.find_map(|it| u16::try_from(it.port?).ok()) else { return Vec::new() };
+    let ready = slice.endpoints.iter().flatten().filter(|it| it.conditions.ready != Some(false));
+    ready.filter_map(|it| Some(authority(it.addresses.as_ref()?.first()?, port))).collect()
+}
+
+fn in_endpoints(endpoints: &Endpoints, port_name: &str) -> Vec<String> {
+    let subsets = endpoints.subsets.iter().filter_map(|subset| {
+        let port = u16::try_from(subset.ports.iter().find(|it| it.name == port_name)?.port).ok()?;
+        Some(subset.addresses.iter().map(move |address| authority(&address.ip, port)))
+    });
+    subsets.flatten().collect()
+}
+
+fn authority(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
