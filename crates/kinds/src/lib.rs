@@ -40,6 +40,7 @@ mod storage;
 mod testing;
 #[cfg(test)]
 mod transcripts;
+pub mod uses;
 
 pub use catalog::catalog;
 use columns::Column;

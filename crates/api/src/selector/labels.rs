@@ -3,7 +3,7 @@ use std::iter::Peekable;
 use std::str::FromStr;
 
 use super::SelectorError;
-use crate::meta::v1::LabelSelector;
+use crate::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use crate::{Map, names};
 
 /// Requirements on labels, all of which must hold. With none, it selects everything.
@@ -70,6 +70,18 @@ impl Requirement {
     /// The values that the label must be among, if it demands that; an index can then find the candidates.
     pub fn allowed_values(&self) -> Option<&[String]> {
         matches!(self.operator, Operator::Equals | Operator::In).then_some(&self.values)
+    }
+
+    /// As objects write it. They cannot compare numbers.
+    pub fn to_expression(&self) -> Option<LabelSelectorRequirement> {
+        let operator = match self.operator {
+            Operator::Equals | Operator::In => "In",
+            Operator::NotEquals | Operator::NotIn => "NotIn",
+            Operator::Exists => "Exists",
+            Operator::DoesNotExist => "DoesNotExist",
+            Operator::GreaterThan | Operator::LessThan => return None,
+        };
+        Some(LabelSelectorRequirement { key: self.key.clone(), operator: operator.into(), values: self.values.clone() })
     }
 
     /// Whether it holds for a label with this value, or none.

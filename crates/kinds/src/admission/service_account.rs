@@ -13,6 +13,7 @@ use setpoint_api::{Object, names};
 use super::{Request, Verdict, forbid};
 use crate::Refusal;
 use crate::core::pod::{is_mirror, planned, planned_mut};
+use crate::uses::{self, Used};
 
 /// The account of a pod that names none.
 pub const DEFAULT_ACCOUNT: &str = "default";
@@ -26,7 +27,7 @@ const ENFORCE_SECRETS: &str = "kubernetes.io/enforce-mountable-secrets";
 pub(super) fn mutate(sent: &mut dyn Object, request: &Request) -> Verdict {
     let Some(pod) = sent.downcast_mut::<Pod>().filter(|_| request.creates()) else { return Ok(()) };
     if is_mirror(&pod.metadata) {
-        return check_mirror(&pod.spec);
+        return check_mirror(pod);
     }
     if pod.spec.service_account_name.is_empty() {
         (pod.spec.service_account_name, pod.spec.service_account) = (DEFAULT_ACCOUNT.into(), DEFAULT_ACCOUNT.into());
@@ -50,7 +51,7 @@ pub(super) fn validate(new: &dyn Object, request: &Request) -> Verdict {
     } else if !request.creates() {
         Ok(())
     } else if is_mirror(&pod.metadata) {
-        check_mirror(&pod.spec)
+        check_mirror(pod)
     } else {
         check_secrets(&pod.spec, &*account_of(pod, request)?)
     }
@@ -108,30 +109,18 @@ fn token_source() -> VolumeSource {
 }
 
 /// A node may read what its pods use, so a pod that a node creates must use nothing.
-fn check_mirror(spec: &PodSpec) -> Verdict {
-    let has_credentials = |Volume { volume_source: source, .. }: &Volume| {
-        let mut parts = source.projected.iter().flat_map(|projected| projected.sources());
-        parts.any(|part| part.service_account_token.is_some() || part.secret.is_some()) || has_driver_secret(source)
-    };
-    if !spec.service_account_name.is_empty() {
+fn check_mirror(pod: &Pod) -> Verdict {
+    let projected = pod.spec.volumes.iter().filter_map(|volume| volume.volume_source.projected.as_ref());
+    if !pod.spec.service_account_name.is_empty() {
         forbid("a mirror pod cannot have a ServiceAccount")
-    } else if secrets_of(spec).next().is_some()
-        || !spec.image_pull_secrets.is_empty()
-        || spec.volumes.iter().any(has_credentials)
+    } else if !pod.spec.image_pull_secrets.is_empty()
+        || uses::of_pod(pod).iter().any(|(kind, _)| *kind == Used::Secret)
+        || projected.flat_map(|it| it.sources()).any(|part| part.service_account_token.is_some())
     {
         forbid("a mirror pod cannot use Secrets or tokens")
     } else {
         Ok(())
     }
-}
-
-fn has_driver_secret(source: &VolumeSource) -> bool {
-    macro_rules! any_refers {
-        ($($driver:ident)*) => { $(source.$driver.as_ref().is_some_and(|it| it.secret_ref.is_some()))||* };
-    }
-    any_refers!(cephfs cinder flex_volume iscsi rbd scale_io storageos)
-        || source.azure_file.as_ref().is_some_and(|it| !it.secret_name.is_empty())
-        || source.csi.as_ref().is_some_and(|it| it.node_publish_secret_ref.is_some())
 }
 
 fn check_secrets(spec: &PodSpec, account: &ServiceAccount) -> Verdict {
