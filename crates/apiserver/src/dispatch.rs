@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
 
+use crate::audit::{self, Trail};
 use crate::authn::{self, Credentials, Proxy, impersonation};
 use crate::authz::Question;
 use crate::body::RequestBody;
@@ -65,29 +66,34 @@ pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request
     let route = Route::parse(&head.method, &path, &query);
     let inquiry = Inquiry { origin: &origin, head: &head, path: &path, query: &query, route, notes: Notes::default() };
     let limit = inquiry.timeout().unwrap_or(deadline::LONGEST);
-    let work = AssertUnwindSafe(pass_the_door(server, &inquiry, &mut body)).catch_unwind();
-    let outcome = match tokio::time::timeout(limit, work).await {
+    let mut trail = Trail::new(&server, &inquiry);
+    let work = AssertUnwindSafe(pass_the_door(server, &inquiry, &mut trail, &mut body)).catch_unwind();
+    let outcome = tokio::time::timeout(limit, work).await;
+    let has_panicked = matches!(outcome, Ok(Err(_)));
+    let outcome = match outcome {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_panic)) => Err(ApiError::internal("the handler failed; the server's log has the details")),
         Err(_) => Err(ApiError::timeout(format_args!("the request took more than {limit:?}"))),
     };
     body.discard().await;
-    let mut response = outcome.unwrap_or_else(|error| refuse(&error, &head, &query));
+    let mut response = outcome.unwrap_or_else(|error| refuse(&error, &inquiry));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
     inquiry.notes.send_warnings(response.headers_mut());
-    response
+    trail.close(&inquiry, response, has_panicked).await
 }
 
 /// The checks that every request passes, in their order.
 async fn pass_the_door(
     server: Arc<Shared>,
     inquiry: &Inquiry<'_>,
+    trail: &mut Trail,
     body: &mut RequestBody,
 ) -> Result<Response, ApiError> {
     let caller = authn::identify(&server, inquiry).await?;
+    trail.open(inquiry, &caller).await?;
     inquiry.timeout()?;
     let impersonated = impersonation::impersonate(&server, &caller, &inquiry.head.headers).await?;
-    let user = impersonated.unwrap_or(caller);
+    let user = impersonated.inspect(|user| trail.impersonates(user)).unwrap_or(caller);
     inquiry.question(&user).require(&server).await?;
     let exchange = Exchange { headers: &inquiry.head.headers, query: inquiry.query, body };
     match &inquiry.route {
@@ -110,6 +116,12 @@ impl Inquiry<'_> {
             _ => "",
         };
         self.route.as_ref().map_or(Access::Path { verb, path: self.path }, Route::access)
+    }
+
+    /// Whether its reply may go on for as long as the client likes.
+    pub(crate) fn is_long_running(&self) -> bool {
+        let streams = |route: &Route| ["attach", "exec", "log", "portforward", "proxy"].contains(&route.subresource);
+        self.route.as_ref().is_some_and(|route| route.verb == Verb::Watch || streams(route))
     }
 
     fn question<'a>(&'a self, user: &'a User) -> Question<'a> {
@@ -153,7 +165,10 @@ async fn serve(
             None => system::not_found(route.group),
         };
     };
-    notes.warn_all(handler.place().resource.deprecation.clone());
+    if let Some(warning) = &handler.place().resource.deprecation {
+        notes.warn(warning);
+        notes.annotate("k8s.io/deprecated", "true");
+    }
     if !handler.place().allows(route) {
         return Err(ApiError::method_not_allowed(&head.method));
     }
@@ -179,9 +194,11 @@ async fn serve(
     }
 }
 
-fn refuse(error: &ApiError, head: &Parts, query: &Query) -> Response {
+fn refuse(error: &ApiError, inquiry: &Inquiry) -> Response {
+    let Inquiry { head, query, .. } = *inquiry;
     if error.code() == http::StatusCode::INTERNAL_SERVER_ERROR {
-        tracing::warn!(method = %head.method, path = ?head.uri.path(), error = ?error.0.message, "a request failed");
+        let message = audit::shown_in_logs(&inquiry.access(), (*error.0).clone()).message;
+        tracing::warn!(method = %head.method, path = ?head.uri.path(), error = ?message, "a request failed");
     }
     let form = Form::negotiate(&head.headers, query, |_| true).unwrap_or_default();
     let mut response = render::status(&error.0, error.code(), form);

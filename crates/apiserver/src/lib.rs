@@ -16,6 +16,7 @@
 
 mod admission;
 mod aggregation;
+mod audit;
 mod authn;
 mod authz;
 mod body;
@@ -44,8 +45,9 @@ mod user;
 mod write;
 
 pub use admission::Admission;
-pub use authn::{Authentication, FrontProxy, TokenFile};
+pub use authn::{Authentication, FrontProxy, Oidc, OidcFlags, TokenFile, TokenWebhook};
 pub use aggregation::Aggregation;
+pub use audit::{Audit, AuditBatching, AuditDelivery, AuditRotation};
 pub use body::Body;
 pub use config_file::ConfigError;
 pub use encryption::Encryption;

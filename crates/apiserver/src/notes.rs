@@ -1,11 +1,14 @@
-//! What the steps of one request note down: warnings for the caller, and annotations for the audit log.
+//! What the steps of one request note down: warnings for the caller, and facts for the audit log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::WARNING;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
+use setpoint_api::meta::v1::ObjectMeta;
+use setpoint_api::{Object, json};
 
 /// Clients and proxies limit the size of a reply's headers, so warnings are cut to these: each, and together.
 const MAX_WARNING_BYTES: (usize, usize) = (1024, 8192);
@@ -19,7 +22,23 @@ struct Noted {
     warnings: Vec<String>,
     warning_bytes: usize,
     /// `None` unless the request is audited.
-    annotations: Option<BTreeMap<String, String>>,
+    audit: Option<ForAudit>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct ForAudit {
+    pub(crate) annotations: BTreeMap<String, String>,
+    pub(crate) sent: Option<Sent>,
+    keeps_object: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Sent {
+    /// Empty unless it was to be kept.
+    pub(crate) json: Bytes,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
 }
 
 impl Notes {
@@ -46,25 +65,50 @@ impl Notes {
         }
     }
 
-    /// From now on annotations are kept.
-    pub(crate) fn start_audit(&self) {
-        self.0.lock().annotations.get_or_insert_default();
+    /// From now on annotations are kept, and with `keeps_object`, what is sent too.
+    pub(crate) fn start_audit(&self, keeps_object: bool) {
+        self.0.lock().audit.get_or_insert_default().keeps_object = keeps_object;
+    }
+
+    pub(crate) fn end_audit(&self) {
+        self.0.lock().audit = None;
     }
 
     /// Whether an annotation is worth working out.
     pub(crate) fn is_audited(&self) -> bool {
-        self.0.lock().annotations.is_some()
+        self.0.lock().audit.is_some()
     }
 
     /// The first value for a key stands.
     pub(crate) fn annotate(&self, key: &str, value: impl Into<String>) {
-        if let Some(annotations) = &mut self.0.lock().annotations {
-            annotations.entry(key.into()).or_insert_with(|| value.into());
+        if let Some(audit) = &mut self.0.lock().audit {
+            audit.annotations.entry(key.into()).or_insert_with(|| value.into());
         }
     }
 
-    pub(crate) fn annotations(&self) -> BTreeMap<String, String> {
-        self.0.lock().annotations.clone().unwrap_or_default()
+    /// The object that the client has sent, before admission.
+    pub(crate) fn sent_object(&self, object: &dyn Object) {
+        self.sent(object.metadata(), || json::to_vec(object));
+    }
+
+    /// The same for a patch, or a deletion's options.
+    pub(crate) fn sent_json(&self, json: impl FnOnce() -> Vec<u8>) {
+        self.sent(&ObjectMeta::default(), json);
+    }
+
+    fn sent(&self, metadata: &ObjectMeta, json: impl FnOnce() -> Vec<u8>) {
+        if let Some(ForAudit { sent: sent @ None, keeps_object, .. }) = &mut self.0.lock().audit {
+            *sent = Some(Sent {
+                json: if *keeps_object { json().into() } else { Bytes::new() },
+                name: metadata.name.clone(),
+                uid: metadata.uid.clone(),
+                resource_version: metadata.resource_version.clone(),
+            });
+        }
+    }
+
+    pub(crate) fn for_audit(&self) -> ForAudit {
+        self.0.lock().audit.clone().unwrap_or_default()
     }
 }
 

@@ -10,6 +10,7 @@ use setpoint_store::{LoadError, Store};
 
 use crate::admission::{Admission, Decoded};
 use crate::aggregation::Aggregation;
+use crate::audit::{Audit, Auditor};
 use crate::authz::Rbac;
 use crate::definitions::{self, Definitions};
 use crate::encryption::Encryption;
@@ -35,6 +36,8 @@ pub struct Config {
     pub advertised: SocketAddr,
     /// The keys that objects are stored under.
     pub encryption: Encryption,
+    /// What is recorded of requests.
+    pub audit: Audit,
     /// How aggregated APIs and Services are reached.
     pub aggregation: Aggregation,
     /// Which credentials are accepted.
@@ -51,6 +54,7 @@ impl Default for Config {
             event_ttl: Duration::from_secs(3600),
             advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
             encryption: Encryption::default(),
+            audit: Audit::default(),
             aggregation: Aggregation::default(),
             authentication: Authentication::default(),
             front_proxy: crate::FrontProxy::default(),
@@ -85,6 +89,7 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) definitions: Definitions,
     pub(crate) rbac: Rbac,
+    pub(crate) auditor: Option<Arc<Auditor>>,
     pub(crate) claims: Claims,
     pub(crate) decoded: Decoded,
     pub(crate) turns: Turns,
@@ -115,6 +120,7 @@ impl Shared {
         Ok(Self {
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
+            auditor: Auditor::start(&config.audit),
             claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
             decoded: Decoded::default(),
             turns: Turns::default(),

@@ -11,6 +11,7 @@
 mod apply;
 mod commands;
 mod console;
+mod encryption;
 mod envtest;
 mod files;
 mod flags;
@@ -42,6 +43,8 @@ enum Error {
     Pki(#[from] pki::PkiError),
     #[error(transparent)]
     Config(#[from] setpoint_apiserver::ConfigError),
+    #[error(transparent)]
+    Write(#[from] files::WriteError),
     #[error("cannot start the API server: {0}")]
     Start(#[from] setpoint_apiserver::StartError),
     #[error("the API server cannot serve: {0}")]

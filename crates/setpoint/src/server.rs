@@ -146,6 +146,10 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
         other => other?,
     };
     let store = open_store()?;
+    if let Some(folder) = &folder {
+        let makes_key = admin == Admin::Always && flags.encryption_provider_config.is_none();
+        crate::encryption::add_own_keys(&mut config.encryption, folder, makes_key)?;
+    }
     let advertised =
         listen::advertised_address(flags.advertise_address, address, || pki::host_addresses().unwrap_or_default());
     let place = Place {

@@ -35,7 +35,7 @@
 //! impl Codec for Plain {
 //!     fn decode(&self, _key: &str, json: Bytes) -> Result<Draft, CodecError> {
 //!         let version_at = json.strip_suffix(b"}}").ok_or("no metadata")?.len();
-//!         Ok(Draft { json, version_at, index: Index::default() })
+//!         Ok(Draft { json, version_at, index: Index::default(), stamp: 0 })
 //!     }
 //! }
 //!

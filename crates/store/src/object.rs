@@ -36,6 +36,8 @@ pub struct Draft {
     pub version_at: usize,
     /// What selectors see of it.
     pub index: Index,
+    /// The codec's mark for how it is persisted, such as under which key. With another mark it counts as changed.
+    pub stamp: u64,
 }
 
 /// One version of a stored object. It never changes, and all its readers share it.
@@ -46,6 +48,7 @@ pub struct Object {
     json: Bytes,
     version_at: usize,
     index: Index,
+    stamp: u64,
     expires_at: Option<u64>,
 }
 
@@ -67,9 +70,9 @@ impl CheckedDraft {
 
     /// `expires_at` is in seconds since the Unix epoch.
     pub(crate) fn into_object(self, key: Arc<str>, revision: Revision, expires_at: Option<u64>) -> Arc<Object> {
-        let Draft { json, version_at, index } = self.0;
+        let Draft { json, version_at, index, stamp } = self.0;
         let json = splice(json.split_at(version_at), revision);
-        Arc::new(Object { key, revision, json, version_at, index, expires_at })
+        Arc::new(Object { key, revision, json, version_at, index, stamp, expires_at })
     }
 }
 
@@ -112,7 +115,7 @@ impl Object {
     /// Whether writing `draft` would change nothing but the revision.
     pub fn same_as(&self, draft: &Draft) -> bool {
         let (head, tail) = self.around_version();
-        draft.json.strip_prefix(head) == Some(tail)
+        draft.stamp == self.stamp && draft.json.strip_prefix(head) == Some(tail)
     }
 
     pub(crate) fn shared_key(&self) -> &Arc<str> {
@@ -146,7 +149,8 @@ mod tests {
     use super::*;
 
     fn draft(json: &'static str) -> Draft {
-        Draft { json: json.into(), version_at: r#"{"metadata":{"name":"a""#.len(), index: Index::default() }
+        let version_at = r#"{"metadata":{"name":"a""#.len();
+        Draft { json: json.into(), version_at, index: Index::default(), stamp: 0 }
     }
 
     fn object(revision: u64) -> Arc<Object> {
@@ -173,6 +177,7 @@ mod tests {
             ("{}", false),
         ] {
             assert_eq!(object(123).same_as(&draft(json)), same, "{json}");
+            assert!(!object(123).same_as(&Draft { stamp: 1, ..draft(json) }));
         }
     }
 }

@@ -22,18 +22,20 @@ const RETRY: Duration = Duration::from_secs(1);
 
 struct Keeper {
     /// By prefix. A collection outlives its definition, since the store cannot forget one.
-    collections: HashMap<String, Collection>,
-    codec: Arc<JsonCodec>,
+    collections: HashMap<String, (Collection, Arc<JsonCodec>)>,
+    /// Why some kind's objects could not be loaded.
+    unloaded: Option<LoadError>,
     /// The groups in which a status may be out of date.
     unsettled: BTreeSet<String>,
 }
 
 /// Serves the definitions that are stored, and then follows them until the store closes.
-pub(crate) async fn start(server: &Arc<Shared>) {
-    let codec = Arc::new(JsonCodec::of_type::<Untyped>());
-    let mut keeper = Keeper { collections: HashMap::new(), codec, unsettled: BTreeSet::new() };
+pub(crate) async fn start(server: &Arc<Shared>) -> Result<(), LoadError> {
+    let mut keeper = Keeper { collections: HashMap::new(), unloaded: None, unsettled: BTreeSet::new() };
     let first = keeper.round(server).await;
+    keeper.unloaded.take().map_or(Ok(()), Err)?;
     tokio::spawn(keeper.follow(Arc::downgrade(server), server.definitions.records.clone(), first));
+    Ok(())
 }
 
 impl Keeper {
@@ -112,22 +114,32 @@ impl Keeper {
         if table::resources().any(|resource| resource.group == spec.group && resource.plural == spec.names.plural) {
             complain("a built-in resource has that name".into());
         } else if status::is_established(&defined.outline.status) {
-            match self.collection(server, format!("/registry/{}/{}/", spec.group, spec.names.plural)).await {
-                Ok(collection) => defined.serve(&collection, &self.codec),
-                Err(cause) => complain(cause),
+            match self.storage(server, &spec.group, &spec.names.plural).await {
+                Ok((collection, codec)) => defined.serve(&collection, &codec),
+                Err(cause) => {
+                    complain(cause.to_string().into());
+                    self.unloaded = Some(cause);
+                }
             }
         }
         Some(Arc::new(defined))
     }
 
-    async fn collection(&mut self, server: &Shared, prefix: String) -> Result<Collection, BoxError> {
+    async fn storage(
+        &mut self,
+        server: &Shared,
+        group: &str,
+        plural: &str,
+    ) -> Result<(Collection, Arc<JsonCodec>), LoadError> {
+        let prefix = format!("/registry/{group}/{plural}/");
         if let Some(known) = self.collections.get(&prefix) {
             return Ok(known.clone());
         }
-        let (store, codec, loading) = (server.store.clone(), self.codec.clone(), prefix.clone());
-        let loaded: Result<_, LoadError> =
-            tokio::task::spawn_blocking(move || store.collection(&loading, codec)).await?;
-        Ok(self.collections.entry(prefix).or_insert(loaded?).clone())
+        let codec = Arc::new(JsonCodec::of_type::<Untyped>().under(server.config.encryption.of(group, plural)));
+        let (store, loading) = (server.store.clone(), (prefix.clone(), codec.clone()));
+        let loaded = tokio::task::spawn_blocking(move || store.collection(&loading.0, loading.1)).await;
+        let loaded = loaded.map_err(|cause| LoadError::Decode { key: prefix.clone(), cause: cause.into() })??;
+        Ok(self.collections.entry(prefix).or_insert((loaded, codec)).clone())
     }
 }
 

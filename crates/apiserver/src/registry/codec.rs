@@ -9,8 +9,15 @@ use setpoint_api::json::{self, DecodeError};
 use setpoint_kinds::Endpoint;
 use setpoint_store::{Codec, CodecError, Draft, Index};
 
+use crate::encryption::Seal;
+
 /// The codec of one collection.
-pub(crate) enum JsonCodec {
+pub(crate) struct JsonCodec {
+    content: Content,
+    seal: Seal,
+}
+
+enum Content {
     /// For the kind behind an endpoint.
     Served { endpoint: Arc<dyn Endpoint>, node_field: Option<u8> },
     /// For records that have no selectable fields.
@@ -20,42 +27,51 @@ pub(crate) enum JsonCodec {
 impl JsonCodec {
     pub(crate) fn of_endpoint(endpoint: Arc<dyn Endpoint>) -> Self {
         let node_field = endpoint.stored().field_position("spec.nodeName").and_then(|at| at.try_into().ok());
-        Self::Served { endpoint, node_field }
+        Self { content: Content::Served { endpoint, node_field }, seal: Seal::default() }
     }
 
     pub(crate) fn of_type<T: Object + Default>() -> Self {
-        Self::Plain(|| Box::<T>::default())
+        Self { content: Content::Plain(|| Box::<T>::default()), seal: Seal::default() }
+    }
+
+    /// The same, for a resource that may be encrypted.
+    pub(crate) fn under(self, seal: Seal) -> Self {
+        Self { seal, ..self }
     }
 
     pub(crate) fn read(&self, json: &[u8]) -> Result<Box<dyn Object>, DecodeError> {
-        let mut object = match self {
-            Self::Served { endpoint, .. } => endpoint.stored().blank(),
-            Self::Plain(blank) => blank(),
+        let mut object = match &self.content {
+            Content::Served { endpoint, .. } => endpoint.stored().blank(),
+            Content::Plain(blank) => blank(),
         };
         json::decode(json, &mut *object).map(|_| object)
     }
 
     /// `object` has a `uid` and no `resourceVersion`.
     pub(crate) fn draft(&self, object: &dyn Object) -> Result<Draft, CodecError> {
-        self.describe(object, json::to_vec(object).into())
+        Ok(Draft { stamp: self.seal.stamp(), ..self.describe(object, json::to_vec(object).into())? })
     }
 
     fn describe(&self, object: &dyn Object, json: Bytes) -> Result<Draft, CodecError> {
         let labels = &object.metadata().labels;
-        let index = match self {
-            Self::Served { endpoint, node_field } => {
+        let index = match &self.content {
+            Content::Served { endpoint, node_field } => {
                 let index = Index::new(labels, endpoint.stored().field_values(object));
                 node_field.iter().copied().fold(index, Index::with_node)
             }
-            Self::Plain(_) => Index::new(labels, None::<&str>),
+            Content::Plain(_) => Index::new(labels, None::<&str>),
         };
-        Ok(Draft { version_at: end_of_uid(&json).ok_or("it has no metadata.uid")?, json, index })
+        Ok(Draft { version_at: end_of_uid(&json).ok_or("it has no metadata.uid")?, json, index, stamp: 0 })
     }
 }
 
 impl Codec for JsonCodec {
-    fn decode(&self, _key: &str, persisted: Bytes) -> Result<Draft, CodecError> {
-        self.describe(&*self.read(&persisted)?, persisted)
+    fn decode(&self, key: &str, persisted: Bytes) -> Result<Draft, CodecError> {
+        self.seal.open(key, persisted, |json| self.describe(&*self.read(&json)?, json))
+    }
+
+    fn encode(&self, key: &str, draft: &Draft) -> Result<Bytes, CodecError> {
+        self.seal.close(key, &draft.json)
     }
 }
 

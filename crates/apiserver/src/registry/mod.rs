@@ -15,6 +15,7 @@ use setpoint_api::table::{self, Resource};
 use setpoint_kinds::BuiltIn;
 use setpoint_store::{LoadError, Store};
 
+use crate::Encryption;
 use crate::special::{self, Answer};
 
 /// Group, version, resource and subresource.
@@ -36,7 +37,7 @@ pub(crate) enum Handler {
 
 impl Registry {
     /// Blocks while every kind's objects load.
-    pub(crate) fn load(store: &Store) -> Result<Self, LoadError> {
+    pub(crate) fn load(store: &Store, encryption: &Encryption) -> Result<Self, LoadError> {
         let by_address = |endpoint: Arc<dyn BuiltIn>| {
             (address(endpoint.resource(), endpoint.subresource().map_or("", |part| part.name)), endpoint)
         };
@@ -53,7 +54,7 @@ impl Registry {
                 let handler = if let Some(endpoint) = endpoints.get(&address) {
                     let prefix = endpoint.stored_as().key_prefix.unwrap_or_default();
                     if !storages.contains_key(prefix) {
-                        storages.insert(prefix, open(store, prefix, endpoint)?);
+                        storages.insert(prefix, open(store, prefix, endpoint, encryption)?);
                     }
                     Handler::Stored(Arc::new(Served::new(place.clone(), endpoint.clone(), storages[prefix].clone())))
                 } else if let Some(answer) = specials.get(&address) {
@@ -111,8 +112,9 @@ fn address(resource: &Resource, subresource: &'static str) -> Address<'static> {
     [resource.group, resource.version, resource.plural, subresource]
 }
 
-fn open(store: &Store, prefix: &str, endpoint: &Arc<dyn BuiltIn>) -> Result<Storage, LoadError> {
-    let codec = Arc::new(JsonCodec::of_endpoint(endpoint.clone()));
+fn open(store: &Store, prefix: &str, endpoint: &Arc<dyn BuiltIn>, keys: &Encryption) -> Result<Storage, LoadError> {
+    let seal = keys.of(endpoint.stored_as().group, endpoint.stored_as().plural);
+    let codec = Arc::new(JsonCodec::of_endpoint(endpoint.clone()).under(seal));
     let collection = store.collection(prefix, codec.clone())?;
     Ok(Storage { resource: Arc::new(Names::of(endpoint.stored_as())), collection, codec })
 }

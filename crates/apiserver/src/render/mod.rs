@@ -31,10 +31,13 @@ pub(crate) fn value(value: &dyn Struct, type_meta: &TypeMeta, form: Form) -> Res
 }
 
 pub(crate) fn status(status: &Status, code: StatusCode, form: Form) -> Response {
-    match value(status, &status.type_meta, form) {
+    let mut response = match value(status, &status.type_meta, form) {
         Ok(bytes) => Body::whole(bytes).reply(code, form.encoding.media_type()),
         Err(_) => Body::whole(json::to_vec(status)).reply(code, JSON),
-    }
+    };
+    // For the audit log.
+    response.extensions_mut().insert(status.clone());
+    response
 }
 
 /// What a request that has no object to show answers with.

@@ -84,7 +84,9 @@ impl Attempt<'_> {
         let (Write { verb, content, options }, call) = (self.write, self.call);
         let mut ownership = Ownership { call, options, conversions };
         let (mut sent, current) = self.read(&mut ownership, found)?;
-        call.served.endpoint.apply_defaults(&mut *sent);
+        if *verb == Verb::Patch {
+            call.served.endpoint.apply_defaults(&mut *sent);
+        }
         call.notes.warn_all(setpoint_kinds::drop_repeated_owners(sent.metadata_mut()));
         let old = current.as_ref().map(|current| &*current.object);
         if !self.acts() && !content.is_apply() {
@@ -114,7 +116,12 @@ impl Attempt<'_> {
             }
             (Verb::Patch, Some(current)) => content.patched(call, &current.json, options.strays())?,
             (Verb::Patch, None) => return Err(missing(call, &call.name)),
-            _ => content.decode(call, options.strays())?,
+            _ => {
+                let mut sent = content.decode(call, options.strays())?;
+                call.served.endpoint.apply_defaults(&mut *sent);
+                call.notes.sent_object(&*sent);
+                sent
+            }
         };
         let metadata = sent.metadata_mut();
         admit::at_address(call, metadata)?;

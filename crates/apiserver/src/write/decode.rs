@@ -99,7 +99,10 @@ impl Content {
                 return Err(ApiError::unsupported_media_type(other, &accepted));
             }
         };
-        Ok(Self { format, bytes: without_bom(body.read().await?) })
+        let bytes = without_bom(body.read().await?);
+        let is_yaml = || format == Format::Apply && !bytes.trim_ascii_start().starts_with(b"{");
+        call.notes.sent_json(|| if is_yaml() { yaml::to_json(&bytes).unwrap_or_default() } else { bytes.to_vec() });
+        Ok(Self { format, bytes })
     }
 
     fn object(encoding: Encoding, bytes: Bytes) -> Result<Self, ApiError> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
-use setpoint_api::Time;
 use setpoint_api::batch::v1::Job;
 use setpoint_api::core::v1::Namespace;
-use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta};
+use setpoint_api::meta::v1::{DeleteOptions, ObjectMeta, TypeMeta};
 use setpoint_api::scheduling::v1::PriorityClass;
+use setpoint_api::{Time, json};
 use setpoint_kinds::SYSTEM_CLASSES;
 use setpoint_store::Object;
 
@@ -36,10 +36,9 @@ struct Deleted {
     is_gone: bool,
 }
 
-pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+pub(crate) async fn delete(call: Call, mut exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
-    let content = Content::read_optional(&call.server, exchange.headers, exchange.body).await?;
-    let options = Arc::new(options::delete_options(content, exchange.query)?);
+    let options = read_options(&call, &mut exchange).await?;
     if call.served.is::<Job>() && options.propagation_policy.is_none() && options.orphan_dependents.is_none() {
         call.notes.warn("a Job's pods outlive it unless propagationPolicy is Background or Foreground");
     }
@@ -54,13 +53,22 @@ pub(crate) async fn delete(call: Call, exchange: Exchange<'_>) -> Result<Respons
 }
 
 /// Answers with the objects as they were listed.
-pub(crate) async fn delete_collection(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+pub(crate) async fn delete_collection(call: Call, mut exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::List)?;
-    let content = Content::read_optional(&call.server, exchange.headers, exchange.body).await?;
-    let options = Arc::new(options::delete_options(content, exchange.query)?);
+    let options = read_options(&call, &mut exchange).await?;
     let page = Page::read(&call, exchange.query).await?;
     delete_all(call, &page.objects, options).await?;
     page.render(renderer).await
+}
+
+async fn read_options(call: &Call, exchange: &mut Exchange<'_>) -> Result<Arc<DeleteOptions>, ApiError> {
+    let content = Content::read_optional(&call.server, exchange.headers, exchange.body).await?;
+    let (has_body, options) = (content.is_some(), options::delete_options(content, exchange.query)?);
+    if has_body {
+        let type_meta = TypeMeta::new("meta.k8s.io/v1", "DeleteOptions");
+        call.notes.sent_json(|| json::to_vec(&DeleteOptions { type_meta, ..options.clone() }));
+    }
+    Ok(options.into())
 }
 
 /// Deletes `objects`, which are of the call's resource and in any namespace.

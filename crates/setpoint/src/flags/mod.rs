@@ -3,6 +3,8 @@
 mod authentication;
 mod admission;
 mod front_proxy;
+mod issuers;
+mod audit;
 mod server;
 mod stand_ins;
 mod unbuilt;

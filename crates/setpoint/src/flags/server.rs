@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
-use setpoint_apiserver::{Config, ConfigError, Settings};
+use setpoint_apiserver::{Config, ConfigError, Encryption, Settings};
 
 use super::admission::AdmissionFlags;
 use super::values;
@@ -51,23 +51,37 @@ pub(crate) struct Server {
     /// How long Events are kept
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
     pub(crate) event_ttl: Duration,
+    /// The EncryptionConfiguration that says which objects are stored under which keys
+    #[arg(long, value_name = "FILE")]
+    pub(crate) encryption_provider_config: Option<PathBuf>,
+    /// Follow changes to that file
+    #[arg(long, action = ArgAction::Set, default_value_t = false, requires = "encryption_provider_config")]
+    encryption_provider_config_automatic_reload: bool,
     #[command(flatten)]
     pub(crate) authentication: super::authentication::Authentication,
     #[command(flatten)]
     admission: AdmissionFlags,
     #[command(flatten)]
+    issuers: super::issuers::Issuers,
+    #[command(flatten)]
     request_headers: super::front_proxy::RequestHeaders,
+    #[command(flatten)]
+    audit: super::audit::AuditFlags,
 }
 
 impl Server {
     /// Reads the files that the flags name. What depends on the data folder or the socket is left at its default.
     pub(crate) fn config(&self) -> Result<Config, ConfigError> {
+        let keys = self.encryption_provider_config.as_ref();
+        let keys = keys.map(|path| Encryption::from_file(path, self.encryption_provider_config_automatic_reload));
         Ok(Config {
+            encryption: keys.transpose()?.unwrap_or_default(),
             settings: self.settings(),
             admission: self.admission.config()?,
             event_ttl: self.event_ttl,
-            authentication: self.authentication.settings()?,
+            authentication: self.issuers.add_to(self.authentication.settings()?, self.authentication.anonymous_auth)?,
             front_proxy: self.request_headers.config()?,
+            audit: self.audit.config()?,
             ..Config::default()
         })
     }

@@ -32,7 +32,7 @@ fn booleans_read_as_in_go_and_the_last_wins() {
         ("--anonymous-auth=F --anonymous-auth=True", true),
     ];
     for (flags, expected) in cases {
-        assert_eq!(up(flags).server.authentication.anonymous_auth, expected, "{flags}");
+        assert_eq!(up(flags).server.authentication.anonymous_auth.unwrap_or(true), expected, "{flags}");
     }
 }
 
@@ -93,8 +93,6 @@ fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
 fn what_cannot_be_honoured_is_refused_by_name() {
     let cases = [
         ("up --etcd-servers=http://127.0.0.1:1", "--etcd-servers"),
-        ("apiserver --audit-log-path=-", "--audit-log-path"),
-        ("apiserver --encryption-provider-config=keys.yaml", "--encryption-provider-config"),
         ("up --authorization-mode=RBAC,Webhook", "--authorization-mode=Webhook"),
         ("up --admission-control=PodSecurity", "--admission-control"),
         ("controllers --kubeconfig=k --controllers=*,-garbagecollector", "--controllers=-garbagecollector"),

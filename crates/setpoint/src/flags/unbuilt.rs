@@ -68,20 +68,6 @@ const UNBUILT: &[Unbuilt] = &[
     ),
     refuse(
         SERVER,
-        &[
-            "audit-policy-file",
-            "audit-log-path",
-            "audit-log-format",
-            "audit-log-maxage",
-            "audit-log-maxbackup",
-            "audit-log-maxsize",
-            "audit-webhook-config-file",
-        ],
-        "there is no audit log yet",
-    ),
-    refuse(SERVER, &["encryption-provider-config"], "Secrets would be stored unencrypted"),
-    refuse(
-        SERVER,
         &["authorization-config", "authorization-webhook-config-file", "authorization-policy-file"],
         "RBAC is the only authorizer",
     ),
@@ -93,7 +79,6 @@ const UNBUILT: &[Unbuilt] = &[
         "there is no Node authorizer yet, so a node has only the rights that RBAC gives it",
     )
     .unless(Values::Without("Node")),
-    refuse(SERVER, &["authentication-config"], "its limits on who may call would not hold"),
     refuse(SERVER, &["admission-control"], "use --enable-admission-plugins and --disable-admission-plugins"),
     warn(
         SERVER,
@@ -110,20 +95,6 @@ const UNBUILT: &[Unbuilt] = &[
         SERVER,
         &["service-account-issuer", "service-account-key-file", "service-account-signing-key-file", "api-audiences"],
         "ServiceAccount tokens are not issued or accepted yet",
-    ),
-    warn(
-        SERVER,
-        &[
-            "oidc-issuer-url",
-            "oidc-client-id",
-            "oidc-ca-file",
-            "oidc-username-claim",
-            "oidc-username-prefix",
-            "oidc-groups-claim",
-            "oidc-groups-prefix",
-            "authentication-token-webhook-config-file",
-        ],
-        "bearer tokens are not accepted yet",
     ),
     warn(SERVER, &["enable-bootstrap-token-auth"], "bootstrap tokens are not accepted yet")
         .unless(Values::Switch(false)),

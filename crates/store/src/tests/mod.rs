@@ -25,7 +25,7 @@ const HEAD: &str = r#"{"metadata":{"uid":"u""#;
 pub(crate) fn draft(value: &str) -> Draft {
     let node = value.split_once('@').map_or("", |(_, node)| node);
     let index = Index::new([("value", value)], [node]).with_node(0);
-    Draft { json: format!(r#"{HEAD}}},"value":"{value}"}}"#).into(), version_at: HEAD.len(), index }
+    Draft { json: format!(r#"{HEAD}}},"value":"{value}"}}"#).into(), version_at: HEAD.len(), index, stamp: 0 }
 }
 
 pub(crate) fn value(object: &Object) -> &str {
