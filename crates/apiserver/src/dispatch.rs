@@ -54,6 +54,8 @@ pub(crate) struct Inquiry<'a> {
 
 /// What a verb's handler may look at.
 pub(crate) struct Exchange<'a> {
+    /// Percent-decoded.
+    pub(crate) path: &'a str,
     pub(crate) headers: &'a HeaderMap,
     pub(crate) query: &'a Query,
     pub(crate) body: &'a mut RequestBody,
@@ -94,8 +96,8 @@ async fn pass_the_door(
     inquiry.timeout()?;
     let impersonated = impersonation::impersonate(&server, &caller, &inquiry.head.headers).await?;
     let user = impersonated.inspect(|user| trail.impersonates(user)).unwrap_or(caller);
-    inquiry.question(&user).require(&server).await?;
-    let exchange = Exchange { headers: &inquiry.head.headers, query: inquiry.query, body };
+    inquiry.question(&user).require_noting(&server, &inquiry.notes).await?;
+    let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body };
     match &inquiry.route {
         Some(route) => serve(server, user, inquiry, route, exchange).await,
         None => system::answer(&server, &inquiry.head.method, inquiry.path, exchange).await,

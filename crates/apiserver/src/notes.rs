@@ -79,6 +79,11 @@ impl Notes {
         self.0.lock().audit.is_some()
     }
 
+    /// Whether an annotation may show what the request holds.
+    pub(crate) fn audits_bodies(&self) -> bool {
+        self.0.lock().audit.as_ref().is_some_and(|audit| audit.keeps_object)
+    }
+
     /// The first value for a key stands.
     pub(crate) fn annotate(&self, key: &str, value: impl Into<String>) {
         if let Some(audit) = &mut self.0.lock().audit {

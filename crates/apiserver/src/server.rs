@@ -8,10 +8,11 @@ use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
-use crate::admission::{Admission, Decoded};
+use crate::admission::{Admission, Decoded, Webhooks};
 use crate::aggregation::Aggregation;
 use crate::audit::{Audit, Auditor};
-use crate::authz::Rbac;
+use crate::authn::service_account::Issuer;
+use crate::authz::{Authorization, Nodes, Rbac};
 use crate::definitions::{self, Definitions};
 use crate::encryption::Encryption;
 use crate::error::ApiError;
@@ -28,6 +29,8 @@ use crate::{Authentication, BoxError, User, bootstrap};
 pub struct Config {
     /// What shapes objects.
     pub settings: Settings,
+    /// Who decides what a caller may do.
+    pub authorization: Authorization,
     /// What may change or refuse a write.
     pub admission: Admission,
     /// How long an Event outlives its last write.
@@ -50,6 +53,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             settings: Settings::default(),
+            authorization: Authorization::default(),
             admission: Admission::default(),
             event_ttl: Duration::from_secs(3600),
             advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
@@ -89,9 +93,12 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) definitions: Definitions,
     pub(crate) rbac: Rbac,
+    pub(crate) nodes: Nodes,
     pub(crate) auditor: Option<Arc<Auditor>>,
+    pub(crate) issuer: Issuer,
     pub(crate) claims: Claims,
     pub(crate) decoded: Decoded,
+    pub(crate) webhooks: Webhooks,
     pub(crate) turns: Turns,
     /// Held by an eviction that has lost a race, while it tries again.
     pub(crate) evictions: tokio::sync::Mutex<()>,
@@ -115,19 +122,24 @@ impl ApiServer {
 }
 
 impl Shared {
-    fn load(store: Store, config: Config) -> Result<Self, LoadError> {
+    fn load(store: Store, config: Config) -> Result<Self, StartError> {
+        let issuer = Issuer::new(&config.authentication.service_accounts)
+            .map_err(|cause| StartError::Bootstrap { what: "the issuer of tokens".into(), cause })?;
         let registry = Registry::load(&store, &config.encryption)?;
         Ok(Self {
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
+            nodes: Nodes::new(&registry),
             auditor: Auditor::start(&config.audit),
             claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
             decoded: Decoded::default(),
+            webhooks: Webhooks::new(&registry, &config.admission),
             turns: Turns::default(),
             evictions: tokio::sync::Mutex::default(),
             offload: Offload::default(),
             rendered: RenderCache::default(),
             openapi: OpenApi::default(),
+            issuer,
             registry,
             store,
             config,

@@ -6,7 +6,7 @@ use setpoint_api::table::Resource;
 use setpoint_api::{Kind, names};
 
 use crate::core::event::validate_report;
-use crate::facets::Facet;
+use crate::facets::{Conversion, Facet};
 use crate::rules::Rules;
 use crate::{Context, Problems, Refusal, metadata};
 
@@ -18,6 +18,7 @@ impl Facet for EventView {
     type Shown = Event;
     const RESOURCE: &'static Resource = Event::RESOURCE;
     const SUBRESOURCE: &'static str = "";
+    const AS_STORED: Option<Conversion<Event, core::Event>> = Some(as_stored);
 
     fn show(stored: core::Event) -> Event {
         let series =
@@ -43,26 +44,7 @@ impl Facet for EventView {
     }
 
     fn accept(sent: Event, _: Option<&core::Event>, _: &Context) -> Result<core::Event, Refusal> {
-        let series =
-            |of: Box<EventSeries>| core::EventSeries { count: of.count, last_observed_time: of.last_observed_time };
-        Ok(core::Event {
-            type_meta: sent.type_meta,
-            metadata: sent.metadata,
-            event_time: sent.event_time,
-            series: sent.series.map(series).map(Box::new),
-            reporting_component: sent.reporting_controller,
-            reporting_instance: sent.reporting_instance,
-            action: sent.action,
-            reason: sent.reason,
-            involved_object: sent.regarding,
-            related: sent.related,
-            message: sent.note,
-            type_: sent.type_,
-            source: sent.deprecated_source,
-            first_timestamp: sent.deprecated_first_timestamp,
-            last_timestamp: sent.deprecated_last_timestamp,
-            count: sent.deprecated_count,
-        })
+        Ok(as_stored(sent))
     }
 
     fn validate(new: &core::Event, old: Option<&core::Event>, _: &Context, problems: &Problems) {
@@ -92,6 +74,29 @@ impl Facet for EventView {
                 stored.find(|name| name.strip_prefix("involvedObject.") == Some(part))
             }
         }
+    }
+}
+
+fn as_stored(sent: Event) -> core::Event {
+    let series =
+        |of: Box<EventSeries>| core::EventSeries { count: of.count, last_observed_time: of.last_observed_time };
+    core::Event {
+        type_meta: sent.type_meta,
+        metadata: sent.metadata,
+        event_time: sent.event_time,
+        series: sent.series.map(series).map(Box::new),
+        reporting_component: sent.reporting_controller,
+        reporting_instance: sent.reporting_instance,
+        action: sent.action,
+        reason: sent.reason,
+        involved_object: sent.regarding,
+        related: sent.related,
+        message: sent.note,
+        type_: sent.type_,
+        source: sent.deprecated_source,
+        first_timestamp: sent.deprecated_first_timestamp,
+        last_timestamp: sent.deprecated_last_timestamp,
+        count: sent.deprecated_count,
     }
 }
 

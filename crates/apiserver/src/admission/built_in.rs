@@ -12,6 +12,7 @@ use setpoint_kinds::admission::{self, DEFAULT_ACCOUNT, Lookup};
 use setpoint_store::{Revision, Scope};
 
 use super::{Plugin, Request};
+use crate::authz::is_mirror;
 use crate::error::ApiError;
 use crate::registry::{Handler, Served};
 use crate::server::Shared;
@@ -51,10 +52,6 @@ fn for_plugins<'a>(request: &Request<'a>) -> admission::Request<'a> {
 
 fn refused(request: &Request, object: &dyn Object, refusal: Refusal) -> ApiError {
     ApiError::refused(request.place, request.name_of(Some(object)), refusal)
-}
-
-fn is_mirror(pod: &Pod) -> bool {
-    pod.metadata.annotations.contains_key("kubernetes.io/config.mirror")
 }
 
 /// In a new namespace, the controller that makes the account may be a moment behind.

@@ -6,7 +6,9 @@
 mod built_in;
 mod config;
 mod matching;
+mod node_restriction;
 mod plugins;
+mod webhooks;
 mod expressions;
 
 use std::sync::Arc;
@@ -17,6 +19,8 @@ pub(crate) use plugins::Plugin;
 use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_api::reflect::Struct;
 use setpoint_api::{Kind, Object};
+pub(crate) use webhooks::Webhooks;
+use webhooks::{Draft, Rounds};
 
 use crate::User;
 use crate::error::{About, ApiError};
@@ -52,10 +56,26 @@ pub(crate) enum Operation<'a> {
     Connect(&'a (dyn Struct + Sync)),
 }
 
-/// Changes `sent`, which is of the kind that the URL shows, or refuses it. A deletion or connection has none.
+/// Changes `sent`, which is of the kind that the URL shows, or refuses it. A deletion has none.
 pub(crate) async fn mutate(request: &Request<'_>, mut sent: Option<&mut Box<dyn Object>>) -> Result<(), ApiError> {
+    let mut rounds = Rounds::default();
+    while rounds.begin() {
+        mutate_once(request, sent.as_deref_mut(), &mut rounds).await?;
+    }
+    Ok(())
+}
+
+async fn mutate_once(
+    request: &Request<'_>,
+    mut sent: Option<&mut Box<dyn Object>>,
+    rounds: &mut Rounds,
+) -> Result<(), ApiError> {
     for &plugin in &request.server.config.admission.running {
         match (plugin, sent.as_deref_mut()) {
+            (Plugin::NodeRestriction, sent) => node_restriction::check(request, sent.map(|sent| &**sent)).await?,
+            (Plugin::MutatingAdmissionWebhook, sent) => {
+                webhooks::mutate(request, sent.map_or(Draft::Nothing, Draft::Object), rounds).await?;
+            }
             (_, Some(sent)) => built_in::mutate(plugin, request, &mut **sent).await?,
             (_, None) => {}
         }
@@ -67,6 +87,7 @@ pub(crate) async fn mutate(request: &Request<'_>, mut sent: Option<&mut Box<dyn 
 pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) -> Result<(), ApiError> {
     for &plugin in &request.server.config.admission.running {
         match (plugin, new) {
+            (Plugin::ValidatingAdmissionWebhook, new) => webhooks::validate(request, new).await?,
             (_, Some(new)) => built_in::validate(plugin, request, new)?,
             (_, None) => {}
         }
@@ -74,7 +95,16 @@ pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) ->
     Ok(())
 }
 
-/// Both steps, for a deletion or a connection.
+/// Both steps, for a connection. `options` are the request's at first, and only webhooks change them.
+pub(crate) async fn connect(request: &Request<'_>, options: &mut (dyn Struct + Sync)) -> Result<(), ApiError> {
+    let mut rounds = Rounds::default();
+    while request.server.config.admission.runs(Plugin::MutatingAdmissionWebhook) && rounds.begin() {
+        webhooks::mutate(request, Draft::Options(options), &mut rounds).await?;
+    }
+    validate(&Request { operation: Operation::Connect(options), ..*request }, None).await
+}
+
+/// Both steps, for a deletion.
 pub(crate) async fn permit(request: &Request<'_>) -> Result<(), ApiError> {
     mutate(request, None).await?;
     validate(request, None).await

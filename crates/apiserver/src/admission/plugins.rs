@@ -6,6 +6,7 @@ pub(crate) use setpoint_kinds::admission::Plugin;
 use setpoint_kinds::admission::Standing;
 
 use super::config::Sections;
+use super::webhooks::Keyrings;
 use crate::config_file::ConfigError;
 
 const ENABLE: &str = "--enable-admission-plugins";
@@ -16,11 +17,12 @@ const DISABLE: &str = "--disable-admission-plugins";
 pub struct Admission {
     /// In order.
     pub(super) running: Vec<Plugin>,
+    pub(super) keyrings: Keyrings,
 }
 
 impl Default for Admission {
     fn default() -> Self {
-        Self { running: running(&[], &[]) }
+        Self { running: running(&[], &[]), keyrings: Keyrings::default() }
     }
 }
 
@@ -34,8 +36,8 @@ impl Admission {
             return Err(ConfigError::of_flag(ENABLE, why));
         }
         let running = running(&on, &off);
-        let sections = config_file.map(|path| Sections::read(path, &running)).transpose()?.unwrap_or_default();
-        let admission = Self { running };
+        let mut sections = config_file.map(|path| Sections::read(path, &running)).transpose()?.unwrap_or_default();
+        let admission = Self { keyrings: Keyrings::read(&mut sections)?, running };
         sections.finish().map(|()| admission)
     }
 

@@ -5,6 +5,7 @@ mod components;
 mod eviction;
 mod identity;
 mod reach;
+mod token_request;
 
 use std::sync::Arc;
 
@@ -56,12 +57,12 @@ pub(crate) fn catalog() -> Vec<(&'static Resource, &'static str, Answer)> {
         at!(SelfSubjectRulesReview, "", review, access::rules_of_caller),
         at!(SelfSubjectReview, "", review, identity::of_caller),
         at!(TokenReview, "", review, identity::of_token),
-        at!(ServiceAccount, "token", identity::request_token),
+        at!(ServiceAccount, "token", token_request::answer),
         at!(ComponentStatus, "", components::read),
         at!(Pod, "eviction", eviction::evict),
         at!(Pod, "log", reach::log),
-        at!(Pod, "exec", reach::stream),
-        at!(Pod, "attach", reach::stream),
+        at!(Pod, "exec", reach::exec),
+        at!(Pod, "attach", reach::attach),
         at!(Pod, "portforward", reach::forward_ports),
         at!(Pod, "proxy", reach::proxy_to_pod),
         at!(Node, "proxy", reach::proxy_to_node),
@@ -95,16 +96,42 @@ impl Ask {
         exchange: &mut Exchange<'_>,
         older: &[&str],
     ) -> Result<(K, WriteOptions), ApiError> {
+        let (sent, options) = self.decode(exchange, older).await?;
+        Ok((self.admit(sent, &options, |_| Ok(())).await?, options))
+    }
+
+    async fn decode<K: Object + Default>(
+        &self,
+        exchange: &mut Exchange<'_>,
+        older: &[&str],
+    ) -> Result<(K, WriteOptions), ApiError> {
         let (mut sent, options) = write::read_unstored::<K>(self, exchange, older).await?;
         let given = std::mem::replace(&mut sent.metadata_mut().namespace, self.namespace.clone());
         if !given.is_empty() && !self.namespace.is_empty() && given != self.namespace {
             return Err(ApiError::bad_request(format_args!("the namespace in the body ({given:?}) is not the URL's")));
         }
-        let (request, mut sent) = (self.admission(Operation::Create(&options)), Box::new(sent) as Box<dyn Object>);
+        Ok((sent, options))
+    }
+
+    /// `complete` runs between mutating and validating admission, where a stored kind has its own rules.
+    async fn admit<K: Object + Default>(
+        &self,
+        sent: K,
+        options: &WriteOptions,
+        complete: impl FnOnce(&mut K) -> Result<(), ApiError>,
+    ) -> Result<K, ApiError> {
+        let (request, mut sent) = (self.admission(Operation::Create(options)), Box::new(sent) as Box<dyn Object>);
         admission::mutate(&request, Some(&mut sent)).await?;
+        let sent = sent.downcast_mut().ok_or_else(|| ApiError::internal("admission changed the object's kind"))?;
+        complete(sent)?;
         admission::validate(&request, Some(&*sent)).await?;
-        let sent = sent.downcast_mut().map(std::mem::take);
-        Ok((sent.ok_or_else(|| ApiError::internal("admission changed the object's kind"))?, options))
+        Ok(std::mem::take(sent))
+    }
+
+    /// The options of a connection, as admitted.
+    async fn connect<O: Struct + Clone>(&self, asked: O) -> Result<O, ApiError> {
+        let mut options = asked.clone();
+        admission::connect(&self.admission(Operation::Connect(&asked)), &mut options).await.map(|()| options)
     }
 
     fn admission<'a>(&'a self, operation: Operation<'a>) -> admission::Request<'a> {

@@ -4,7 +4,10 @@
 
 use http::StatusCode;
 use setpoint_api::Time;
-use setpoint_api::core::v1::{Endpoints, Node, Pod, Service};
+use setpoint_api::core::v1::{
+    Endpoints, Node, NodeProxyOptions, Pod, PodAttachOptions, PodExecOptions, PodPortForwardOptions, PodProxyOptions,
+    Service, ServiceProxyOptions,
+};
 
 use super::Ask;
 use crate::dispatch::Exchange;
@@ -15,7 +18,7 @@ use crate::{Body, Response};
 pub(super) async fn log(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     validate_log_options(&ask.name, exchange.query)?;
     let pod = ask.find::<Pod>(&ask.name)?;
-    check_container(&pod, exchange.query)?;
+    check_container(&pod, exchange.query.text("container"))?;
     if pod.spec.node_name.is_empty() {
         let mut nothing = Response::new(Body::whole(Vec::new()));
         *nothing.status_mut() = StatusCode::NO_CONTENT;
@@ -24,22 +27,41 @@ pub(super) async fn log(ask: Ask, exchange: Exchange<'_>) -> Result<Response, Ap
     Err(refuse_node_of(&ask, &pod))
 }
 
-/// `exec` and `attach`.
-pub(super) async fn stream(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+pub(super) async fn exec(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    let PodAttachOptions { type_meta, stdin, stdout, stderr, tty, container } = streams(&ask, exchange.query);
+    let command = Some(Vec::from_iter(exchange.query.all("command").map(String::from))).filter(|it| !it.is_empty());
+    let options = ask.connect(PodExecOptions { type_meta, stdin, stdout, stderr, tty, container, command }).await?;
+    stream_to(&ask, &options.container)
+}
+
+pub(super) async fn attach(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    stream_to(&ask, &ask.connect(streams(&ask, exchange.query)).await?.container)
+}
+
+fn streams(ask: &Ask, query: &Query) -> PodAttachOptions {
+    let [stdin, stdout, stderr, tty] = ["stdin", "stdout", "stderr", "tty"].map(|name| query.flag(name) == Some(true));
+    let (type_meta, container) = (ask.place.shown.clone(), query.text("container").into());
+    PodAttachOptions { type_meta, stdin, stdout, stderr, tty, container }
+}
+
+fn stream_to(ask: &Ask, container: &str) -> Result<Response, ApiError> {
     let pod = ask.find::<Pod>(&ask.name)?;
-    check_container(&pod, exchange.query)?;
-    Err(refuse_node_of(&ask, &pod))
+    check_container(&pod, container)?;
+    Err(refuse_node_of(ask, &pod))
 }
 
 pub(super) async fn forward_ports(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
-    let mut ports = exchange.query.all("ports").flat_map(|list| list.split(','));
-    if let Some(odd) = ports.find(|port| port.parse::<u16>().is_err()) {
-        return Err(ApiError::bad_request(format_args!("ports must be numbers up to 65535, not {odd:?}")));
-    }
+    let read = |port: &str| {
+        let odd = |_| ApiError::bad_request(format_args!("ports must be numbers up to 65535, not {port:?}"));
+        port.parse::<u16>().map(i32::from).map_err(odd)
+    };
+    let ports = exchange.query.all("ports").flat_map(|list| list.split(',')).map(read).collect::<Result<_, _>>()?;
+    ask.connect(PodPortForwardOptions { type_meta: ask.place.shown.clone(), ports }).await?;
     Err(refuse_node_of(&ask, &ask.find::<Pod>(&ask.name)?))
 }
 
-pub(super) async fn proxy_to_pod(ask: Ask, _: Exchange<'_>) -> Result<Response, ApiError> {
+pub(super) async fn proxy_to_pod(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    ask.connect(PodProxyOptions { type_meta: ask.place.shown.clone(), path: onward(&ask, exchange.path) }).await?;
     let (name, _) = target(&ask.name)?;
     if ask.find::<Pod>(name)?.status.pod_ip.is_empty() {
         return Err(ApiError::bad_request(format_args!("the pod {name} has no address")));
@@ -47,12 +69,14 @@ pub(super) async fn proxy_to_pod(ask: Ask, _: Exchange<'_>) -> Result<Response, 
     Err(ask.not_built("reach pods"))
 }
 
-pub(super) async fn proxy_to_node(ask: Ask, _: Exchange<'_>) -> Result<Response, ApiError> {
+pub(super) async fn proxy_to_node(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    ask.connect(NodeProxyOptions { type_meta: ask.place.shown.clone(), path: onward(&ask, exchange.path) }).await?;
     ask.find::<Node>(target(&ask.name)?.0)?;
     Err(ask.not_built("reach nodes"))
 }
 
-pub(super) async fn proxy_to_service(ask: Ask, _: Exchange<'_>) -> Result<Response, ApiError> {
+pub(super) async fn proxy_to_service(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    ask.connect(ServiceProxyOptions { type_meta: ask.place.shown.clone(), path: onward(&ask, exchange.path) }).await?;
     let (name, port) = target(&ask.name)?;
     let unavailable = |why| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", why);
     if let Ok(number) = port.parse::<i32>()
@@ -65,6 +89,13 @@ pub(super) async fn proxy_to_service(ask: Ask, _: Exchange<'_>) -> Result<Respon
         return Err(unavailable(format!("no endpoints available for service {name:?}")));
     }
     Err(ask.not_built("reach pods"))
+}
+
+/// What follows `/api/v1[/namespaces/NAME]/RESOURCE/NAME/proxy` in `path`.
+fn onward(ask: &Ask, path: &str) -> String {
+    let segments = if ask.place.resource.namespaced { 7 } else { 5 };
+    let rest = path.trim_start_matches('/').splitn(segments + 1, '/').nth(segments);
+    rest.map(|rest| format!("/{rest}")).unwrap_or_default()
 }
 
 /// The name and the port, which may be empty.
@@ -88,12 +119,12 @@ fn refuse_node_of(ask: &Ask, pod: &Pod) -> ApiError {
     }
 }
 
-fn check_container(pod: &Pod, query: &Query) -> Result<(), ApiError> {
+fn check_container(pod: &Pod, container: &str) -> Result<(), ApiError> {
     let (spec, name) = (&pod.spec, &pod.metadata.name);
     let planned = spec.init_containers.iter().chain(spec.containers()).map(|container| container.name.as_str());
     let ephemeral = spec.ephemeral_containers.iter().map(|it| it.ephemeral_container_common.name.as_str());
     let all = Vec::from_iter(planned.chain(ephemeral));
-    let why = match query.text("container") {
+    let why = match container {
         "" if spec.containers().len() == 1 => return Ok(()),
         "" => format!("a container name must be specified for pod {name}, choose one of: [{}]", all.join(" ")),
         given if all.contains(&given) => return Ok(()),

@@ -5,6 +5,7 @@
 
 mod classes;
 mod limit_ranger;
+mod optional;
 mod plugin;
 mod pod_security;
 mod priority;
@@ -52,8 +53,10 @@ pub fn mutate(plugin: Plugin, sent: &mut dyn Object, request: &Request) -> Resul
         Plugin::LimitRanger => limit_ranger::mutate(sent, request),
         Plugin::ServiceAccount => service_account::mutate(sent, request),
         Plugin::TaintNodesByCondition => taints::taint_new_node(sent, request),
+        Plugin::AlwaysPullImages => optional::pull_always(sent, request),
         Plugin::Priority => priority::mutate(sent, request),
         Plugin::DefaultTolerationSeconds => taints::tolerate_short_failures(sent, request),
+        Plugin::ExtendedResourceToleration => optional::tolerate_extended_resources(sent, request),
         Plugin::DefaultStorageClass => classes::default_storage_class(sent, request),
         Plugin::StorageObjectInUseProtection => storage::protect(sent, request),
         Plugin::RuntimeClass => runtime_class::mutate(sent, request),
@@ -65,12 +68,15 @@ pub fn mutate(plugin: Plugin, sent: &mut dyn Object, request: &Request) -> Resul
 /// Lets `plugin` refuse what is about to be stored.
 pub fn validate(plugin: Plugin, new: &dyn Object, request: &Request) -> Result<(), Refusal> {
     match plugin {
+        Plugin::LimitPodHardAntiAffinityTopology => optional::limit_anti_affinity(new, request),
         Plugin::LimitRanger => limit_ranger::validate(new, request),
         Plugin::ServiceAccount => service_account::validate(new, request),
+        Plugin::AlwaysPullImages => optional::require_pulls(new, request),
         Plugin::PodSecurity => pod_security::validate_labels(new, request),
         Plugin::Priority => priority::validate(new, request),
         Plugin::PersistentVolumeClaimResize => storage::validate_resize(new, request),
         Plugin::RuntimeClass => runtime_class::validate(new, request),
+        Plugin::DenyServiceExternalIPs => optional::deny_external_addresses(new, request),
         _ => Ok(()),
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use setpoint_api::admission::v1::AdmissionRequest;
+use setpoint_api::batch::v1::Job;
 use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::{DeleteOptions, TypeMeta};
 use setpoint_api::{Map, Object, RawJson, Untyped, json};
@@ -15,7 +16,7 @@ use crate::error::ApiError;
 /// One write at one moment. It remembers its views, so it is made anew when the object changes.
 pub(crate) struct Subject<'a> {
     pub(crate) request: &'a Request<'a>,
-    pub(super) object: Option<&'a dyn Object>,
+    pub(crate) object: Option<&'a dyn Object>,
     /// Whether `object` is of the stored kind, and not of the one that the URL shows.
     is_stored: bool,
     equivalents: OnceLock<Vec<Target>>,
@@ -90,7 +91,14 @@ impl<'a> Subject<'a> {
             (_, Operation::Connect(options)) => return Ok(json::to_value(options)),
             (None, _) => return Ok(Value::Null),
             (Some(new), _) if self.is_stored => target.show(request, new.clone_object()).await?,
-            (Some(sent), _) => Target::requested(request).convert(request, sent.clone_object(), target).await?,
+            (Some(sent), _) => {
+                let mut sent = sent.clone_object();
+                // Its defaults leave a note for its rules there, which holds only as long as no patch is made.
+                if request.is::<Job>() && request.old.is_none() {
+                    sent.metadata_mut().generation = 0;
+                }
+                Target::requested(request).convert(request, sent, target).await?
+            }
         };
         Ok(json::to_value(&*shown))
     }
@@ -115,7 +123,10 @@ impl<'a> Subject<'a> {
             Operation::Create(options) => json::to_vec(&options.as_given(of_kind("CreateOptions"))),
             Operation::Update(options) => json::to_vec(&options.as_given(of_kind("UpdateOptions"))),
             Operation::Delete(options) => {
-                json::to_vec(&DeleteOptions { type_meta: of_kind("DeleteOptions"), ..options.clone() })
+                let (asked, found) = (options.grace_period_seconds, request.served.zip(request.old));
+                let granted = found.and_then(|(served, old)| served.stored().grace_period(old, asked));
+                let (type_meta, grace_period_seconds) = (of_kind("DeleteOptions"), granted.or(asked));
+                json::to_vec(&DeleteOptions { type_meta, grace_period_seconds, ..options.clone() })
             }
             Operation::Connect(_) => b"null".into(),
         };
