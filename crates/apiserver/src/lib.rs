@@ -45,9 +45,10 @@ mod user;
 mod write;
 
 pub use admission::Admission;
-pub use authn::{Authentication, FrontProxy, Oidc, OidcFlags, TokenFile, TokenWebhook};
+pub use authn::{Authentication, FrontProxy, Oidc, OidcFlags, ServiceAccountTokens, TokenFile, TokenKeys, TokenSigner, TokenWebhook};
 pub use aggregation::Aggregation;
 pub use audit::{Audit, AuditBatching, AuditDelivery, AuditRotation};
+pub use authz::{Authorization, AuthorizationWebhook};
 pub use body::Body;
 pub use config_file::ConfigError;
 pub use encryption::Encryption;

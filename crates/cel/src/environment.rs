@@ -72,7 +72,7 @@ impl Program {
         &self.root.ty
     }
 
-    /// Whether it mentions the declared variable `name`.
+    /// Whether it mentions the declared variable `name`, or for `a.b`, the field `b` of the variable `a`.
     pub fn reads(&self, name: &str) -> bool {
         self.read.contains(name)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
 
+use super::{bootstrap, service_account};
 use crate::User;
 use crate::notes::Notes;
 use crate::server::Shared;
@@ -51,10 +52,14 @@ impl Shown<'_> {
 #[derive(Clone, Copy)]
 enum Source {
     TokenFile,
+    ServiceAccount,
+    Bootstrap,
+    Oidc,
+    Webhook,
 }
 
 /// In Kubernetes' order.
-const CHAIN: &[Source] = &[Source::TokenFile];
+const CHAIN: &[Source] = &[Source::TokenFile, Source::ServiceAccount, Source::Bootstrap, Source::Oidc, Source::Webhook];
 
 impl Source {
     async fn judge(self, server: &Arc<Shared>, shown: Shown<'_>) -> Verdict {
@@ -63,6 +68,11 @@ impl Source {
         let for_this_server = |user: Option<User>| shown.held_by(user?, settings.audiences());
         match self {
             Self::TokenFile => Ok(for_this_server(settings.token_file.user(shown.token))),
+            Self::ServiceAccount => service_account::judge(server, shown).await,
+            Self::Bootstrap if settings.bootstrap_tokens => Ok(for_this_server(bootstrap::user(server, shown.token))),
+            Self::Bootstrap => Ok(None),
+            Self::Oidc => settings.oidc.user(shown.token).await.map(for_this_server),
+            Self::Webhook => settings.webhook.judge(shown, settings.audiences()).await,
         }
     }
 }

@@ -111,3 +111,17 @@ impl Proxy {
         settings.user(headers).map_err(ApiError::unauthorized)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_stops_being_believed_on_an_open_connection() {
+        let settings = FrontProxy { username_headers: vec!["X-User".into()], ..FrontProxy::default() };
+        let headers = HeaderMap::from_iter([("x-user".parse().unwrap(), "ann".parse().unwrap())]);
+        let at = |seconds| Proxy { expires: 100 }.user(&settings, &headers, Time::from_unix(seconds).unwrap());
+        assert_eq!(at(100).unwrap().unwrap().name(), "ann");
+        assert_eq!(at(101).unwrap_err().code(), 401);
+    }
+}

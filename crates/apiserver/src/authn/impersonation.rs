@@ -69,9 +69,7 @@ impl<'a> Wish<'a> {
 
     fn into_user(self) -> User {
         let mut groups = match service_account(self.name) {
-            Some((namespace, _)) if self.groups.is_empty() => {
-                vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]
-            }
+            Some((namespace, name)) if self.groups.is_empty() => User::service_account(namespace, name).groups().into(),
             _ => Vec::from_iter(self.groups.iter().map(|&group| group.to_owned())),
         };
         if self.name == ANONYMOUS && !self.groups.contains(&UNAUTHENTICATED) {

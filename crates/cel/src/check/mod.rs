@@ -136,6 +136,11 @@ impl Checker<'_> {
 
     fn select(&mut self, operand: &mut Node, field: &str, access: Access, at: usize) -> Checked {
         let (holder, wrap) = self.reach(operand, access)?;
+        if let Expr::Name(name) = &operand.expr
+            && self.local(name).is_none()
+        {
+            self.read.insert(format!("{name}.{field}"));
+        }
         let found = match &holder {
             Type::Map(_, value) => Type::clone(value),
             Type::Object(shape) => match shape.field(field) {

@@ -142,6 +142,11 @@ impl<'a> Value<'a> {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
+    /// The items, if it is a list whose items can all be read.
+    pub fn items(&self) -> Option<Vec<Self>> {
+        if let Self::List(list) = self { list.to_vec(&mut Meter::default()).ok() } else { None }
+    }
+
     pub(crate) fn as_opaque(&self) -> Option<&Opaque> {
         if let Self::Opaque(opaque) = self { Some(opaque) } else { None }
     }

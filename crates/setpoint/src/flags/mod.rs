@@ -1,6 +1,7 @@
 //! The commands and their flags, which have upstream's names wherever upstream has the setting.
 
 mod authentication;
+mod authorization;
 mod admission;
 mod front_proxy;
 mod issuers;
@@ -198,6 +199,9 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
     };
     match &line.command {
         Command::Up(Up { runtime: Runtime::None, nodes: Some(_), .. }) => return Err(FlagError::NodesWithoutRuntime),
+        Command::Up(Up { runtime: Runtime::Simulated, server, .. }) if !server.authorizers.serve_nodes() => {
+            warnings.push("--authorization-mode lacks Node, so simulated nodes have only the rights you give".into());
+        }
         Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } if remote.leader_elect => {
             warnings.push("ignoring --leader-elect: there is no leader election yet, so run one copy only".into());
         }

@@ -9,6 +9,7 @@ use clap::{ArgAction, Args};
 use setpoint_apiserver::{Config, ConfigError, Encryption, Settings};
 
 use super::admission::AdmissionFlags;
+use super::authorization::Authorizers;
 use super::values;
 
 #[derive(Clone, Debug, Args)]
@@ -60,6 +61,8 @@ pub(crate) struct Server {
     #[command(flatten)]
     pub(crate) authentication: super::authentication::Authentication,
     #[command(flatten)]
+    pub(super) authorizers: Authorizers,
+    #[command(flatten)]
     admission: AdmissionFlags,
     #[command(flatten)]
     issuers: super::issuers::Issuers,
@@ -74,12 +77,16 @@ impl Server {
     pub(crate) fn config(&self) -> Result<Config, ConfigError> {
         let keys = self.encryption_provider_config.as_ref();
         let keys = keys.map(|path| Encryption::from_file(path, self.encryption_provider_config_automatic_reload));
+        let mut authentication = self.authentication.settings()?;
+        // As in Kubernetes: the two together would leave the cluster open to anybody.
+        authentication.anonymous &= !self.authorizers.allow_all();
         Ok(Config {
             encryption: keys.transpose()?.unwrap_or_default(),
             settings: self.settings(),
+            authorization: self.authorizers.config()?,
             admission: self.admission.config()?,
             event_ttl: self.event_ttl,
-            authentication: self.issuers.add_to(self.authentication.settings()?, self.authentication.anonymous_auth)?,
+            authentication: self.issuers.add_to(authentication, self.authentication.anonymous_auth)?,
             front_proxy: self.request_headers.config()?,
             audit: self.audit.config()?,
             ..Config::default()

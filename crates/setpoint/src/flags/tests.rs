@@ -44,7 +44,7 @@ fn lists_add_up() {
 #[test]
 fn flags_that_ask_for_what_happens_anyway_pass_in_silence() {
     for line in [
-        "up --authorization-mode=RBAC --leader-elect=false --use-service-account-credentials --controllers=*",
+        "up --authorization-mode=Node,RBAC --leader-elect=false --use-service-account-credentials --controllers=*",
         "apiserver --enable-admission-plugins=NamespaceLifecycle --etcd-servers=",
         "scheduler --kubeconfig=k --secure-port=0 --leader-elect=false --kube-api-qps -1",
     ] {
@@ -55,7 +55,7 @@ fn flags_that_ask_for_what_happens_anyway_pass_in_silence() {
 #[test]
 fn flags_that_have_no_effect_are_warned_about_by_name() {
     let cases = [
-        ("apiserver --authorization-mode=Node,RBAC", "--authorization-mode=Node:"),
+        ("up --authorization-mode=RBAC", "--authorization-mode lacks Node"),
         (
             "up --kubelet-client-key=a --kubelet-client-certificate b",
             "--kubelet-client-certificate, --kubelet-client-key:",
@@ -74,10 +74,10 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
 #[test]
 fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
     let built = "--secure-port=6443 --advertise-address=192.0.2.10 --tls-cert-file=c --tls-private-key-file=k \
+        --service-account-key-file=k --service-account-signing-key-file=k --service-account-issuer=i \
         --client-ca-file=a --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
-        --enable-admission-plugins=NodeRestriction";
-    let unbuilt = "--service-account-key-file=k --service-account-signing-key-file=k --service-account-issuer=i \
-        --authorization-mode=Node,RBAC --kubelet-client-certificate=c \
+        --enable-admission-plugins=NodeRestriction --authorization-mode=Node,RBAC";
+    let unbuilt = "--kubelet-client-certificate=c \
         --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP --requestheader-client-ca-file=a \
         --requestheader-allowed-names=n --requestheader-username-headers=u --requestheader-group-headers=g \
         --requestheader-extra-headers-prefix=x --proxy-client-cert-file=c --proxy-client-key-file=k";
@@ -93,7 +93,8 @@ fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
 fn what_cannot_be_honoured_is_refused_by_name() {
     let cases = [
         ("up --etcd-servers=http://127.0.0.1:1", "--etcd-servers"),
-        ("up --authorization-mode=RBAC,Webhook", "--authorization-mode=Webhook"),
+        ("up --authorization-mode=RBAC --authorization-config=c", "--authorization-config"),
+        ("up --authorization-policy-file=p", "--authorization-policy-file"),
         ("up --admission-control=PodSecurity", "--admission-control"),
         ("controllers --kubeconfig=k --controllers=*,-garbagecollector", "--controllers=-garbagecollector"),
         ("up --runtime=cri", "'cri'"),

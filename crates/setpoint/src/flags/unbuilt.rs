@@ -22,8 +22,6 @@ enum Values {
     Switch(bool),
     /// A list, all of whose items must be among these to pass.
     Items(&'static [&'static str]),
-    /// A list, which passes unless it has this item.
-    Without(&'static str),
 }
 
 const SERVER: &[&str] = &["up", "apiserver", KUBE_APISERVER];
@@ -66,19 +64,7 @@ const UNBUILT: &[Unbuilt] = &[
         ],
         "this stand-in for etcd stores no objects, and has no peers or log",
     ),
-    refuse(
-        SERVER,
-        &["authorization-config", "authorization-webhook-config-file", "authorization-policy-file"],
-        "RBAC is the only authorizer",
-    ),
-    refuse(SERVER, &["authorization-mode"], "RBAC is the only authorizer, and is always on")
-        .unless(Values::Items(&["Node", "RBAC"])),
-    warn(
-        SERVER,
-        &["authorization-mode"],
-        "there is no Node authorizer yet, so a node has only the rights that RBAC gives it",
-    )
-    .unless(Values::Without("Node")),
+    refuse(SERVER, &["authorization-policy-file"], "ABAC is not built; write its policies as RBAC roles"),
     refuse(SERVER, &["admission-control"], "use --enable-admission-plugins and --disable-admission-plugins"),
     warn(
         SERVER,
@@ -91,13 +77,8 @@ const UNBUILT: &[Unbuilt] = &[
         &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],
         "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate",
     ),
-    warn(
-        SERVER,
-        &["service-account-issuer", "service-account-key-file", "service-account-signing-key-file", "api-audiences"],
-        "ServiceAccount tokens are not issued or accepted yet",
-    ),
-    warn(SERVER, &["enable-bootstrap-token-auth"], "bootstrap tokens are not accepted yet")
-        .unless(Values::Switch(false)),
+    refuse(SERVER, &["service-account-signing-endpoint"], "tokens are signed only with a key from a file"),
+    warn(SERVER, &["external-hostname"], "to name this server to those who verify tokens, use --service-account-jwks-uri"),
     warn(
         SERVER,
         &[
@@ -210,7 +191,6 @@ fn objection(name: &str, values: &Values, given: &ArgMatches) -> Option<String> 
         Values::Any => return items.next().map(|_| format!("--{name}")),
         Values::Switch(usual) => items.next_back().filter(|item| values::boolean(item) != Ok(*usual)),
         Values::Items(known) => items.find(|item| !known.contains(item)),
-        Values::Without(unknown) => items.find(|item| item == unknown),
     };
     at_fault.map(|item| format!("--{name}={}", item.escape_debug()))
 }
