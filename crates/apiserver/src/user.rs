@@ -11,7 +11,7 @@ pub(crate) const ANONYMOUS: &str = "system:anonymous";
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const UNAUTHENTICATED: &str = "system:unauthenticated";
 /// Its members may do anything, whatever the roles say, so that a cluster cannot be locked for good.
-const MASTERS: &str = "system:masters";
+pub(crate) const MASTERS: &str = "system:masters";
 
 /// Who a request is from. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -36,6 +36,12 @@ impl User {
     /// A user in `groups` and no others.
     pub(crate) fn exactly(name: String, groups: Vec<String>) -> Self {
         Self(Arc::new(Identity { name, groups, ..Identity::default() }))
+    }
+
+    /// A ServiceAccount, in the groups that follow from its name.
+    pub(crate) fn service_account(namespace: &str, name: &str) -> Self {
+        let groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+        Self::exactly(format!("system:serviceaccount:{namespace}:{name}"), groups)
     }
 
     pub(crate) fn anonymous() -> Self {

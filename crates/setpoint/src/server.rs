@@ -57,6 +57,7 @@ struct Given {
 pub(crate) struct Grounds {
     flags: flags::Server,
     config: Config,
+    token_key: Option<pki::token_key::Unsaved>,
     admin: Admin,
     given: Given,
     listener: TcpListener,
@@ -81,10 +82,11 @@ impl Server {
     }
 
     pub(crate) async fn start_on(grounds: Grounds) -> Result<Self, Error> {
-        let Grounds { flags, config, admin, given, listener, store, place } = grounds;
-        // Each of the two waits for the disk.
-        let (credentials, api) = tokio::join!(
+        let Grounds { flags, config, token_key, admin, given, listener, store, place } = grounds;
+        // Each of these waits for the disk.
+        let (saved, credentials, api) = tokio::join!(
             biased;
+            blocking(|| token_key.map(pki::token_key::Unsaved::save).transpose()),
             blocking({
                 let place = place.clone();
                 move || credentials(&flags, given, &place, admin)
@@ -92,6 +94,7 @@ impl Server {
             ApiServer::start(store.clone(), config),
         );
         let ((tls, kubeconfig), api) = (credentials?, api?);
+        saved?;
         let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::System)?;
         let mut tasks = Tasks::default();
         let (serving, stop) = (api.clone(), tasks.token());
@@ -158,7 +161,12 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
         advertised: SocketAddr::new(advertised, port),
     };
     config.advertised = place.advertised;
-    Ok(Grounds { flags, config, admin, given, listener, store, place })
+    let mut token_key = None;
+    if let (Some(folder), signer @ None) = (&place.folder, &mut config.authentication.service_accounts.signer) {
+        let (own, unsaved) = pki::token_key::open(folder)?;
+        (*signer, token_key) = (Some(own), unsaved);
+    }
+    Ok(Grounds { flags, config, token_key, admin, given, listener, store, place })
 }
 
 fn default_folder() -> Option<PathBuf> {

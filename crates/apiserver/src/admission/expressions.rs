@@ -23,6 +23,8 @@ use crate::server::Shared;
 const CONDITIONS_BUDGET: u64 = 2_500_000;
 /// The steps that an evaluation may take on the runtime's thread: a millisecond or two.
 const PATIENCE: u64 = 200_000;
+/// What it takes to set an evaluation up, however short it is.
+const STEPS_PER_RUN: u64 = 2000;
 /// How often one evaluation may wait for the authorizer. The cost budgets pay for fewer questions than this.
 const MAX_WAITS: usize = 64;
 
@@ -126,6 +128,8 @@ pub(super) struct Evaluator<'a> {
     answers: Vec<(AccessCheck, Decision)>,
     /// The first question of this run whose answer was not ready.
     unanswered: Option<(AccessCheck, BoxFuture<'a, Decision>)>,
+    /// Taken since other tasks last had their turn.
+    steps: u64,
 }
 
 /// What one run of an evaluation may read.
@@ -164,7 +168,7 @@ impl<'a> Scope<'a> {
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(request: &Request<'a>) -> Self {
-        Self { server: request.server, user: request.user, answers: Vec::new(), unanswered: None }
+        Self { server: request.server, user: request.user, answers: Vec::new(), unanswered: None, steps: 0 }
     }
 
     /// The result of the first run of `work` that was not cut short and had all its answers.
@@ -175,6 +179,11 @@ impl<'a> Evaluator<'a> {
     ) -> Result<T, ExpressionError> {
         let (server, mut is_long) = (self.server, false);
         for _ in 0..=MAX_WAITS {
+            // Many short evaluations add up.
+            if self.steps >= PATIENCE {
+                self.steps = 0;
+                tokio::task::yield_now().await;
+            }
             let outcome = match is_long {
                 false => self.run_once(inputs, PATIENCE, &work),
                 true => server.offload.run(usize::MAX, || self.run_once(inputs, u64::MAX, &work)).await,
@@ -190,9 +199,10 @@ impl<'a> Evaluator<'a> {
 
     /// `None` if it takes more steps than `patience`.
     fn run_once<T>(&mut self, inputs: Inputs, patience: u64, work: &impl Fn(&Scope) -> T) -> Option<T> {
-        let (this, patience) = (RefCell::new(self), Cell::new(patience));
-        let outcome = work(&Scope { inputs, authorize: &|check| this.borrow_mut().answer(check), patience: &patience });
-        (patience.get() > 0).then_some(outcome)
+        let (this, left) = (RefCell::new(&mut *self), Cell::new(patience));
+        let outcome = work(&Scope { inputs, authorize: &|check| this.borrow_mut().answer(check), patience: &left });
+        self.steps += STEPS_PER_RUN + (patience - left.get()).min(PATIENCE);
+        (left.get() > 0).then_some(outcome)
     }
 
     /// Once an answer is missing the run is void, so it asks nothing more: later questions may rest on that one.
@@ -216,10 +226,7 @@ impl<'a> Evaluator<'a> {
 
 async fn ask(server: &Shared, user: &User, check: AccessCheck) -> Decision {
     let AccessCheck { verb, group, resource, subresource, name, field_selector, label_selector, .. } = &check;
-    let account = check.service_account.as_ref().map(|(namespace, name)| {
-        let groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
-        User::exactly(format!("system:serviceaccount:{namespace}:{name}"), groups)
-    });
+    let account = check.service_account.as_ref().map(|(namespace, name)| User::service_account(namespace, name));
     let access = match &check.path {
         Some(path) => Access::Path { verb, path },
         None => Access::Resource { verb, group, resource, subresource, name },

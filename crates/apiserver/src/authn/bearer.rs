@@ -13,7 +13,8 @@ pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io."
 /// Any other `Authorization` header counts for nothing, as in Kubernetes.
 pub(super) fn in_header<'a>(headers: &'a HeaderMap, notes: &Notes) -> Result<Option<&'a str>, &'static str> {
     let value = headers.get(AUTHORIZATION).map_or(&[][..], |value| value.as_bytes().trim_ascii());
-    let Some((_, rest)) = value.split_at_checked(7).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")) else {
+    let Some((_, rest)) = value.split_at_checked(7).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
+    else {
         return Ok(None);
     };
     let rest = str::from_utf8(rest).or(Err("the bearer token is not UTF-8"))?;
@@ -82,7 +83,8 @@ mod tests {
             ("websocket", "*_w, other", Err(())),
         ] {
             let protocols = protocols.replace('*', TOKEN_PROTOCOL);
-            let fields = [(UPGRADE, upgrade), (CONNECTION, "keep-alive, Upgrade"), (SEC_WEBSOCKET_PROTOCOL, &protocols)];
+            let fields =
+                [(UPGRADE, upgrade), (CONNECTION, "keep-alive, Upgrade"), (SEC_WEBSOCKET_PROTOCOL, &protocols)];
             let headers = HeaderMap::from_iter(fields.map(|(name, value)| (name, value.parse().unwrap())));
             assert_eq!(in_subprotocol(&headers).map_err(drop), expected, "{protocols}");
         }

@@ -3,11 +3,15 @@
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use setpoint_api::Time;
+use x509_parser::asn1_rs::{Oid, oid};
 
 use super::Trust;
 use crate::error::ApiError;
 use crate::user::CREDENTIAL_ID;
 use crate::{BoxError, User};
+
+/// Kubernetes' own attribute for a user's uid.
+const UID: Oid = oid!(1.3.6.1.4.1.57683.2);
 
 /// What a connection's client has shown.
 pub(crate) enum Credentials {
@@ -29,6 +33,12 @@ impl Credentials {
         let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
         let groups = subject.iter_organization().map(|group| group.as_str()).collect::<Result<Vec<_>, _>>()?;
         let user = User::new(name.filter(|name| !name.is_empty()).ok_or("it has no common name")?, groups);
+        let uids = subject.iter_by_oid(&UID).map(|uid| uid.as_str()).collect::<Result<Vec<_>, _>>()?;
+        let user = match uids[..] {
+            [] => user,
+            [uid] if !uid.is_empty() => user.with_uid(uid),
+            _ => return Err("its subject may have one uid, which must not be empty".into()),
+        };
         let hex = String::from_iter(digest(&SHA256, leaf).as_ref().iter().map(|byte| format!("{byte:02x}")));
         let user = user.with_extra(CREDENTIAL_ID, [format!("X509SHA256={hex}")]);
         Ok(Self::Trusted { user, expires: certificate.validity().not_after.timestamp() })

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use http::StatusCode;
-use setpoint_api::Kind;
+use setpoint_api::{Kind, Time};
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::apiregistration::v1::APIService;
-use setpoint_api::core::v1::{Endpoints, Namespace, Service};
+use setpoint_api::core::v1::{ConfigMap, Endpoints, Namespace, Service};
 use setpoint_api::discovery::v1::EndpointSlice;
 use setpoint_api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use setpoint_api::networking::v1::ServiceCIDR;
@@ -17,6 +17,7 @@ use setpoint_store::{Collection, Ended, Revision, Scope};
 use super::ensure::{Failed, ensure_all};
 use super::network::{HOME, NAME};
 use super::{LEASE_NAMESPACE, api_services, flow_control, namespace, network};
+use crate::authn::service_account::legacy;
 use crate::server::Shared;
 
 /// The pause after a write has failed for a reason that no change would announce the end of, such as a full disk.
@@ -29,6 +30,7 @@ pub(super) enum Duty {
     ServiceRange,
     FlowControl,
     ApiServices,
+    TokenTracking,
 }
 
 /// When a duty is next due.
@@ -85,6 +87,7 @@ impl Duty {
             Self::OwnService => network::keep_service(server).await,
             Self::ServiceRange => network::keep_range(server).await,
             Self::FlowControl => flow_control::keep(server).await,
+            Self::TokenTracking => ensure_all(server, [legacy::tracking(Time::now())], legacy::repair_tracking).await,
             Self::ApiServices => api_services::keep(server).await,
         }
     }
@@ -95,6 +98,7 @@ impl Duty {
             Self::OwnService => {
                 [one::<Service>, one::<Endpoints>, one::<EndpointSlice>].map(|one| one(server, HOME, NAME)).into()
             }
+            Self::TokenTracking => vec![one::<ConfigMap>(server, legacy::TRACKING.0, legacy::TRACKING.1)],
             Self::ServiceRange => vec![one::<ServiceCIDR>(server, "", NAME)],
             Self::FlowControl => vec![all::<FlowSchema>(server), all::<PriorityLevelConfiguration>(server)],
             Self::ApiServices => {

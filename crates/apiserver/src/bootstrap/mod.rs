@@ -41,6 +41,7 @@ pub(crate) async fn run(server: &Arc<Shared>) -> Result<(), StartError> {
                 add_subjects(&mut held.subjects, &wanted.subjects);
             }),
             Duty::OwnService.take_up(server).map(Ok),
+            Duty::TokenTracking.take_up(server).map(Ok),
         )
     };
     try_join!(

@@ -17,6 +17,7 @@ use serde_json::json;
 use setpoint_api::version::Info;
 use setpoint_api::{json, table};
 
+use crate::authn::service_account::discovery as issuer;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::media::{Form, JSON};
@@ -44,6 +45,7 @@ pub(crate) async fn answer(
             health::answer(server, probe, check, exchange.query)
         }
         ["openapi", ref rest @ ..] => openapi::answer(server, rest, &exchange)?,
+        [".well-known" | "openid", ..] => issuer::answer(server, path.trim_matches('/')),
         ["api" | "apis", ..] => discovery::answer(server, &segments, &exchange)?,
         _ => None,
     };
@@ -78,8 +80,8 @@ fn json_document(json: Vec<u8>) -> Result<Response, ApiError> {
 }
 
 fn root(server: &Shared) -> Vec<u8> {
-    let fixed = ["healthz", "livez", "readyz", "openapi/v2", "openapi/v3"].map(String::from);
-    let paths = openapi::paths(server).chain(fixed).map(|path| format!("/{path}"));
+    let fixed = ["healthz", "livez", "readyz", "openapi/v2", "openapi/v3"].iter().chain(issuer::paths(server));
+    let paths = openapi::paths(server).chain(fixed.map(|&path| path.into())).map(|path| format!("/{path}"));
     json!({"paths": std::collections::BTreeSet::from_iter(paths)}).to_string().into_bytes()
 }
 

@@ -30,11 +30,21 @@ pub(crate) async fn read_unstored<K: Object + Default>(
 impl WriteOptions {
     /// Records who set the fields of `sent`, a new object that does not take the write path.
     pub(crate) fn credit<K: Kind>(&self, sent: &mut K) -> Result<(), ApiError> {
+        self.credit_at(sent, K::RESOURCE.api_version, "")
+    }
+
+    /// The same, for what is posted to a subresource.
+    pub(crate) fn credit_at<K: Object + Default>(
+        &self,
+        sent: &mut K,
+        api_version: &str,
+        subresource: &str,
+    ) -> Result<(), ApiError> {
         let writer = Writer {
             manager: &self.manager,
-            subresource: "",
-            api_version: K::RESOURCE.api_version,
-            schema: Schema::of(K::RESOURCE.object_type),
+            subresource,
+            api_version,
+            schema: Schema::of(sent.facts()),
             reset_fields: &[],
             versions: &OneVersion,
             now: Time::now(),

@@ -3,6 +3,7 @@
 mod authority;
 pub(crate) mod given;
 mod serving;
+pub(crate) mod token_key;
 
 use std::path::PathBuf;
 
@@ -22,6 +23,11 @@ pub(crate) enum PkiError {
          Restore the file, or remove ca.key and ca.crt to get a new authority, which ends all older kubeconfigs."
     )]
     Authority { path: PathBuf, cause: String },
+    #[error(
+        "cannot use the key that signs tokens: {path}: {cause}\n  \
+         Restore the file, or remove it to get a new key, which ends all older tokens."
+    )]
+    TokenKey { path: PathBuf, cause: String },
     #[error(
         "there is no certificate to serve, and no data folder to keep an authority in\n  \
          Give --cert-dir a folder with apiserver.crt and apiserver.key, or give --tls-cert-file."

@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ring::digest::{SHA256, digest};
 use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
-use rustls::pki_types::{PrivateKeyDer, alg_id};
 use rustls::pki_types::pem::{PemObject, SectionKind};
+use rustls::pki_types::{PrivateKeyDer, alg_id};
 use serde_json::{Value, json};
 
 use super::{Algorithm, KeyError, SigningKey, split_der, without_leading_zeros};
@@ -160,7 +160,9 @@ impl PublicKey {
 impl Material {
     fn rsa(modulus: &[u8], exponent: &[u8]) -> Option<Self> {
         let (modulus, exponent) = (without_leading_zeros(modulus), without_leading_zeros(exponent));
-        RSA_BITS.contains(&(modulus.len() * 8)).then(|| Self::Rsa { modulus: modulus.into(), exponent: exponent.into() })
+        RSA_BITS
+            .contains(&(modulus.len() * 8))
+            .then(|| Self::Rsa { modulus: modulus.into(), exponent: exponent.into() })
     }
 
     fn point(curve: Curve, point: &[u8]) -> Option<Self> {
