@@ -14,9 +14,11 @@ mod inventory;
 mod namespace;
 mod node;
 mod protection;
+mod quota;
 mod replica_set;
 mod role_aggregation;
 mod service_account;
+mod token_secrets;
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -24,6 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
+pub use token_secrets::SecretSigner;
 use tokio::task::JoinSet;
 
 /// The controllers' settings. The defaults are upstream's.
@@ -35,6 +38,10 @@ pub struct Config {
     pub node_monitor_grace_period: Duration,
     /// The same, for a node that has never reported (`--node-startup-grace-period`).
     pub node_startup_grace_period: Duration,
+    /// Without it, token Secrets are left alone (`--service-account-private-key-file`).
+    pub secret_signer: Option<SecretSigner>,
+    /// The PEM authorities by which a pod knows the API server, if there are any (`--root-ca-file`).
+    pub root_ca: Vec<u8>,
 }
 
 impl Default for Config {
@@ -43,6 +50,8 @@ impl Default for Config {
             node_monitor_period: Duration::from_secs(5),
             node_monitor_grace_period: Duration::from_secs(50),
             node_startup_grace_period: Duration::from_secs(60),
+            secret_signer: None,
+            root_ca: Vec::new(),
         }
     }
 }
@@ -60,6 +69,7 @@ pub async fn run(
     let context = Context { config, caches, clients: Arc::new(clients) };
     let mut controllers = JoinSet::new();
     controllers.spawn(service_account::run(context.clone()));
+    controllers.spawn(token_secrets::run(context.clone()));
     controllers.spawn(replica_set::run(context.clone()));
     controllers.spawn(deployment::run(context.clone()));
     controllers.spawn(node::heartbeat::run(context.clone()));
@@ -75,6 +85,7 @@ pub async fn run(
     let inventory = inventory::Inventory::default();
     controllers.spawn(garbage::run(context.clone(), inventory.clone()));
     controllers.spawn(namespace::run(context.clone(), inventory.clone()));
+    controllers.spawn(quota::run(context.clone(), inventory.clone()));
     controllers.spawn(inventory.run(context));
     shutdown.cancelled().await;
     controllers.shutdown().await;

@@ -7,7 +7,7 @@ use crate::flags::{self, Command, Remote, Roles, Runtime};
 use crate::roles::{self, CONTROLLER_MANAGER, SCHEDULER};
 use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console, envtest};
+use crate::{Error, apply, console, envtest, kubeconfig};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
@@ -21,16 +21,17 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 Err(server.tasks.failure().await)
             }
             Command::Controllers { remote, use_service_account_credentials, controllers } => {
+                let mut config = controllers.config()?;
+                if config.root_ca.is_empty() {
+                    config.root_ca = kubeconfig::trusted_in(&remote.kubeconfig).unwrap_or_default();
+                }
                 let connection = connect(&remote, "controllers are").await?;
                 let caches = Caches::new(connection.client(CONTROLLER_MANAGER), roles.token());
                 let clients = move |account: &str| match use_service_account_credentials {
                     true => connection.service_account(CONTROLLER_MANAGER, account),
                     false => connection.client(CONTROLLER_MANAGER),
                 };
-                roles.spawn(
-                    "the controllers",
-                    setpoint_controllers::run(controllers.config(), caches, clients, roles.token()),
-                );
+                roles.spawn("the controllers", setpoint_controllers::run(config, caches, clients, roles.token()));
                 Err(roles.failure().await)
             }
             Command::Scheduler { remote, scheduler } => {
@@ -67,15 +68,19 @@ async fn connect(remote: &Remote, subject: &str) -> Result<Connection, Error> {
 async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
     let paths = flags.apply;
     let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
+    let mut controllers = flags.controllers.config()?;
     let server = server.insert(Server::start(flags.server, Admin::Always).await?);
+    if controllers.root_ca.is_empty() {
+        controllers.root_ca = server.root_ca();
+    }
 
-    let caches = roles::start_controllers(&server.api, flags.controllers.config(), roles);
+    let caches = roles::start_controllers(&server.api, controllers.clone(), roles);
     roles::start_scheduler(&server.api, flags.scheduler.config(), caches, roles);
     let nodes = match flags.runtime {
         Runtime::None => "none: pods stay Pending until a node joins".into(),
         Runtime::Simulated => {
             let nodes = flags.nodes.unwrap_or(1);
-            roles::start_nodes(&server.api, nodes, &flags.controllers.config(), roles);
+            roles::start_nodes(&server.api, nodes, &controllers, roles);
             format!("{nodes} simulated: pods are reported as Running, and no container runs")
         }
     };

@@ -10,7 +10,7 @@ use setpoint_api::Time;
 use setpoint_schema::yaml;
 
 use crate::files::{self, Outlives};
-use crate::pki::{Authority, PkiError};
+use crate::pki::{Authority, PkiError, given};
 
 const FILE: &str = "kubeconfig";
 /// The name of its cluster, user and context.
@@ -19,7 +19,7 @@ const ENTRY: &str = "setpoint";
 #[derive(Clone)]
 pub(crate) struct Kubeconfig {
     pub(crate) path: PathBuf,
-    authority: Arc<Authority>,
+    pub(crate) authority: Arc<Authority>,
     server: SocketAddr,
     /// The name to ask for in place of the address.
     server_name: Option<&'static str>,
@@ -84,6 +84,18 @@ fn read(path: &Path) -> Option<Map<String, Value>> {
 
 fn entry<'a>(file: &'a Map<String, Value>, section: &str) -> Option<&'a Value> {
     file.get(&format!("{section}s"))?.as_array()?.iter().find(|entry| entry["name"] == ENTRY)?.get(section)
+}
+
+/// The PEM authorities that the current context of anyone's kubeconfig trusts.
+pub(crate) fn trusted_in(path: &Path) -> Option<Vec<u8>> {
+    let file = kube::config::Kubeconfig::read_from(path).ok()?;
+    let context = file.contexts.into_iter().find(|named| Some(&named.name) == file.current_context.as_ref())?.context?;
+    let cluster = file.clusters.into_iter().find(|named| named.name == context.cluster)?.cluster?;
+    let pem = match cluster.certificate_authority_data {
+        Some(encoded) => BASE64_STANDARD.decode(encoded.trim()).ok()?,
+        None => files::read(cluster.certificate_authority?.as_ref()).ok()?,
+    };
+    Some(pem).filter(|pem| !given::holds_private_key(pem))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The roles that run in the API server's own process, each under the identity that it has upstream.
 
-use setpoint_apiserver::{ApiServer, LocalService, User};
+use setpoint_apiserver::{ApiServer, LocalService, TokenSigner, User};
+use setpoint_controllers::SecretSigner;
 use setpoint_node::simulated;
 use setpoint_reconcile::{Caches, Client};
 
@@ -12,7 +13,8 @@ pub(crate) const SCHEDULER: &str = "kube-scheduler";
 const NODE: &str = "kubelet";
 
 /// Returns their caches, for other roles to share.
-pub(crate) fn start_controllers(api: &ApiServer, config: setpoint_controllers::Config, tasks: &mut Tasks) -> Caches {
+pub(crate) fn start_controllers(api: &ApiServer, mut config: setpoint_controllers::Config, tasks: &mut Tasks) -> Caches {
+    config.secret_signer.get_or_insert_with(|| secret_signer(api.token_signer()));
     let caches = Caches::new(client(api, CONTROLLER_MANAGER, "system:kube-controller-manager", &[]), tasks.token());
     let api = api.clone();
     let accounts = move |account: &str| {
@@ -23,6 +25,10 @@ pub(crate) fn start_controllers(api: &ApiServer, config: setpoint_controllers::C
     caches
 }
 
+pub(crate) fn secret_signer(key: TokenSigner) -> SecretSigner {
+    SecretSigner::new(move |account, secret| key.legacy_token(account, secret))
+}
+
 pub(crate) fn start_scheduler(api: &ApiServer, config: setpoint_scheduler::Config, caches: Caches, tasks: &mut Tasks) {
     let client = client(api, SCHEDULER, "system:kube-scheduler", &[]);
     tasks.spawn("the scheduler", setpoint_scheduler::run(config, caches, client, tasks.token()));
@@ -31,7 +37,7 @@ pub(crate) fn start_scheduler(api: &ApiServer, config: setpoint_scheduler::Confi
 /// Simulated nodes, which report often enough for controllers with these settings.
 pub(crate) fn start_nodes(api: &ApiServer, nodes: u16, controllers: &setpoint_controllers::Config, tasks: &mut Tasks) {
     let api = api.clone();
-    let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &simulated::GROUPS);
+    let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &["system:nodes"]);
     let config = simulated::Config { nodes, grace_period: controllers.node_monitor_grace_period };
     tasks.spawn("the simulated nodes", simulated::run(config, clients, tasks.token()));
 }

@@ -118,6 +118,11 @@ impl Server {
         Ok(())
     }
 
+    /// The cluster's own authority as PEM, if the server uses it for a kubeconfig.
+    pub(crate) fn root_ca(&self) -> Vec<u8> {
+        self.kubeconfig.as_ref().map(|kubeconfig| kubeconfig.authority.pem.clone()).unwrap_or_default()
+    }
+
     /// Finishes open requests, then closes the store.
     pub(crate) async fn stop(self) {
         self.tasks.stop().await;

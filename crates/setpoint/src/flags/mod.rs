@@ -8,6 +8,7 @@ mod issuers;
 mod audit;
 mod server;
 mod stand_ins;
+mod token_secrets;
 mod unbuilt;
 mod values;
 
@@ -121,15 +122,21 @@ pub(crate) struct Controllers {
     /// The same, for a node that has never reported
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1m")]
     node_startup_grace_period: Duration,
+    #[command(flatten)]
+    token_secrets: token_secrets::TokenSecrets,
 }
 
 impl Controllers {
-    pub(crate) fn config(&self) -> setpoint_controllers::Config {
-        setpoint_controllers::Config {
+    /// Reads the files that the flags name.
+    pub(crate) fn config(&self) -> Result<setpoint_controllers::Config, crate::Error> {
+        let mut config = setpoint_controllers::Config {
             node_monitor_period: self.node_monitor_period,
             node_monitor_grace_period: self.node_monitor_grace_period,
             node_startup_grace_period: self.node_startup_grace_period,
-        }
+            ..Default::default()
+        };
+        self.token_secrets.read_into(&mut config)?;
+        Ok(config)
     }
 }
 

@@ -106,8 +106,6 @@ const UNBUILT: &[Unbuilt] = &[
     warn(&["controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
     refuse(CONTROLLERS, &["controllers"], "all controllers run, including those that delete objects")
         .unless(Values::Items(&["*"])),
-    warn(CONTROLLERS, &["root-ca-file"], "the ConfigMap kube-root-ca.crt is not published yet"),
-    warn(CONTROLLERS, &["service-account-private-key-file"], "token Secrets are not filled in yet"),
     warn(
         CONTROLLERS,
         &["cluster-signing-cert-file", "cluster-signing-key-file"],

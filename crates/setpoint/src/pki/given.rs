@@ -23,11 +23,15 @@ impl Source<'_> {
         PkiError::Given { flag: self.flag, path: self.path.into(), cause: cause.to_string(), wanted: self.wanted }
     }
 
+    /// Without a byte order mark.
+    fn read(&self) -> Result<Vec<u8>, PkiError> {
+        let pem = files::read(self.path).map_err(|cause| self.error(cause))?;
+        Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).into())
+    }
+
     /// At least one item.
     fn items<T: PemObject>(&self, noun: &str) -> Result<Vec<T>, PkiError> {
-        let pem = files::read(self.path).map_err(|cause| self.error(cause))?;
-        match T::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).collect::<Result<Vec<_>, _>>()
-        {
+        match T::pem_slice_iter(&self.read()?).collect::<Result<Vec<_>, _>>() {
             Ok(items) if items.is_empty() => Err(self.error(format_args!("it holds no {noun}"))),
             Ok(items) => Ok(items),
             Err(_) => Err(self.error("it is cut short or garbled")),
@@ -76,4 +80,16 @@ pub(crate) fn client_roots(path: &Path, now: Time) -> Result<RootCertStore, PkiE
         roots.add(certificate).map_err(|cause| source.error(cause))?;
     }
     Ok(roots)
+}
+
+/// The file's own text, which is handed to others.
+pub(crate) fn root_ca(path: &Path, now: Time) -> Result<Vec<u8>, PkiError> {
+    let source = Source { flag: "--root-ca-file", path, wanted: "the certificates of authorities, and nothing else" };
+    source.certificates(now)?;
+    let pem = source.read()?;
+    if holds_private_key(&pem) { Err(source.error("it holds a private key")) } else { Ok(pem) }
+}
+
+pub(crate) fn holds_private_key(pem: &[u8]) -> bool {
+    String::from_utf8_lossy(pem).contains("PRIVATE KEY-----")
 }
