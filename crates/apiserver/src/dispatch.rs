@@ -2,22 +2,24 @@
 
 use std::net::IpAddr;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::header::{CACHE_CONTROL, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Request};
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
 use percent_encoding::percent_decode_str;
 use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
 
+use crate::aggregation::proxy::Passage;
 use crate::audit::{self, Trail};
 use crate::authn::{self, Credentials, Proxy, impersonation};
 use crate::authz::Question;
 use crate::body::RequestBody;
 use crate::error::{About, ApiError};
+use crate::flow::{self, Link, Schema};
 use crate::media::Form;
 use crate::notes::Notes;
 use crate::query::Query;
@@ -37,6 +39,7 @@ pub(crate) enum Origin {
         /// Set if the client is a front proxy.
         proxy: Option<Proxy>,
         address: IpAddr,
+        link: Arc<Link>,
     },
 }
 
@@ -50,6 +53,8 @@ pub(crate) struct Inquiry<'a> {
     /// `None` if the path names no resource.
     pub(crate) route: Option<Route<'a>>,
     pub(crate) notes: Notes,
+    /// The flow schema that took it, once one has.
+    pub(crate) schema: OnceLock<Arc<Schema>>,
 }
 
 /// What a verb's handler may look at.
@@ -66,8 +71,9 @@ pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request
     let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let route = Route::parse(&head.method, &path, &query);
-    let inquiry = Inquiry { origin: &origin, head: &head, path: &path, query: &query, route, notes: Notes::default() };
-    let limit = inquiry.timeout().unwrap_or(deadline::LONGEST);
+    let (notes, schema) = Default::default();
+    let inquiry = Inquiry { origin: &origin, head: &head, path: &path, query: &query, route, notes, schema };
+    let limit = inquiry.timeout(&server).unwrap_or(server.config.overload.request_timeout);
     let mut trail = Trail::new(&server, &inquiry);
     let work = AssertUnwindSafe(pass_the_door(server, &inquiry, &mut trail, &mut body)).catch_unwind();
     let outcome = tokio::time::timeout(limit, work).await;
@@ -77,9 +83,14 @@ pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request
         Ok(Err(_panic)) => Err(ApiError::internal("the handler failed; the server's log has the details")),
         Err(_) => Err(ApiError::timeout(format_args!("the request took more than {limit:?}"))),
     };
-    body.discard().await;
+    // HTTP/2 can tell a client to stop sending, which is better than to read what there was no time for.
+    if head.version != Version::HTTP_2 || !outcome.as_ref().is_err_and(|it| it.code() == StatusCode::TOO_MANY_REQUESTS)
+    {
+        body.discard().await;
+    }
     let mut response = outcome.unwrap_or_else(|error| refuse(&error, &inquiry));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
+    inquiry.schema.get().inspect(|schema| schema.sign(response.headers_mut()));
     inquiry.notes.send_warnings(response.headers_mut());
     trail.close(&inquiry, response, has_panicked).await
 }
@@ -93,15 +104,17 @@ async fn pass_the_door(
 ) -> Result<Response, ApiError> {
     let caller = authn::identify(&server, inquiry).await?;
     trail.open(inquiry, &caller).await?;
-    inquiry.timeout()?;
+    let timeout = inquiry.timeout(&server)?;
     let impersonated = impersonation::impersonate(&server, &caller, &inquiry.head.headers).await?;
     let user = impersonated.inspect(|user| trail.impersonates(user)).unwrap_or(caller);
+    let pass = flow::admit(&server, inquiry, &user, body.length(), timeout).await?;
     inquiry.question(&user).require_noting(&server, &inquiry.notes).await?;
     let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body };
-    match &inquiry.route {
+    let response = match &inquiry.route {
         Some(route) => serve(server, user, inquiry, route, exchange).await,
         None => system::answer(&server, &inquiry.head.method, inquiry.path, exchange).await,
-    }
+    };
+    Ok(pass.hand_to(response?))
 }
 
 impl Inquiry<'_> {
@@ -139,9 +152,9 @@ impl Inquiry<'_> {
     }
 
     /// A watch has `timeoutSeconds` instead.
-    fn timeout(&self) -> Result<Duration, ApiError> {
+    fn timeout(&self, server: &Shared) -> Result<Duration, ApiError> {
         let is_watch = self.route.as_ref().is_some_and(|route| route.verb == Verb::Watch);
-        self.query.find("timeout").filter(|_| !is_watch).map_or(Ok(deadline::LONGEST), deadline::parse)
+        deadline::parse(if is_watch { "" } else { self.query.text("timeout") }, server.config.overload.request_timeout)
     }
 }
 
@@ -202,7 +215,16 @@ fn refuse(error: &ApiError, inquiry: &Inquiry) -> Response {
         let message = audit::shown_in_logs(&inquiry.access(), (*error.0).clone()).message;
         tracing::warn!(method = %head.method, path = ?head.uri.path(), error = ?message, "a request failed");
     }
-    let form = Form::negotiate(&head.headers, query, |_| true).unwrap_or_default();
+    refusal(error, &head.headers, query)
+}
+
+/// For a request that there is no room even to identify.
+pub(crate) fn turn_away(error: &ApiError, head: &Parts) -> Response {
+    refusal(error, &head.headers, &Query::default())
+}
+
+fn refusal(error: &ApiError, headers: &HeaderMap, query: &Query) -> Response {
+    let form = Form::negotiate(headers, query, |_| true).unwrap_or_default();
     let mut response = render::status(&error.0, error.code(), form);
     response.headers_mut().extend(error.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
     response

@@ -5,20 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
+use setpoint_api::apiregistration::v1::APIService;
 use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
-use crate::admission::{Admission, Decoded, Webhooks};
-use crate::aggregation::Aggregation;
+use crate::admission::{Admission, Decoded, Webhooks, Policies};
+use crate::aggregation::{Aggregation, Aggregator};
 use crate::audit::{Audit, Auditor};
 use crate::authn::service_account::Issuer;
 use crate::authz::{Authorization, Nodes, Rbac};
 use crate::definitions::{self, Definitions};
 use crate::encryption::Encryption;
 use crate::error::ApiError;
+use crate::flow::{Flow, Overload};
 use crate::notes::Notes;
 use crate::offload::Offload;
-use crate::registry::{Registry, Served};
+use crate::registry::{Handler, Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
 use crate::write::{Claims, Turns};
@@ -33,6 +35,8 @@ pub struct Config {
     pub authorization: Authorization,
     /// What may change or refuse a write.
     pub admission: Admission,
+    /// How much is done at once, and for how long.
+    pub overload: Overload,
     /// How long an Event outlives its last write.
     pub event_ttl: Duration,
     /// Where discovery says that the server is.
@@ -55,6 +59,7 @@ impl Default for Config {
             settings: Settings::default(),
             authorization: Authorization::default(),
             admission: Admission::default(),
+            overload: Overload::default(),
             event_ttl: Duration::from_secs(3600),
             advertised: (Ipv4Addr::LOCALHOST, 6443).into(),
             encryption: Encryption::default(),
@@ -92,13 +97,16 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) registry: Registry,
     pub(crate) definitions: Definitions,
+    pub(crate) aggregator: Aggregator,
     pub(crate) rbac: Rbac,
     pub(crate) nodes: Nodes,
     pub(crate) auditor: Option<Arc<Auditor>>,
     pub(crate) issuer: Issuer,
     pub(crate) claims: Claims,
     pub(crate) decoded: Decoded,
+    pub(crate) policies: Policies,
     pub(crate) webhooks: Webhooks,
+    pub(crate) flow: Flow,
     pub(crate) turns: Turns,
     /// Held by an eviction that has lost a race, while it tries again.
     pub(crate) evictions: tokio::sync::Mutex<()>,
@@ -122,18 +130,30 @@ impl ApiServer {
 }
 
 impl Shared {
+    /// What serves the objects of a built-in or custom kind. A built-in kind may also be given in lower case.
+    pub(crate) async fn find_kind(&self, api_version: &str, kind: &str) -> Option<Handler> {
+        let mut built_in = setpoint_api::table::resources();
+        match built_in.find(|it| it.api_version == api_version && [it.kind, it.singular].contains(&kind)) {
+            Some(found) => self.registry.find([found.group, found.version, found.plural, ""]),
+            None => self.definitions.find_kind(api_version, kind).await.map(Handler::Stored),
+        }
+    }
+
     fn load(store: Store, config: Config) -> Result<Self, StartError> {
         let issuer = Issuer::new(&config.authentication.service_accounts)
             .map_err(|cause| StartError::Bootstrap { what: "the issuer of tokens".into(), cause })?;
         let registry = Registry::load(&store, &config.encryption)?;
         Ok(Self {
+            aggregator: Aggregator::new(registry.of::<APIService>().collection().clone(), &config.aggregation),
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
             nodes: Nodes::new(&registry),
             auditor: Auditor::start(&config.audit),
             claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
             decoded: Decoded::default(),
+            policies: Policies::new(&registry),
             webhooks: Webhooks::new(&registry, &config.admission),
+            flow: Flow::new(&config.overload, &registry),
             turns: Turns::default(),
             evictions: tokio::sync::Mutex::default(),
             offload: Offload::default(),

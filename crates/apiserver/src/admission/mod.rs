@@ -4,10 +4,15 @@
 //! what those rules have accepted. Every create, update, deletion and connection passes both.
 
 mod built_in;
+mod certificates;
 mod config;
 mod matching;
 mod node_restriction;
+mod owners;
 mod plugins;
+mod pod_security;
+mod policies;
+pub(crate) mod quota;
 mod webhooks;
 mod expressions;
 
@@ -16,6 +21,7 @@ use std::sync::Arc;
 pub(crate) use built_in::Decoded;
 pub use plugins::Admission;
 pub(crate) use plugins::Plugin;
+pub(crate) use policies::Policies;
 use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_api::reflect::Struct;
 use setpoint_api::{Kind, Object};
@@ -85,9 +91,19 @@ async fn mutate_once(
 
 /// Has the last word on `new`. That is of the stored kind, or else what was posted to act or to ask.
 pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) -> Result<(), ApiError> {
+    if let Some(new) = new {
+        policies::check_author(request, new).await?;
+    }
     for &plugin in &request.server.config.admission.running {
         match (plugin, new) {
+            (Plugin::PodSecurity, Some(new)) => pod_security::validate(request, new).await?,
             (Plugin::ValidatingAdmissionWebhook, new) => webhooks::validate(request, new).await?,
+            (Plugin::OwnerReferencesPermissionEnforcement, Some(new)) => owners::validate(request, new).await?,
+            (
+                Plugin::CertificateApproval | Plugin::CertificateSigning | Plugin::CertificateSubjectRestriction,
+                Some(new),
+            ) => certificates::validate(plugin, request, new).await?,
+            (Plugin::ValidatingAdmissionPolicy, new) => policies::validate(request, new).await?,
             (_, Some(new)) => built_in::validate(plugin, request, new)?,
             (_, None) => {}
         }

@@ -5,6 +5,7 @@ use setpoint_api::{Kind, Object, json};
 use setpoint_kinds::rbac::{Access, uncovered};
 
 use super::Question;
+use super::rbac::everything;
 use crate::error::{About, ApiError};
 use crate::server::Call;
 
@@ -50,15 +51,6 @@ fn grants_same(new: &dyn Object, old: &dyn Object) -> bool {
         json::to_vec(&*copy)
     };
     essence(new) == essence(old)
-}
-
-fn everything() -> [PolicyRule; 2] {
-    let all = || vec!["*".into()];
-    let any_verb = || PolicyRule { verbs: Some(all()), ..PolicyRule::default() };
-    [
-        PolicyRule { api_groups: all(), resources: all(), ..any_verb() },
-        PolicyRule { non_resource_urls: all(), ..any_verb() },
-    ]
 }
 
 struct Check<'a> {

@@ -1,15 +1,28 @@
 //! What a user may do.
+//!
+//! A [`Question`] goes down the chain of authorizers in the server's [`Authorization`], until one allows or denies it.
 
+mod chain;
+mod config;
 mod escalation;
+mod node;
 mod rbac;
+mod webhook;
 
+pub(crate) use chain::rules_of;
+pub use config::{Authorization, AuthorizationWebhook};
 pub(crate) use escalation::prevent_escalation;
+pub(crate) use node::{LEASE_NAMESPACE, Nodes, is_mirror, node_name};
 pub(crate) use rbac::Rbac;
 use setpoint_kinds::rbac::Access;
 
 use crate::User;
 use crate::error::{About, ApiError};
+use crate::notes::Notes;
 use crate::server::Shared;
+
+const DECISION: &str = "authorization.k8s.io/decision";
+const REASON: &str = "authorization.k8s.io/reason";
 
 /// May this user do this?
 #[derive(Clone, Copy)]
@@ -45,6 +58,12 @@ pub(crate) enum Verdict {
     NoOpinion,
 }
 
+impl Decision {
+    fn new(verdict: Verdict, reason: String) -> Self {
+        Self { verdict, reason, error: String::new() }
+    }
+}
+
 impl<'a> Question<'a> {
     pub(crate) fn new(user: &'a User, namespace: &'a str, access: Access<'a>) -> Self {
         Self { user, namespace, access, version: "*", field_selector: "", label_selector: "", wants_reason: false }
@@ -52,10 +71,10 @@ impl<'a> Question<'a> {
 
     /// It is ready at once unless a webhook must be asked.
     pub(crate) async fn decide(&self, server: &Shared) -> Decision {
-        let role = server.rbac.role_that_allows(self.user, self.namespace, &self.access);
-        let verdict = if role.is_some() || self.user.is_master() { Verdict::Allow } else { Verdict::NoOpinion };
-        let reason = role.map(|role| format!("RBAC: allowed by {role}")).unwrap_or_default();
-        Decision { verdict, reason, error: String::new() }
+        if self.user.is_master() {
+            return Decision::new(Verdict::Allow, String::new());
+        }
+        chain::decide(self, server).await
     }
 
     pub(crate) async fn is_allowed(&self, server: &Shared) -> bool {
@@ -64,26 +83,49 @@ impl<'a> Question<'a> {
 
     /// The same, as a refusal for the caller.
     pub(crate) async fn require(&self, server: &Shared) -> Result<(), ApiError> {
-        if self.is_allowed(server).await { Ok(()) } else { Err(self.refusal()) }
+        self.enforce(self.decide(server).await)
+    }
+
+    /// The same for a request's own question, whose answer goes into the audit log.
+    pub(crate) async fn require_noting(mut self, server: &Shared, notes: &Notes) -> Result<(), ApiError> {
+        self.wants_reason = notes.is_audited();
+        let decision = self.decide(server).await;
+        if self.wants_reason {
+            let is_allowed = decision.verdict == Verdict::Allow;
+            if is_allowed || decision.error.is_empty() {
+                notes.annotate(DECISION, if is_allowed { "allow" } else { "forbid" });
+                notes.annotate(REASON, &decision.reason);
+            } else {
+                notes.annotate(REASON, "internal error");
+            }
+        }
+        self.enforce(decision)
+    }
+
+    fn enforce(&self, decision: Decision) -> Result<(), ApiError> {
+        match decision.verdict {
+            Verdict::Allow => Ok(()),
+            _ if decision.error.is_empty() => Err(self.refusal(&decision.reason)),
+            // Not a 403, which clients take as final.
+            _ => Err(ApiError::internal(decision.error)),
+        }
     }
 
     /// Tools parse this sentence to find the missing permission.
-    fn refusal(&self) -> ApiError {
-        let who = self.user.name();
-        match self.access {
-            Access::Path { verb, path } => {
-                let nothing = About { group: "", kind: "", name: "" };
-                ApiError::forbidden(nothing, format_args!("User {who:?} cannot {verb} path {path:?}"))
-            }
+    fn refusal(&self, reason: &str) -> ApiError {
+        let (about, what) = match self.access {
+            Access::Path { verb, path } => (About { group: "", kind: "", name: "" }, format!("{verb} path {path:?}")),
             Access::Resource { verb, group, resource, subresource, name } => {
                 let what = if subresource.is_empty() { resource.into() } else { format!("{resource}/{subresource}") };
                 let place = match self.namespace {
                     "" => "at the cluster scope".into(),
                     namespace => format!("in the namespace {namespace:?}"),
                 };
-                let why = format_args!("User {who:?} cannot {verb} resource {what:?} in API group {group:?} {place}");
-                ApiError::forbidden(About { group, kind: resource, name }, why)
+                let about = About { group, kind: resource, name };
+                (about, format!("{verb} resource {what:?} in API group {group:?} {place}"))
             }
-        }
+        };
+        let colon = if reason.is_empty() { "" } else { ": " };
+        ApiError::forbidden(about, format_args!("User {:?} cannot {what}{colon}{reason}", self.user.name()))
     }
 }

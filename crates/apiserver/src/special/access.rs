@@ -1,12 +1,15 @@
 //! The reviews that ask what somebody may do.
 
+use std::fmt::Display;
+use std::str::FromStr;
+
 use setpoint_api::authorization::v1::{
     LocalSubjectAccessReview, NonResourceAttributes, NonResourceRule, ResourceAttributes, ResourceRule,
     SelfSubjectAccessReview, SelfSubjectRulesReview, SubjectAccessReview, SubjectAccessReviewSpec,
     SubjectAccessReviewStatus, SubjectRulesReviewStatus,
 };
-use setpoint_api::meta::v1::ObjectMeta;
-use setpoint_api::{FieldSelector, Kind, Selector, names};
+use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
+use setpoint_api::{FieldRequirement, FieldSelector, Kind, Selector, names};
 use setpoint_kinds::Problems;
 use setpoint_kinds::rbac::Access;
 
@@ -48,7 +51,8 @@ pub(super) async fn rules_of_caller(
         return Err(ApiError::bad_request("spec.namespace is required"));
     }
     let (mut resource_rules, mut path_rules) = (Vec::new(), Vec::new());
-    for rule in ask.server.rbac.rules_of(&ask.user, &review.spec.namespace) {
+    let rules = authz::rules_of(&ask.server, &ask.user, &review.spec.namespace);
+    for rule in rules.listed {
         if !rule.non_resource_urls.is_empty() {
             path_rules.push(NonResourceRule { verbs: rule.verbs.clone(), non_resource_urls: rule.non_resource_urls });
         }
@@ -60,7 +64,8 @@ pub(super) async fn rules_of_caller(
     let status = SubjectRulesReviewStatus {
         resource_rules: Some(resource_rules),
         non_resource_rules: Some(path_rules),
-        ..SubjectRulesReviewStatus::default()
+        incomplete: rules.is_incomplete,
+        evaluation_error: rules.error,
     };
     Ok(SelfSubjectRulesReview { status, ..SelfSubjectRulesReview::default() })
 }
@@ -86,7 +91,9 @@ async fn for_subject(
             problems.at("spec.nonResourceAttributes").invalid(path, "a namespace has no paths");
         }
     })?;
-    Ok(question.answer(ask, &User::exactly(spec.user.clone(), spec.groups.clone())).await)
+    let user = User::exactly(spec.user.clone(), spec.groups.clone()).with_uid(&spec.uid);
+    let user = spec.extra.iter().fold(user, |user, (key, values)| user.with_extra(key, values.items.clone()));
+    Ok(question.answer(ask, &user).await)
 }
 
 fn unless_valid(check: impl FnOnce(&Problems)) -> Result<(), ApiError> {
@@ -123,13 +130,22 @@ impl Question<'_> {
             (None, Some(NonResourceAttributes { path, verb })) => ("", Access::Path { verb, path }),
             (None, None) => return SubjectAccessReviewStatus::default(),
         };
-        let question = authz::Question { wants_reason: true, ..authz::Question::new(user, namespace, access) };
+        let (fields, labels) = (self.resource.map(field_selector), self.resource.map(label_selector));
+        let (fields, labels) = (fields.unwrap_or_default(), labels.unwrap_or_default());
+        let question = authz::Question {
+            version: self.resource.map(|it| &*it.version).filter(|version| !version.is_empty()).unwrap_or("*"),
+            field_selector: &fields.text,
+            label_selector: &labels.text,
+            wants_reason: true,
+            ..authz::Question::new(user, namespace, access)
+        };
         let decision = question.decide(&ask.server).await;
+        let errors = [Some(decision.error).filter(|error| !error.is_empty()), fields.fault, labels.fault];
         SubjectAccessReviewStatus {
             allowed: decision.verdict == Verdict::Allow,
             denied: decision.verdict == Verdict::Deny,
             reason: decision.reason,
-            evaluation_error: self.resource.map(unreadable_selectors).unwrap_or_default(),
+            evaluation_error: Vec::from_iter(errors.into_iter().flatten()).join("; "),
         }
     }
 }
@@ -171,10 +187,45 @@ fn validate_operands(operator: &str, values: &[String], at: &Problems) {
     }
 }
 
-/// No role looks at selectors, so a bad one changes nothing in the answer.
-fn unreadable_selectors(attributes: &ResourceAttributes) -> String {
-    let fields = attributes.field_selector.as_ref().and_then(|it| it.raw_selector.parse::<FieldSelector>().err());
-    let labels = attributes.label_selector.as_ref().and_then(|it| it.raw_selector.parse::<Selector>().err());
-    let causes = [("fieldSelector", fields), ("labelSelector", labels)].into_iter();
-    Vec::from_iter(causes.filter_map(|(name, cause)| Some(format!("the {name} was ignored: {}", cause?)))).join("; ")
+/// A selector as a URL would have it. What cannot be read is left out, which only asks for more.
+#[derive(Default)]
+struct Narrowing {
+    text: String,
+    fault: Option<String>,
+}
+
+impl Narrowing {
+    /// `terms` has the requirements as text, and `None` for each that has no such form.
+    fn new<S: FromStr<Err: Display>>(name: &str, raw: &str, terms: impl Iterator<Item = Option<String>>) -> Self {
+        if let Err(cause) = raw.parse::<S>() {
+            return Self { text: String::new(), fault: Some(format!("the {name} was ignored: {cause}")) };
+        }
+        let terms = Vec::from_iter(terms);
+        let fault = terms.contains(&None).then(|| format!("some requirements of the {name} were ignored"));
+        let text = if terms.is_empty() { raw.into() } else { Vec::from_iter(terms.into_iter().flatten()).join(",") };
+        Self { text, fault }
+    }
+}
+
+fn field_selector(attributes: &ResourceAttributes) -> Narrowing {
+    let Some(selector) = &attributes.field_selector else { return Narrowing::default() };
+    let terms = selector.requirements.iter().map(|term| match (&*term.operator, &term.values[..]) {
+        // A field's name has no escapes, so these would spill into another term.
+        _ if term.key.contains([',', '=', '!', '\\']) => None,
+        (operator @ ("In" | "NotIn"), [value]) => {
+            let term = FieldRequirement { field: term.key.clone(), equal: operator == "In", value: value.clone() };
+            Some(FieldSelector(vec![term]).to_string())
+        }
+        _ => None,
+    });
+    Narrowing::new::<FieldSelector>("fieldSelector", &selector.raw_selector, terms)
+}
+
+fn label_selector(attributes: &ResourceAttributes) -> Narrowing {
+    let Some(selector) = &attributes.label_selector else { return Narrowing::default() };
+    let terms = selector.requirements.iter().map(|term| {
+        let alone = LabelSelector { match_expressions: vec![term.clone()], ..LabelSelector::default() };
+        Selector::try_from(&alone).ok().map(|selector| selector.to_string())
+    });
+    Narrowing::new::<Selector>("labelSelector", &selector.raw_selector, terms)
 }

@@ -42,7 +42,8 @@ async fn a_local_review_stays_within_its_namespace() {
         (with_reader().await, format!("POST {AUTHORIZATION}/namespaces/default/localsubjectaccessreviews"));
     let about = |question| json!({"spec": with(json!({"user": "ann"}), question)});
     let answer = api.expect(201, &local, about(reading("default"))).await;
-    assert_eq!(answer["status"]["reason"], "RBAC: allowed by the Role default/reader");
+    let reason = r#"RBAC: allowed by RoleBinding "reader/default" of Role "reader" to User "ann""#;
+    assert_eq!(answer["status"]["reason"], reason);
     for (review, field) in [
         (about(reading("other")), "spec.resourceAttributes.namespace"),
         (about(json!({"nonResourceAttributes": {}})), "spec.nonResourceAttributes"),

@@ -21,7 +21,7 @@ pub struct DefaultPolicy {
     pub role_bindings: Vec<RoleBinding>,
 }
 
-/// Kubernetes' default roles and bindings, and `setpoint:simulated-node`.
+/// Kubernetes' default roles and bindings.
 pub fn default_policy() -> DefaultPolicy {
     let mut policy = DefaultPolicy::default();
     // Not split at "\n\n", since a checkout may have other line ends.
@@ -143,8 +143,8 @@ mod tests {
     #[test]
     fn every_object_is_valid_and_lacks_no_default() {
         let policy = default_policy();
-        assert_stored_unchanged(policy.cluster_roles, 69);
-        assert_stored_unchanged(policy.cluster_role_bindings, 50);
+        assert_stored_unchanged(policy.cluster_roles, 68);
+        assert_stored_unchanged(policy.cluster_role_bindings, 49);
         assert_stored_unchanged(policy.roles, 7);
         assert_stored_unchanged(policy.role_bindings, 7);
     }

@@ -25,8 +25,6 @@ use self::agent::Agent;
 
 /// The most nodes that one process simulates.
 pub const MAX_NODES: u16 = 10_000;
-/// The groups of a simulated node, whose user name is `system:node:NAME`.
-pub const GROUPS: [&str; 2] = ["system:nodes", "setpoint:simulated-nodes"];
 
 /// This many nodes renew their Leases together, and so share a wake-up and a write to disk.
 const BEATING_TOGETHER: u16 = 50;

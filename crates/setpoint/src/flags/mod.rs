@@ -6,6 +6,7 @@ mod admission;
 mod front_proxy;
 mod issuers;
 mod audit;
+mod overload;
 mod server;
 mod stand_ins;
 mod token_secrets;

@@ -70,6 +70,8 @@ pub(crate) struct Server {
     request_headers: super::front_proxy::RequestHeaders,
     #[command(flatten)]
     audit: super::audit::AuditFlags,
+    #[command(flatten)]
+    overload: super::overload::OverloadFlags,
 }
 
 impl Server {
@@ -85,6 +87,7 @@ impl Server {
             settings: self.settings(),
             authorization: self.authorizers.config()?,
             admission: self.admission.config()?,
+            overload: self.overload.config()?,
             event_ttl: self.event_ttl,
             authentication: self.issuers.add_to(authentication, self.authentication.anonymous_auth)?,
             front_proxy: self.request_headers.config()?,

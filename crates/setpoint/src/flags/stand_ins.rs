@@ -33,6 +33,10 @@ impl KubeApiserver {
             (server.tls_cert_file, server.tls_private_key_file) =
                 (in_folder("apiserver.crt"), in_folder("apiserver.key"));
         }
+        // envtest asks for RBAC alone, since it knows of no nodes.
+        if self.roles == Roles::All {
+            server.authorizers.make_serve_nodes();
+        }
         server
     }
 }

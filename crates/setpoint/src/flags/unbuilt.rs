@@ -98,9 +98,15 @@ const UNBUILT: &[Unbuilt] = &[
         "there is no front proxy or API aggregation yet",
     ),
     warn(SERVER, &["runtime-config"], "the APIs that Kubernetes 1.34 serves by default are served, and no others"),
-    warn(SERVER, &["max-requests-inflight", "max-mutating-requests-inflight"], "the limit on requests is fixed"),
-    warn(SERVER, &["enable-priority-and-fairness"], "requests are not queued by priority")
-        .unless(Values::Switch(false)),
+    warn(SERVER, &["goaway-chance"], "there is one server, so clients have no other to move to")
+        .unless(Values::Items(&["0"])),
+    warn(SERVER, &["max-connection-bytes-per-sec"], "streams are not throttled").unless(Values::Items(&["0"])),
+    warn(
+        SERVER,
+        &["shutdown-delay-duration", "shutdown-watch-termination-grace-period"],
+        "at shutdown, watches end at once and other requests get two seconds",
+    ),
+    warn(SERVER, &["shutdown-send-retry-after"], "the port closes at shutdown").unless(Values::Switch(false)),
     warn(SERVER, &["profiling"], "there are no profiling endpoints").unless(Values::Switch(false)),
     warn(SERVER, &["feature-gates"], "there are no feature gates"),
     warn(&["controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),

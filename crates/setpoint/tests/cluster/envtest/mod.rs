@@ -181,7 +181,7 @@ async fn what_cannot_work_is_refused_by_name() {
     let cases = [
         (other.port, "--v=0", "--etcd-servers"),
         (etcd.port, "--insecure-port=8080", "--insecure-port=8080"),
-        (etcd.port, "--authorization-mode=AlwaysAllow", "AlwaysAllow"),
+        (etcd.port, "--authorization-mode=ABAC", "ABAC"),
         (etcd.port, "--enable-admission-plugins=ServiceAccount", "ServiceAccount is both"),
         (etcd.port, "--roles=kubelet", "kubelet"),
     ];
