@@ -181,4 +181,5 @@ has_status! {
     core::Namespace => core::NamespaceStatus,
     core::Node => core::NodeStatus,
     core::Pod => core::PodStatus,
+    core::ResourceQuota => core::ResourceQuotaStatus,
 }

@@ -28,7 +28,7 @@ impl Expect {
 /// Operations on distinct keys that all take effect under one revision, or not at all.
 ///
 /// An object without a namespace has the empty one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[must_use = "nothing happens until it is given to `Store::commit`"]
 pub struct Commit {
     operations: Vec<Operation>,
@@ -36,6 +36,7 @@ pub struct Commit {
     mistake: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Operation {
     pub(crate) collection: Collection,
     pub(crate) key: Arc<str>,
@@ -43,6 +44,7 @@ pub(crate) struct Operation {
     pub(crate) action: Action,
 }
 
+#[derive(Clone)]
 pub(crate) enum Action {
     Put { draft: CheckedDraft, persisted: Bytes, lifetime: Option<Duration> },
     Delete,
@@ -80,6 +82,11 @@ impl Commit {
     /// A commit with no operations.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// How many operations it has, which is the position of the next.
+    pub fn operations(&self) -> usize {
+        self.operations.len()
     }
 
     /// Creates or replaces an object.

@@ -53,6 +53,7 @@ pub struct Object {
 }
 
 /// A draft whose `version_at` is known to lie inside its JSON.
+#[derive(Clone)]
 pub(crate) struct CheckedDraft(Draft);
 
 impl CheckedDraft {

@@ -22,8 +22,9 @@ const KEPT: (usize, usize) = (256, 16 << 10);
 /// How long a pod in a new namespace waits for the controller that makes its default account.
 const ACCOUNT_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The accounts, classes and ranges that pod after pod asks for, by endpoint and revision.
-pub(crate) struct Decoded(Cache<(usize, Revision), Arc<dyn Object>>);
+/// The accounts, classes and ranges that pod after pod asks for, by endpoint, revision and address. One commit can
+/// write several objects, and an address is reused in time, but never within a commit.
+pub(crate) struct Decoded(Cache<(usize, Revision, usize), Arc<dyn Object>>);
 
 impl Default for Decoded {
     fn default() -> Self {
@@ -96,6 +97,6 @@ impl Decoded {
         if stored.json().len() > KEPT.1 {
             return decode().ok();
         }
-        self.0.get_or_insert_with(&(served.id, stored.revision()), decode).ok()
+        self.0.get_or_insert_with(&(served.id, stored.revision(), std::ptr::from_ref(stored).addr()), decode).ok()
     }
 }

@@ -6,6 +6,8 @@ pub(crate) use setpoint_kinds::admission::Plugin;
 use setpoint_kinds::admission::Standing;
 
 use super::config::Sections;
+use super::pod_security;
+use super::quota::Limited;
 use super::webhooks::Keyrings;
 use crate::config_file::ConfigError;
 
@@ -18,11 +20,18 @@ pub struct Admission {
     /// In order.
     pub(super) running: Vec<Plugin>,
     pub(super) keyrings: Keyrings,
+    pub(super) pod_security: pod_security::Settings,
+    pub(super) limited: Limited,
 }
 
 impl Default for Admission {
     fn default() -> Self {
-        Self { running: running(&[], &[]), keyrings: Keyrings::default() }
+        Self {
+            running: running(&[], &[]),
+            keyrings: Keyrings::default(),
+            pod_security: pod_security::Settings::default(),
+            limited: Limited::default(),
+        }
     }
 }
 
@@ -37,7 +46,12 @@ impl Admission {
         }
         let running = running(&on, &off);
         let mut sections = config_file.map(|path| Sections::read(path, &running)).transpose()?.unwrap_or_default();
-        let admission = Self { keyrings: Keyrings::read(&mut sections)?, running };
+        let admission = Self {
+            keyrings: Keyrings::read(&mut sections)?,
+            pod_security: pod_security::Settings::read(&mut sections)?,
+            limited: Limited::read(&mut sections)?,
+            running,
+        };
         sections.finish().map(|()| admission)
     }
 

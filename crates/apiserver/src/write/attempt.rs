@@ -63,6 +63,7 @@ pub(super) async fn decide(write: &Write, call: &Call) -> Result<Step, ApiError>
     let stray_version = std::mem::replace(&mut sent.metadata_mut().resource_version, version_of(old));
     let mut new = server.offload.run(bytes, || attempt.apply_rules(sent, old)).await?;
     admission::validate(&request, Some(action.as_deref().unwrap_or(&*new))).await?;
+    let demand = admission::quota::admit(&request, &*new)?;
 
     if old.is_none() && write.verb == Verb::Create {
         admit::as_unclaimed(call, &new.metadata().name, &stray_version, write.options.dry_run)?;
@@ -71,7 +72,8 @@ pub(super) async fn decide(write: &Write, call: &Call) -> Result<Step, ApiError>
     if let (Some(custom), Some(new), false) = (&call.served.custom, new.downcast_mut(), is_released) {
         custom.for_storage(server, new).await?;
     }
-    Ok(Step { current, new, effect: if is_released { Effect::Release } else { Effect::Store }, namespace })
+    let effect = if is_released { Effect::Release } else { Effect::Store };
+    Ok(Step { current, new, effect, namespace, demand })
 }
 
 impl Attempt<'_> {
@@ -119,7 +121,7 @@ impl Attempt<'_> {
             _ => {
                 let mut sent = content.decode(call, options.strays())?;
                 call.served.endpoint.apply_defaults(&mut *sent);
-                call.notes.sent_object(&*sent);
+                call.notes.sent_object(&*sent, &call.served.place.shown);
                 sent
             }
         };
@@ -128,7 +130,7 @@ impl Attempt<'_> {
         if creates {
             // Dropped this early so that nobody comes to own them, and admission does not believe them.
             (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
-            (metadata.uid, metadata.creation_timestamp) = Default::default();
+            (metadata.uid, metadata.creation_timestamp, metadata.self_link) = Default::default();
             return Ok((sent, None));
         }
         if call.name.is_empty() {

@@ -8,6 +8,8 @@ use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::core::v1::Namespace;
 use setpoint_store::{Commit, Expect, Outcome};
 
+use super::charge;
+use crate::admission::quota::Demand;
 use crate::error::ApiError;
 use crate::render::{Item, present};
 use crate::server::Call;
@@ -52,6 +54,8 @@ pub(super) struct Step {
     pub(super) effect: Effect,
     /// A Namespace that must not have changed.
     pub(super) namespace: Option<Arc<setpoint_store::Object>>,
+    /// What the namespace's quotas are to be charged.
+    pub(super) demand: Option<Box<Demand>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +71,7 @@ pub(super) enum Effect {
 impl Step {
     /// Gives what the client is shown, or `None` if something that the attempt read has changed.
     pub(super) async fn carry_out(self, call: &Call, dry_run: bool) -> Result<Option<Item>, ApiError> {
-        let Self { current, mut new, effect, namespace } = self;
+        let Self { current, mut new, effect, namespace, demand } = self;
         let removes = effect != Effect::Store;
         let (served, server) = (&call.served, &call.server);
         let stored = current.as_ref().map(|current| &*current.stored);
@@ -110,7 +114,11 @@ impl Step {
         let released = (effect == Effect::Release).then(|| Item::unsaved(&*new));
         drop(new);
 
-        match server.store.commit(commit).await {
+        let outcome = match demand.filter(|_| !removes) {
+            Some(demand) => Box::pin(charge::commit(call, &demand, commit)).await?,
+            None => server.store.commit(commit).await,
+        };
+        match outcome {
             Outcome::Committed { revision, objects } => match objects.first() {
                 Some(Some(written)) if effect == Effect::Store => Ok(Some(Item::of(written))),
                 Some(Some(last)) => Ok(Some(released.unwrap_or_else(|| Item::gone(last, revision)))),

@@ -16,13 +16,13 @@ use setpoint_store::Object;
 use super::commit::{Current, Effect, Step};
 use super::deletion::{self, Fate};
 use super::{Content, admit, missing, options};
-use crate::Response;
 use crate::admission::{self, Operation, Request};
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
 use crate::read::Page;
 use crate::render::{self, Item, Renderer, Reply};
 use crate::server::Call;
+use crate::{Response, deadline};
 
 const LASTING_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 /// How many deletions of one collection wait for the disk together.
@@ -113,6 +113,7 @@ async fn delete_one(call: &Call, options: &DeleteOptions, note: Note) -> Result<
     let (dry_run, mut turn) = (!options.dry_run.is_empty(), None);
     // Set between the two commits. Whoever removes the object in that gap has only finished this deletion.
     let mut marked = None::<Deleted>;
+    let started = tokio::time::Instant::now();
     loop {
         let current = Current::read(&call, &call.name)?;
         let is_same =
@@ -134,12 +135,16 @@ async fn delete_one(call: &Call, options: &DeleteOptions, note: Note) -> Result<
         let fate = deletion::mark(call.served.stored(), &mut *new, options, Time::now());
         let uid = new.metadata().uid.clone();
         let effect = if fate == Fate::Removed { Effect::Delete } else { Effect::Store };
-        let step = Step { current: Some(current), new, effect, namespace: None };
+        let step = Step { current: Some(current), new, effect, namespace: None, demand: None };
         match step.carry_out(&call, dry_run).await? {
             Some(item) if fate == Fate::MarkedThenRemoved && !dry_run => {
                 marked = Some(Deleted { item, uid, is_gone: true })
             }
             Some(item) => return Ok(Deleted { item, uid, is_gone: fate != Fate::Marked }),
+            // No client's deadline ends this task, and a webhook may change the object whenever it is asked.
+            None if marked.is_none() && started.elapsed() > deadline::LONGEST => {
+                return Err(ApiError::timeout("the object keeps changing, so it was not deleted"));
+            }
             None => server.turns.wait(&mut call, &mut turn).await?,
         }
     }

@@ -9,6 +9,7 @@
 
 mod admit;
 mod attempt;
+mod charge;
 mod claims;
 mod commit;
 mod decode;

@@ -14,13 +14,13 @@ use std::time::Duration;
 use churn::Churn;
 use parking_lot::Mutex;
 use setpoint_api::apps::v1::ReplicaSet;
-use setpoint_api::core::v1::Pod;
+use setpoint_api::core::v1::{Pod, ResourceQuota};
 use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
 use setpoint_api::{Kind, MicroTime};
-use setpoint_reconcile::{Cache, Decision, Note, Turn, Write};
+use setpoint_reconcile::{Cache, Decision, Key, Note, Turn, Write};
 
-use crate::Context;
 use crate::claim::{self, Selects};
+use crate::{Context, quota};
 
 /// How many pods one turn creates or deletes, so that a huge set notices a change of mind and lets others have a turn.
 const BURST: usize = 500;
@@ -40,6 +40,14 @@ pub(crate) async fn run(context: Context) {
         let delay = before.zip(after).map_or(Some(Duration::ZERO), |(before, after)| urgency(before, after));
         if let Some(delay) = delay {
             claim::concerned(&owners, before, after).into_iter().for_each(|key| queue.add_after(key, delay));
+        }
+    });
+    // A set that a quota has refused need not sit out its back-off, which grows to minutes.
+    let (queue, refused) = (driver.queue().clone(), sets.clone());
+    context.caches.of::<ResourceQuota>().on_change(move |before, after| {
+        if let Some(quota) = before.filter(|before| quota::has_more_room(before, after.map(Arc::as_ref))) {
+            let sets = refused.in_namespace(&quota.metadata.namespace);
+            sets.iter().filter(|set| status::is_failing(set)).for_each(|set| queue.add(Key::of(&**set)));
         }
     });
     tokio::join!(sets.synced(), pods.synced());

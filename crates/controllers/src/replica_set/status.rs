@@ -45,6 +45,10 @@ pub(super) fn failing(set: &ReplicaSet, pods: &[&Pod], failure: &Failure, now: M
     status
 }
 
+pub(super) fn is_failing(set: &ReplicaSet) -> bool {
+    set.status.conditions.iter().any(|condition| condition.type_ == REPLICA_FAILURE)
+}
+
 /// How long until the next of `pods` has been ready for `minReadySeconds`.
 pub(super) fn next_available(set: &ReplicaSet, pods: &[&Pod], turn: &Turn) -> Option<Duration> {
     pods.iter().filter_map(|pod| available_from(set, pod)).map(|at| turn.until(at)).filter(|wait| !wait.is_zero()).min()

@@ -7,7 +7,7 @@ mod classes;
 mod limit_ranger;
 mod optional;
 mod plugin;
-mod pod_security;
+pub mod pod_security;
 mod priority;
 mod runtime_class;
 mod service_account;

@@ -62,6 +62,16 @@ impl<K: Cached + ?Sized> Cache<K> {
         self.mirror.reached(0).await;
     }
 
+    /// Waits until it shows every write up to `revision`. While its resource does not change, it may never learn that.
+    pub async fn reached(&self, revision: u64) {
+        self.mirror.reached(revision).await;
+    }
+
+    /// The same cache, for a reader that treats all kinds alike.
+    pub fn erased(self) -> Cache<dyn Object> {
+        Cache::over(self.mirror)
+    }
+
     /// Whether [`synced`](Self::synced) would return at once.
     pub fn is_synced(&self) -> bool {
         self.mirror.is_synced()
