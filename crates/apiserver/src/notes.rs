@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::header::WARNING;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
-use setpoint_api::meta::v1::ObjectMeta;
+use setpoint_api::meta::v1::{ObjectMeta, TypeMeta};
 use setpoint_api::{Object, json};
 
 /// Clients and proxies limit the size of a reply's headers, so warnings are cut to these: each, and together.
@@ -92,8 +92,12 @@ impl Notes {
     }
 
     /// The object that the client has sent, before admission.
-    pub(crate) fn sent_object(&self, object: &dyn Object) {
-        self.sent(object.metadata(), || json::to_vec(object));
+    pub(crate) fn sent_object(&self, object: &dyn Object, kind: &TypeMeta) {
+        self.sent(object.metadata(), || {
+            let mut named = object.clone_object();
+            named.type_meta_mut().clone_from(kind);
+            json::to_vec(&*named)
+        });
     }
 
     /// The same for a patch, or a deletion's options.

@@ -41,7 +41,7 @@ enum Error {
     Listen(#[from] listen::ListenError),
     #[error(transparent)]
     Pki(#[from] pki::PkiError),
-    #[error(transparent)]
+    #[error("{0}\n  Correct that, and start again.")]
     Config(#[from] setpoint_apiserver::ConfigError),
     #[error(transparent)]
     Write(#[from] files::WriteError),

@@ -23,7 +23,7 @@ pub(crate) async fn read_unstored<K: Object + Default>(
     let (options, mut sent) =
         (WriteOptions::parse(Verb::Create, false, exchange.query, exchange.headers)?, K::default());
     content.decode_unstored(&mut sent, (shown, older), options.strays(), &ask.notes)?;
-    ask.notes.sent_object(&sent);
+    ask.notes.sent_object(&sent, shown);
     Ok((sent, options))
 }
 

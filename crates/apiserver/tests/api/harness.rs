@@ -45,11 +45,14 @@ impl Api {
     }
 
     pub(crate) async fn on(store: Store, config: Config) -> Self {
-        let server = ApiServer::start(store, config).await.unwrap();
-        let api = Self { server, user: User::new("admin", ["system:masters"]), headers: Vec::new() };
+        let api = Self::of(ApiServer::start(store, config).await.unwrap());
         // Pods need it, and no controller runs here. A store that was used before has it.
         api.send("POST ns/default/serviceaccounts", named("default")).await;
         api
+    }
+
+    pub(crate) fn of(server: ApiServer) -> Self {
+        Self { server, user: User::new("admin", ["system:masters"]), headers: Vec::new() }
     }
 
     pub(crate) fn acting_as(&self, name: &str, groups: &[&str]) -> Self {
@@ -76,7 +79,7 @@ impl Api {
             _ => request.method(method),
         };
         for (name, value) in &self.headers {
-            request = request.header(*name, value);
+            request = request.header(*name, value.as_bytes());
         }
         let request = request.body(Full::<Bytes>::from(body)).unwrap();
         self.server.service_for(self.user.clone()).oneshot(request).await.unwrap()

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -25,10 +25,10 @@ use x509_parser::asn1_rs::{Any, FromDer};
 
 use crate::harness::{Api, config};
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub(crate) struct Authority(pub(crate) CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
@@ -40,7 +40,7 @@ impl Authority {
         roots
     }
 
-    fn issue(&self, name: &str, group: &str) -> CertifiedKey {
+    pub(crate) fn issue(&self, name: &str, group: &str) -> CertifiedKey {
         self.issue_with(name, group, |_| {})
     }
 
@@ -84,7 +84,11 @@ pub(crate) struct Listening {
 
 impl Listening {
     pub(crate) async fn start(config: Config) -> Self {
-        let (server, authority) = (Api::on(Store::in_memory(), config).await.server, Authority::new());
+        Self::on(Api::on(Store::in_memory(), config).await.server).await
+    }
+
+    pub(crate) async fn on(server: setpoint_apiserver::ApiServer) -> Self {
+        let authority = Authority::new();
         let certificate = Arc::new(SingleCertAndKey::from(authority.issue("server", "none")));
         let tls = Tls { certificate, client_roots: authority.roots() };
         let (listener, shutdown) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), CancellationToken::new());
@@ -103,6 +107,16 @@ impl Listening {
         key: Option<CertifiedKey>,
         request: http::request::Builder,
     ) -> Option<Response<Incoming>> {
+        self.send_with(protocol, key, request, "").await
+    }
+
+    pub(crate) async fn send_with(
+        &self,
+        protocol: &str,
+        key: Option<CertifiedKey>,
+        request: http::request::Builder,
+        body: &'static str,
+    ) -> Option<Response<Incoming>> {
         // Both versions of TLS get their turn.
         let version = if protocol == "h2" { &rustls::version::TLS13 } else { &rustls::version::TLS12 };
         #[allow(deprecated, reason = "ring is the only provider in the build")]
@@ -116,7 +130,7 @@ impl Listening {
         let socket = TcpStream::connect(self.address).await.unwrap();
         let stream =
             TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), socket).await.ok()?;
-        let request = request.body(Empty::<Bytes>::new()).unwrap();
+        let request = request.body(Full::<Bytes>::from(body)).unwrap();
         if protocol == "h2" {
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.ok()?;
             tokio::spawn(connection);

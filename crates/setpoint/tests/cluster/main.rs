@@ -6,11 +6,14 @@
 #![cfg(test)]
 
 mod access;
+mod admission;
 mod api;
 mod apply;
+mod at_rest;
 mod crashes;
 mod envtest;
 mod first_run;
+mod identity;
 mod layers;
 mod process;
 mod protection;
