@@ -128,6 +128,11 @@ impl RequestBody {
         Ok(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })
     }
 
+    /// All that is left, to be passed on as it arrives. It has no limit, since none of it is held.
+    pub(crate) fn take(&mut self) -> UnsyncBoxBody<Bytes, BoxError> {
+        self.0.take().unwrap_or_default()
+    }
+
     /// Reads what is left. Closing a connection with unread data resets it, which can destroy the reply on its way.
     pub(crate) async fn discard(mut self) {
         let (mut room, patience) = MAX_DISCARDED;
@@ -141,6 +146,11 @@ impl RequestBody {
             }
         };
         let _ = tokio::time::timeout(patience, drain).await;
+    }
+
+    /// `None` if its sender did not say.
+    pub(crate) fn length(&self) -> Option<usize> {
+        self.0.as_ref().map_or(Some(0), |body| body.size_hint().exact()?.try_into().ok())
     }
 
     fn announced(&self) -> usize {

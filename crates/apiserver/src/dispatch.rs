@@ -109,6 +109,10 @@ async fn pass_the_door(
     let user = impersonated.inspect(|user| trail.impersonates(user)).unwrap_or(caller);
     let pass = flow::admit(&server, inquiry, &user, body.length(), timeout).await?;
     inquiry.question(&user).require_noting(&server, &inquiry.notes).await?;
+    if let Some(passage) = Passage::find(&server, inquiry.path) {
+        let pass = pass.step_aside();
+        return Ok(pass.hand_to(Box::pin(passage.pass(&server, &user, inquiry, trail.id(), body)).await?));
+    }
     let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body };
     let response = match &inquiry.route {
         Some(route) => serve(server, user, inquiry, route, exchange).await,

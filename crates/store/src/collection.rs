@@ -103,6 +103,11 @@ impl Collection {
         Ok(Difference { changes, revision: self.0.shared.revision().max(revision) })
     }
 
+    /// Whether every change after `revision` is still kept, and with them every version that was current since.
+    pub fn remembers(&self, revision: Revision) -> bool {
+        self.0.state.read().ring.after(revision).is_ok()
+    }
+
     /// Follows the changes in `scope` that come after the revision `after`, which the store need not have reached.
     pub fn watch(&self, after: Revision, scope: Scope) -> Result<Watch, TooOld> {
         Watch::new(self, after, scope)

@@ -12,6 +12,7 @@ use super::token::Token;
 use crate::Response;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
+use crate::flow::Tether;
 use crate::query::Query;
 use crate::render::{Renderer, Reply};
 use crate::server::Call;
@@ -24,6 +25,7 @@ pub(crate) async fn list(call: Call, exchange: Exchange<'_>) -> Result<Response,
 /// The objects that a query selects.
 pub(crate) struct Page {
     metadata: ListMeta,
+    tether: Arc<Tether>,
     pub(crate) objects: Vec<Arc<Object>>,
 }
 
@@ -32,9 +34,10 @@ impl Page {
         let (filter, options) = (Filter::parse(call, query)?, ListOptions::parse(query)?);
         reach(call, options.revision).await?;
         let snapshot = snapshot(call, &options)?;
+        let tether = Tether::new(call.served.collection(), snapshot.revision());
         let mut metadata = ListMeta { resource_version: snapshot.revision().to_string(), ..ListMeta::default() };
         if let (Some(objects), None) = (by_name(call, &snapshot, &filter), &options.token) {
-            return Ok(Self { metadata, objects: filter.sift(call, objects).await? });
+            return Ok(Self { metadata, tether, objects: filter.sift(call, objects).await? });
         }
         let after = options.token.as_ref().map(|token| token.after.as_str());
         let mut rest = snapshot.range(filter.scope.namespace.as_deref(), after);
@@ -52,11 +55,13 @@ impl Page {
             metadata.continue_ = Token { revision: Some(snapshot.revision()), after: last.key().into() }.to_string();
             metadata.remaining_item_count = filter.is_empty().then(|| rest.count() as i64 + 1);
         }
-        Ok(Self { metadata, objects })
+        Ok(Self { metadata, tether, objects })
     }
 
     pub(crate) async fn render(self, renderer: Renderer) -> Result<Response, ApiError> {
-        renderer.list(&self.metadata, self.objects).await
+        let mut response = renderer.list(&self.metadata, self.objects).await?;
+        response.extensions_mut().insert(self.tether);
+        Ok(response)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Watches. One holds no queue: it takes from the store what is ready whenever its client can take more.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, stream};
 use http::StatusCode;
-use setpoint_schema::protobuf;
-use setpoint_store::{Change, Ended, Revision, Watch};
+use setpoint_schema::protobuf::{self, Envelope};
+use setpoint_store::{Change, Ended, Object, Revision, Watch};
 use tokio::time::{Instant, Sleep};
 
 use super::filter::Filter;
@@ -17,6 +18,7 @@ use super::options::WatchOptions;
 use super::reach;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
+use crate::flow::Tether;
 use crate::media::{Encoding, Form, JSON};
 use crate::render::{self, Item, Renderer, Reply};
 use crate::server::Call;
@@ -24,44 +26,45 @@ use crate::{Body, Response};
 
 const PROTOBUF_STREAM: &str = "application/vnd.kubernetes.protobuf;stream=watch";
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
-/// The seconds that a watch without a timeout lasts, spread so that clients do not all come back at once.
-const USUAL_SECONDS: std::ops::Range<u64> = 1800..3600;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-/// A chunk is sent once it is this large, so a client that has stopped reading holds little memory.
-const CHUNK_BYTES: usize = 128 << 10;
 const EVENT_OVERHEAD: usize = 32;
-const CHANGES_AT_ONCE: usize = 256;
+/// All that a watcher who has stopped reading keeps in hand.
+const EVENTS_AT_ONCE: usize = 64;
 
 pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Events)?;
     let (filter, options) = (Filter::parse(&call, exchange.query)?, WatchOptions::parse(exchange.query)?);
+    let collection = call.served.collection();
 
-    let mut events = Vec::new();
-    let start = if options.initial_events {
+    let (start, existing) = if options.initial_events {
         if let Err(error) = reach(&call, options.revision).await {
-            return Ok(Writer::new(call, renderer, vec![Event::Error(error)], None).reply());
+            return Ok(Writer::failed(call, renderer, error));
         }
-        let snapshot = call.served.collection().snapshot();
-        let existing = by_name(&call, &snapshot, &filter).unwrap_or_else(|| {
-            snapshot.range(filter.scope.namespace.as_deref(), None).filter(|object| filter.matches(object)).collect()
-        });
-        events
-            .extend(filter.sift(&call, existing).await?.iter().map(|object| Event::Object("ADDED", Item::of(object))));
-        events.extend(options.marks_initial_end.then(|| Event::InitialEnd(snapshot.revision())));
-        snapshot.revision()
+        let snapshot = collection.snapshot();
+        let objects: Objects = match by_name(&call, &snapshot, &filter) {
+            Some(named) => Box::new(named.into_iter()),
+            None => Box::new(snapshot.range(filter.scope.namespace.as_deref(), None)),
+        };
+        let end = options.marks_initial_end.then(|| Event::InitialEnd(snapshot.revision()));
+        (snapshot.revision(), Some((objects, end)))
     } else {
-        options.revision.unwrap_or_else(|| call.server.store.revision())
+        (options.revision.unwrap_or_else(|| call.server.store.revision()), None)
     };
-    let lifetime = options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(USUAL_SECONDS)));
-    let source = match call.served.collection().watch(start, filter.scope.clone()) {
-        Ok(changes) => Some(Source::new(&call, changes, filter, lifetime.min(LONGEST), options.bookmarks)),
-        Err(too_old) => {
-            events.push(Event::Error(ApiError::expired(too_old)));
-            None
-        }
+    let changes = match collection.watch(start, filter.scope.clone()) {
+        Ok(changes) => changes,
+        Err(too_old) => return Ok(Writer::failed(call, renderer, ApiError::expired(too_old))),
     };
-    Ok(Writer::new(call, renderer, events, source).reply())
+    let lifetime = options.timeout.unwrap_or_else(|| spread(call.server.config.overload.min_watch_timeout));
+    let source = Source { existing, ..Source::new(&call, changes, filter, lifetime.min(LONGEST), options.bookmarks) };
+    Ok(Writer::reply(call, renderer, start, Vec::new(), Some(source)))
 }
+
+/// From `least` to twice as long, so that clients do not all come back at once.
+fn spread(least: Duration) -> Duration {
+    if least.is_zero() { LONGEST } else { least.min(LONGEST).mul_f64(1.0 + fastrand::f64()) }
+}
+
+type Objects = Box<dyn Iterator<Item = Arc<Object>> + Send>;
 
 enum Event {
     /// With the event's type.
@@ -73,6 +76,8 @@ enum Event {
 
 /// Turns the store's changes, and the passing of time, into events.
 struct Source {
+    /// The objects that are still to be shown before the first change, and what marks their end.
+    existing: Option<(Objects, Option<Event>)>,
     changes: Watch,
     filter: Filter,
     ends_at: Instant,
@@ -89,14 +94,21 @@ impl Source {
             Some(custom) => custom.era.ended.clone().cancelled_owned().boxed(),
             None => std::future::pending().boxed(),
         };
-        let mut source =
-            Self { changes, filter, ends_at, bookmarks, era, alarm: Box::pin(tokio::time::sleep_until(ends_at)) };
+        let alarm = Box::pin(tokio::time::sleep_until(ends_at));
+        let mut source = Self { existing: None, changes, filter, ends_at, bookmarks, era, alarm };
         source.set_alarm();
         source
     }
 
     /// The next events, which may be none, and whether more will follow.
-    async fn next(&mut self, call: &Call) -> (Vec<Event>, bool) {
+    async fn next(&mut self, call: &Call, tether: &Tether) -> (Vec<Event>, bool) {
+        let outcome = |events| match events {
+            Ok(events) => (events, true),
+            Err(error) => (vec![Event::Error(error)], false),
+        };
+        if self.existing.is_some() {
+            return outcome(Box::pin(self.next_existing(call)).await);
+        }
         let mut changes = Vec::new();
         tokio::select! {
             // The alarm first, or a busy collection would keep it from being heard.
@@ -104,18 +116,33 @@ impl Source {
             () = &mut self.alarm => {
                 let goes_on = self.alarm.deadline() < self.ends_at;
                 self.set_alarm();
+                tether.move_to(self.changes.progress());
                 (Vec::from_iter(self.bookmarks.then(|| Event::Bookmark(self.changes.progress()))), goes_on)
             }
-            taken = self.changes.next(&mut changes, CHANGES_AT_ONCE) => match taken {
-                Ok(()) => match events(call, &self.filter, changes).await {
-                    Ok(events) => (events, true),
-                    Err(error) => (vec![Event::Error(error)], false),
-                },
+            taken = self.changes.next(&mut changes, EVENTS_AT_ONCE) => match taken {
+                Ok(()) => {
+                    changes.first().inspect(|first| tether.move_to(first.revision));
+                    outcome(events(call, &self.filter, changes).await)
+                }
                 Err(Ended::TooOld(too_old)) => (vec![Event::Error(ApiError::expired(too_old))], false),
                 Err(Ended::Closed) => (Vec::new(), false),
             },
             () = &mut self.era => (Vec::new(), false),
         }
+    }
+
+    async fn next_existing(&mut self, call: &Call) -> Result<Vec<Event>, ApiError> {
+        let Some((mut objects, end)) = self.existing.take() else { return Ok(Vec::new()) };
+        let found = Vec::from_iter(objects.by_ref().filter(|object| self.filter.matches(object)).take(EVENTS_AT_ONCE));
+        let is_last = found.len() < EVENTS_AT_ONCE;
+        let found = self.filter.sift(call, found).await?;
+        let mut events = Vec::from_iter(found.iter().map(|object| Event::Object("ADDED", Item::of(object))));
+        if is_last {
+            events.extend(end);
+        } else {
+            self.existing = Some((objects, end));
+        }
+        Ok(events)
     }
 
     fn set_alarm(&mut self) {
@@ -146,87 +173,101 @@ async fn events(call: &Call, filter: &Filter, changes: Vec<Change>) -> Result<Ve
     Ok(events)
 }
 
-/// Encodes events, with all that are ready in one chunk.
+/// Encodes events, with as many of those that are ready in one chunk as its reader has room for.
 struct Writer {
     call: Call,
     renderer: Renderer,
+    tether: Arc<Tether>,
     is_first: bool,
+    /// The rest of an event that is too large for a chunk, last part first.
+    parts: Vec<Bytes>,
     unsent: std::vec::IntoIter<Event>,
     /// `None` once the last events are in `unsent`.
     source: Option<Source>,
 }
 
 impl Writer {
-    fn new(call: Call, renderer: Renderer, first_events: Vec<Event>, source: Option<Source>) -> Self {
-        Self { call, renderer, is_first: true, unsent: first_events.into_iter(), source }
+    fn failed(call: Call, renderer: Renderer, error: ApiError) -> Response {
+        let now = call.server.store.revision();
+        Self::reply(call, renderer, now, vec![Event::Error(error)], None)
     }
 
-    fn reply(self) -> Response {
-        let content_type = if self.renderer.form.encoding == Encoding::Protobuf { PROTOBUF_STREAM } else { JSON };
-        let chunks = stream::unfold(self, |mut writer| async { Some((writer.next_chunk().await?, writer)) });
-        Body::endless(chunks).reply(StatusCode::OK, content_type)
+    fn reply(call: Call, renderer: Renderer, start: Revision, events: Vec<Event>, source: Option<Source>) -> Response {
+        let content_type = if renderer.form.encoding == Encoding::Protobuf { PROTOBUF_STREAM } else { JSON };
+        let (tether, unsent) = (Tether::new(call.served.collection(), start), events.into_iter());
+        let writer = Self { call, renderer, tether: tether.clone(), is_first: true, parts: Vec::new(), unsent, source };
+        // Boxed, since it is moved for each chunk.
+        let chunks =
+            stream::unfold(Box::new(writer), |mut writer| async { Some((writer.next_chunk().await?, writer)) });
+        let mut response = Body::endless(chunks).reply(StatusCode::OK, content_type);
+        response.extensions_mut().insert(tether);
+        response
     }
 
     async fn next_chunk(&mut self) -> Option<Result<Bytes, ApiError>> {
+        if let Some(part) = self.parts.pop() {
+            return Some(Ok(part));
+        }
         tokio::task::coop::consume_budget().await;
         while self.unsent.len() == 0 {
-            // Frees the room that the initial events took, before what may be a long wait.
+            // Frees its room, before what may be a long wait.
             self.unsent = Default::default();
-            let (mut events, goes_on) = self.source.as_mut()?.next(&self.call).await;
+            let (mut events, goes_on) = self.source.as_mut()?.next(&self.call, &self.tether).await;
             // A watch may start from a revision that the store has yet to reach.
             events.retain(|event| !matches!(event, Event::Bookmark(at) if *at > self.call.server.store.revision()));
             self.unsent = events.into_iter();
             self.source.take_if(|_| !goes_on);
         }
-        let (mut count, mut bytes, mut items) = (0, 0, Vec::new());
+        let (room, mut count, mut bytes, mut items) = (self.tether.chunk_bytes(), 0, 0, Vec::new());
         for event in self.unsent.as_mut_slice() {
-            count += 1;
             if let Event::Object(_, item) = event {
+                if count > 0 && bytes + item.json.len() > room {
+                    break;
+                }
                 bytes += item.json.len() + EVENT_OVERHEAD;
                 items.push(item);
             }
-            if bytes >= CHUNK_BYTES {
-                break;
-            }
+            count += 1;
         }
         if let Err(error) = self.renderer.prepare(items).await {
             (self.unsent, self.source) = (vec![Event::Error(error)].into_iter(), None);
         }
-        let mut out = Vec::with_capacity(bytes);
+        let is_large = count == 1 && bytes > room;
+        let mut out = Vec::with_capacity(if is_large { 0 } else { bytes });
         for _ in 0..count {
-            if let Some(Err(error)) = self.unsent.next().map(|event| self.write(event, &mut out)) {
-                return Some(Err(error));
+            match self.unsent.next().map(|event| self.open(event, &mut out)) {
+                // Every watcher gets the same object, and none a copy to sit on.
+                Some(Ok((object, end))) if is_large => self.parts = vec![Bytes::from_static(end), object],
+                Some(Ok((object, end))) => [&object, end].iter().for_each(|part| out.extend_from_slice(part)),
+                Some(Err(error)) => return Some(Err(error)),
+                None => break,
             }
         }
         Some(Ok(out.into()))
     }
 
-    fn write(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(), ApiError> {
-        let (event_type, object) = match event {
-            Event::Object(event_type, item) => (event_type, self.encode(&item)?),
-            Event::Bookmark(revision) => ("BOOKMARK", self.encode(&self.bookmark(revision, None))?),
-            Event::InitialEnd(revision) => {
-                ("BOOKMARK", self.encode(&self.bookmark(revision, Some("k8s.io/initial-events-end")))?)
-            }
+    /// Writes the start of an event, and gives its object and its end.
+    fn open(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(Bytes, &'static [u8]), ApiError> {
+        let is_protobuf = self.renderer.form.encoding == Encoding::Protobuf;
+        let (event_type, item) = match event {
+            Event::Object(event_type, item) => (event_type, item),
+            Event::Bookmark(revision) => ("BOOKMARK", self.bookmark(revision, None)),
+            Event::InitialEnd(revision) => ("BOOKMARK", self.bookmark(revision, Some("k8s.io/initial-events-end"))),
             Event::Error(ApiError(status)) => {
-                ("ERROR", render::value(&*status, &status.type_meta, Form { pretty: false, ..self.renderer.form })?)
+                let status = render::value(&*status, &status.type_meta, Form { pretty: false, ..self.renderer.form })?;
+                if is_protobuf {
+                    protobuf::write_watch_frame("ERROR", &status, out);
+                    return Ok((Bytes::new(), b""));
+                }
+                return Ok((status, open_json("ERROR", out)));
             }
         };
-        if self.renderer.form.encoding == Encoding::Protobuf {
-            protobuf::write_watch_frame(event_type, &object, out);
-        } else {
-            let pieces = [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#, &object, b"}\n"];
-            out.reserve(pieces.iter().map(|piece| piece.len()).sum());
-            pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+        if !is_protobuf {
+            return Ok((self.renderer.json(&item, std::mem::take(&mut self.is_first))?, open_json(event_type, out)));
         }
-        Ok(())
-    }
-
-    fn encode(&mut self, item: &Item) -> Result<Bytes, ApiError> {
-        match self.renderer.form.encoding {
-            Encoding::Protobuf => self.renderer.envelope(item),
-            _ => self.renderer.json(item, std::mem::take(&mut self.is_first)),
-        }
+        let ((api_version, kind), message) = (self.renderer.kind(), self.renderer.message(&item)?);
+        let end = Envelope { api_version, kind, message: &message }.write_around_event(event_type, out);
+        Ok((message, end))
     }
 
     /// An object with nothing but a version, and perhaps an annotation.
@@ -236,4 +277,10 @@ impl Writer {
         blank.metadata_mut().annotations.extend(annotation.map(|key| (key.into(), "true".into())));
         Item::unsaved(&*blank)
     }
+}
+
+/// Writes an event up to its object, and gives what follows that.
+fn open_json(event_type: &str, out: &mut Vec<u8>) -> &'static [u8] {
+    [r#"{"type":""#, event_type, r#"","object":"#].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    b"}\n"
 }

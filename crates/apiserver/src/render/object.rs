@@ -103,13 +103,17 @@ impl Renderer {
         }
     }
 
-    pub(crate) fn envelope(&self, item: &Item) -> Result<Bytes, ApiError> {
-        let kind = self.metadata_version().map_or(self.call.served.shown_kind(), |version| (version, METADATA_KIND));
-        Ok(enveloped(kind, &self.message(item)?))
+    fn envelope(&self, item: &Item) -> Result<Bytes, ApiError> {
+        Ok(enveloped(self.kind(), &self.message(item)?))
+    }
+
+    /// The `apiVersion` and `kind` that an envelope names.
+    pub(crate) fn kind(&self) -> (&str, &str) {
+        self.metadata_version().map_or(self.call.served.shown_kind(), |version| (version, METADATA_KIND))
     }
 
     /// The bare protobuf message.
-    pub(super) fn message(&self, item: &Item) -> Result<Bytes, ApiError> {
+    pub(crate) fn message(&self, item: &Item) -> Result<Bytes, ApiError> {
         let Some(api_version) = self.metadata_version() else {
             return self.cached(item, Product::Message, || Ok(message(&*self.call.served.show(&item.json)?)));
         };

@@ -3,35 +3,47 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Request;
+use http::{Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
+use hyper::rt::Executor;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
 use super::gzip;
 use super::websocket::{Offer, Session};
+use super::wire::Wire;
 use crate::authn::{Credentials, Proxy, Trust};
 use crate::body::RequestBody;
 use crate::dispatch::Origin;
+use crate::flow::{self, Arrival, Deliveries, Link, Metered, Paced};
 use crate::server::Shared;
-use crate::{Response, dispatch};
+use crate::{User, dispatch};
 
 pub(super) const HTTP2: &[u8] = b"h2";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// HTTP/1.1 is closed after this long without a request. HTTP/2 is pinged, and closed if it does not answer.
+/// How long a new connection has to bring the headers of its first request.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A connection is closed after this long with no request open. One of HTTP/2 that has some is pinged.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
-const MAX_STREAMS: u32 = 1000;
+/// How long an idle client has to take its leave.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// What a request that waits can hold of its body.
+const STREAM_WINDOW: u32 = 64 << 10;
+/// What the kernel takes for a client that is not reading. It would otherwise take megabytes.
+#[cfg(target_os = "linux")]
+const UNSENT_IN_SOCKET: u32 = 128 << 10;
 const MAX_HEADER_BYTES: u32 = 256 << 10;
 /// The first byte of every TLS connection.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -44,17 +56,60 @@ pub(super) struct Door {
     pub(super) trust: Trust,
     /// `None` if no front proxy is trusted.
     pub(super) proxy_trust: Option<Trust>,
+    pub(super) deliveries: Arc<Deliveries>,
+    pub(super) long_heads: Arc<Semaphore>,
 }
 
 struct Peer {
     door: Arc<Door>,
     origin: Origin,
+    link: Arc<Link>,
     closing: CancellationToken,
     /// What the connection goes on as, once it has been upgraded.
     successor: Mutex<Option<Box<Session>>>,
 }
 
-pub(super) async fn serve(socket: TcpStream, address: IpAddr, door: Arc<Door>, closing: CancellationToken) {
+/// Runs the requests of an HTTP/2 connection in its user's turns.
+#[derive(Clone)]
+struct InTurn(Arc<Link>);
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for InTurn {
+    fn execute(&self, stream: F) {
+        tokio::spawn(Paced::new(stream, self.0.clone()));
+    }
+}
+
+pub(super) fn serve(
+    socket: TcpStream,
+    address: IpAddr,
+    door: Arc<Door>,
+    closing: CancellationToken,
+) -> impl Future<Output = ()> {
+    let link = Link::new(&door.server.flow.accounts);
+    let own = link.clone();
+    let work = async move {
+        tokio::select! {
+            biased;
+            () = talk(socket, address, door, &link, &closing) => {}
+            () = link.hang_up.cancelled() => tracing::debug!(%address, "hung up on a client that held too much"),
+            () = outlast(&link, &closing) => {}
+        }
+    };
+    Paced::new(work, own)
+}
+
+/// Returns when the connection has been idle for too long, was asked to end, and has not.
+async fn outlast(link: &Link, closing: &CancellationToken) {
+    link.idle_for(FIRST_REQUEST_TIMEOUT).await;
+    if link.requests() > 0 {
+        link.idle_for(IDLE_TIMEOUT).await;
+    }
+    closing.cancel();
+    tokio::time::sleep(FAREWELL).await;
+    link.idle_for(FAREWELL).await;
+}
+
+async fn talk(socket: TcpStream, address: IpAddr, door: Arc<Door>, link: &Arc<Link>, closing: &CancellationToken) {
     // Boxed, so that its large state is freed once the connection is up.
     let handshake = Box::pin(tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(socket, &door.acceptor)));
     let stream = match closing.run_until_cancelled(handshake).await {
@@ -67,32 +122,42 @@ pub(super) async fn serve(socket: TcpStream, address: IpAddr, door: Arc<Door>, c
     let chain = session.peer_certificates().unwrap_or_default();
     let credentials = Credentials::of(chain, &door.trust);
     let proxy = door.proxy_trust.as_ref().and_then(|trust| Proxy::of(chain, trust, &door.server.config.front_proxy));
-    let origin = Origin::Network { credentials: credentials.into(), proxy, address: address.to_canonical() };
-    let peer = Arc::new(Peer { door, origin, closing: closing.clone(), successor: Mutex::default() });
-    let service = service_fn(|request| Box::pin(peer.clone().answer(request)));
+    let origin =
+        Origin::Network { credentials: credentials.into(), proxy, address: address.to_canonical(), link: link.clone() };
+    let wire = TokioIo::new(Wire::new(stream, link.clone(), door.long_heads.clone()));
+    let streams = door.server.config.overload.max_streams;
+    let peer =
+        Arc::new(Peer { door, origin, link: link.clone(), closing: closing.clone(), successor: Mutex::default() });
+    let service = service_fn(|request| {
+        let (arrival, peer) = (link.arrive(&request), peer.clone());
+        // The large state is made when the request starts, and freed when its reply does.
+        async move { Ok::<_, Infallible>(Box::pin(peer.answer(request, arrival)).await) }
+    });
     let outcome = if is_http2 {
-        let connection = http2::Builder::new(TokioExecutor::new())
+        let connection = http2::Builder::new(InTurn(link.clone()))
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_TIMEOUT)
-            .max_concurrent_streams(MAX_STREAMS)
+            .max_concurrent_streams(streams)
+            .initial_stream_window_size(STREAM_WINDOW)
+            // Enough for all, or the bodies of requests that wait would block those that run.
+            .initial_connection_window_size(STREAM_WINDOW.saturating_mul(streams).clamp(STREAM_WINDOW, 1 << 30))
             .max_header_list_size(MAX_HEADER_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
-        drive(connection, &closing, http2::Connection::graceful_shutdown).await
+            .serve_connection(wire, service);
+        drive(Box::pin(connection), closing, http2::Connection::graceful_shutdown).await
     } else {
         let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
+            .header_read_timeout(None)
             .max_buf_size(MAX_HEADER_BYTES as usize)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(wire, service)
             .with_upgrades();
-        drive(connection, &closing, http1::UpgradeableConnection::graceful_shutdown).await
+        drive(Box::pin(connection), closing, http1::UpgradeableConnection::graceful_shutdown).await
     };
     if let Err(error) = outcome {
         tracing::debug!(%error, "a connection broke");
     }
     let successor = peer.successor.lock().take();
     if let Some(session) = successor
-        && let Err(error) = Box::pin(session.run(&closing)).await
+        && let Err(error) = Box::pin(session.run(closing)).await
     {
         tracing::debug!(%error, "a WebSocket broke");
     }
@@ -100,6 +165,9 @@ pub(super) async fn serve(socket: TcpStream, address: IpAddr, door: Arc<Door>, c
 
 async fn handshake(mut socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<TlsStream<TcpStream>> {
     socket.set_nodelay(true)?;
+    // Some sandboxes lack it, and only the kernel's memory is at stake.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_IN_SOCKET);
     let mut first = [HANDSHAKE_RECORD];
     socket.peek(&mut first).await?;
     if first != [HANDSHAKE_RECORD] {
@@ -112,8 +180,11 @@ async fn handshake(mut socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<
 }
 
 /// Runs a connection to its end, asking it to wind down at `closing`.
-async fn drive<C: Future>(connection: C, closing: &CancellationToken, wind_down: fn(Pin<&mut C>)) -> C::Output {
-    let mut connection = pin!(connection);
+async fn drive<C: Future>(
+    mut connection: Pin<Box<C>>,
+    closing: &CancellationToken,
+    wind_down: fn(Pin<&mut C>),
+) -> C::Output {
     tokio::select! {
         biased;
         outcome = &mut connection => return outcome,
@@ -123,18 +194,30 @@ async fn drive<C: Future>(connection: C, closing: &CancellationToken, wind_down:
 }
 
 impl Peer {
-    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
-        let server = self.door.server.clone();
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>, arrival: Arrival) -> Response<Metered> {
+        let Arrival { busy, unstarted, in_hand } = arrival;
+        drop(unstarted);
+        let (server, deliveries) = (&self.door.server, &self.door.deliveries);
+        let is_multiplexed = request.version() == Version::HTTP_2;
+        let Some(in_hand) = in_hand else {
+            let refusal = dispatch::turn_away(&flow::busy("this user has too many open"), &request.into_parts().0);
+            return deliveries.meter(refusal, busy, is_multiplexed);
+        };
         let (offer, takes_gzip) = (Offer::of(&mut request), gzip::is_accepted(request.headers()));
-        let mut response = dispatch::answer(server, self.origin.clone(), request.map(RequestBody::new)).await;
+        let mut response = dispatch::answer(server.clone(), self.origin.clone(), request.map(RequestBody::new)).await;
+        // Else those who guess at credentials would take the turns of everyone's new connections.
+        if response.status() == StatusCode::UNAUTHORIZED && self.link.is_strange() {
+            self.link.serve(&User::anonymous(), &server.flow.accounts);
+        }
         if let Some(offer) = offer {
             let session;
-            (response, session) = offer.answer(response);
+            (response, session) = offer.answer(response, |it| deliveries.meter(it, busy.clone(), false).into_body());
             *self.successor.lock() = session.map(Box::new);
         }
         if takes_gzip {
             response = gzip::compress(response).await;
         }
-        Ok(response.map(|body| body.until(self.closing.clone())))
+        drop(in_hand);
+        deliveries.meter(response.map(|body| body.until(self.closing.clone())), busy, is_multiplexed)
     }
 }

@@ -13,6 +13,7 @@ use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderValue};
 use http_body::Body as _;
 
+use crate::aggregation::proxy::Relayed;
 use crate::error::ApiError;
 use crate::{Body, Response};
 
@@ -32,6 +33,9 @@ pub(super) fn is_accepted(headers: &HeaderMap) -> bool {
 
 /// Leaves a watch alone, whose events must not wait in a compressor.
 pub(super) async fn compress(response: Response) -> Response {
+    if response.extensions().get::<Relayed>().is_some() {
+        return response;
+    }
     if response.body().is_endless() || response.body().size_hint().upper().is_some_and(|size| size <= SMALL as u64) {
         return response;
     }

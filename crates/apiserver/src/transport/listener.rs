@@ -6,12 +6,15 @@ use std::time::Duration;
 use rustls::server::ResolvesServerCert;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{self, Door};
+use super::wire::PLACES_FOR_LONG_HEADS;
 use crate::authn::Trust;
+use crate::flow::Deliveries;
 use crate::{ApiServer, BoxError};
 
 /// Further connections are closed at once.
@@ -39,6 +42,9 @@ impl ApiServer {
     pub async fn serve(&self, listener: TcpListener, tls: Tls, shutdown: CancellationToken) -> Result<(), ServeError> {
         let door = Arc::new(self.door(tls).map_err(ServeError)?);
         let mut connections = JoinSet::new();
+        let mut sweeper = JoinSet::new();
+        let deliveries = door.deliveries.clone();
+        sweeper.spawn(async move { deliveries.sweep().await });
         loop {
             tokio::select! {
                 () = shutdown.cancelled() => break,
@@ -58,6 +64,9 @@ impl ApiServer {
         drop(listener);
         let _ = tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} }).await;
         connections.shutdown().await;
+        if let Some(auditor) = &self.0.auditor {
+            auditor.flush().await;
+        }
         Ok(())
     }
 
@@ -77,6 +86,8 @@ impl ApiServer {
         // Kubernetes' clients keep their connections and never resume one.
         config.send_tls13_tickets = 0;
         let acceptor = TlsAcceptor::from(Arc::new(config));
-        Ok(Door { server: self.0.clone(), acceptor, trust, proxy_trust })
+        let deliveries = Deliveries::new(self.0.config.overload.request_timeout);
+        let long_heads = Arc::new(Semaphore::new(PLACES_FOR_LONG_HEADS));
+        Ok(Door { server: self.0.clone(), acceptor, trust, proxy_trust, deliveries, long_heads })
     }
 }

@@ -5,9 +5,11 @@ mod gzip;
 mod listener;
 mod local;
 mod websocket;
+mod wire;
 
 pub use listener::{ServeError, Tls};
 pub use local::LocalService;
+pub(crate) use websocket::refuse_foreign_page;
 
 /// The cryptography behind all TLS, in and out.
 pub(crate) fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {

@@ -37,6 +37,16 @@ impl<'a> Envelope<'a> {
         out.extend_from_slice(self.message);
         out.extend_from_slice(TAIL);
     }
+
+    /// Appends what precedes the message in an event of a watch, and returns what follows it. So all watchers can
+    /// share one message.
+    pub fn write_around_event(&self, event_type: &str, out: &mut Vec<u8>) -> &'static [u8] {
+        let names = field_size(self.api_version.len()) + field_size(self.kind.len());
+        let length = PREFIX.len() + field_size(names) + field_size(self.message.len()) + TAIL.len();
+        write_event_head(event_type, length, out);
+        write_head(self.api_version, self.kind, self.message.len(), out);
+        TAIL
+    }
 }
 
 fn write_head(api_version: &str, kind: &str, message_length: usize, out: &mut Vec<u8>) {
@@ -76,11 +86,16 @@ pub fn write_list_tail(out: &mut Vec<u8>) {
 
 /// Appends one event of a watch, such as `ADDED`, around an object's whole `envelope`.
 pub fn write_watch_frame(event_type: &str, envelope: &[u8], out: &mut Vec<u8>) {
-    let object = field_size(envelope.len());
+    write_event_head(event_type, envelope.len(), out);
+    out.extend_from_slice(envelope);
+}
+
+fn write_event_head(event_type: &str, envelope_length: usize, out: &mut Vec<u8>) {
+    let object = field_size(envelope_length);
     let length = field_size(event_type.len()) + field_size(object);
     // An object is at most a few MiB.
     out.extend((length as u32).to_be_bytes());
     put_bytes(1, event_type.as_bytes(), out);
     put_prefix(2, object, out);
-    put_bytes(1, envelope, out);
+    put_prefix(1, envelope_length, out);
 }

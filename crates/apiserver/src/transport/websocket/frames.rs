@@ -21,13 +21,17 @@ pub(super) enum Reason {
 }
 
 pub(super) fn write(opcode: u8, payload: &[u8], out: &mut Vec<u8>) {
+    write_head(opcode, payload.len(), out);
+    out.extend_from_slice(payload);
+}
+
+pub(super) fn write_head(opcode: u8, length: usize, out: &mut Vec<u8>) {
     out.push(FINAL | opcode);
-    match u16::try_from(payload.len()) {
+    match u16::try_from(length) {
         Ok(short @ ..126) => out.push(short as u8),
         Ok(medium) => out.extend([126].into_iter().chain(medium.to_be_bytes())),
-        Err(_) => out.extend([127].into_iter().chain((payload.len() as u64).to_be_bytes())),
+        Err(_) => out.extend([127].into_iter().chain((length as u64).to_be_bytes())),
     }
-    out.extend_from_slice(payload);
 }
 
 /// Takes a client's frame from the start of `input`, if all of it is there, and gives its opcode and payload.

@@ -1,35 +1,43 @@
 //! Watches over WebSocket, with one event to a message: text for JSON, and binary for protobuf.
 
 mod frames;
+mod messages;
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::{Buf, Bytes};
 use frames::Reason;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{
     CONNECTION, CONTENT_TYPE, HOST, ORIGIN, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL,
     SEC_WEBSOCKET_VERSION, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version};
+use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use messages::Messages;
 use ring::digest;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
+use crate::authn::bearer::{TOKEN_PROTOCOL, words};
 use crate::error::{About, ApiError};
+use crate::flow::Metered;
 use crate::media::{Form, JSON};
 use crate::{Body, Response, render};
 
 /// What RFC 6455 has a server append to the client's key.
 const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-/// How a subprotocol that carries a token begins. It is never sent back.
-const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 /// How long a client gets to answer the server's close.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a client that pings gets to take the answer.
+const PONG_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A client's wish to switch to WebSocket.
 pub(super) struct Offer {
@@ -40,8 +48,9 @@ pub(super) struct Offer {
 /// A watch that takes over its connection once HTTP is done with it.
 pub(super) struct Session {
     upgrade: OnUpgrade,
-    events: Body,
-    opcode: u8,
+    frames: Metered,
+    /// The bytes that are framed and not yet written. Nothing else may be sent in between.
+    owed: Arc<AtomicUsize>,
 }
 
 impl Offer {
@@ -49,11 +58,17 @@ impl Offer {
         let has = |name, word| words(request.headers(), name).any(|given| given.eq_ignore_ascii_case(word));
         let is_offered =
             request.version() == Version::HTTP_11 && has(UPGRADE, "websocket") && has(CONNECTION, "upgrade");
-        is_offered.then(|| Self { headers: request.headers().clone(), upgrade: hyper::upgrade::on(request) })
+        // It stays in the request too, for an aggregated API to take up.
+        let upgrade = request.extensions().get::<OnUpgrade>().filter(|_| is_offered)?.clone();
+        Some(Self { headers: request.headers().clone(), upgrade })
     }
 
     /// Takes it up if `response` is a watch. Any other reply stays as it is.
-    pub(super) fn answer(self, response: Response) -> (Response, Option<Session>) {
+    pub(super) fn answer(
+        self,
+        response: Response,
+        meter: impl FnOnce(Response) -> Metered,
+    ) -> (Response, Option<Session>) {
         if !response.body().is_endless() {
             return (response, None);
         }
@@ -65,23 +80,35 @@ impl Offer {
         let is_text = head.headers.remove(CONTENT_TYPE).is_some_and(|media_type| media_type == JSON);
         head.status = StatusCode::SWITCHING_PROTOCOLS;
         head.headers.extend(agreement);
-        let opcode = if is_text { frames::TEXT } else { frames::BINARY };
-        (Response::from_parts(head, Body::whole("")), Some(Session { upgrade: self.upgrade, events, opcode }))
+        let (mut messages, owed) = (Messages::new(if is_text { frames::TEXT } else { frames::BINARY }), Arc::default());
+        let debt = Arc::<AtomicUsize>::clone(&owed);
+        let frames = events.into_chunks().map(move |chunk| {
+            let parts = messages.feed(chunk?)?;
+            debt.fetch_add(parts.iter().map(Bytes::len).sum(), Ordering::Relaxed);
+            Ok::<_, ApiError>(stream::iter(parts).map(Ok))
+        });
+        let mut framed = Response::new(Body::endless(frames.try_flatten()));
+        *framed.extensions_mut() = std::mem::take(&mut head.extensions);
+        (
+            Response::from_parts(head, Body::whole("")),
+            Some(Session { upgrade: self.upgrade, frames: meter(framed), owed }),
+        )
     }
 }
 
-fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(str::trim)
-}
-
-/// The headers that complete the handshake.
-fn agree(request: &HeaderMap) -> Result<HeaderMap, ApiError> {
+pub(crate) fn refuse_foreign_page(request: &HeaderMap) -> Result<(), ApiError> {
     let text = |name| request.get(name).map(|value| value.to_str().unwrap_or("(not text)"));
     if let Some(origin) = text(ORIGIN).filter(|origin| !is_own(origin, text(HOST).unwrap_or_default())) {
         let why = format_args!("a page from {origin:?} may not watch this server; send no Origin, or the server's own");
         return Err(ApiError::forbidden(About { group: "", kind: "", name: "" }, why));
     }
+    Ok(())
+}
+
+/// The headers that complete the handshake.
+fn agree(request: &HeaderMap) -> Result<HeaderMap, ApiError> {
+    refuse_foreign_page(request)?;
+    let text = |name| request.get(name).map(|value| value.to_str().unwrap_or("(not text)"));
     let (Some(key), Some("13")) = (text(SEC_WEBSOCKET_KEY), text(SEC_WEBSOCKET_VERSION)) else {
         return Err(ApiError::bad_request("a WebSocket needs a Sec-WebSocket-Key, and Sec-WebSocket-Version 13"));
     };
@@ -108,7 +135,7 @@ fn is_own(origin: &str, host: &str) -> bool {
 impl Session {
     pub(super) async fn run(self, closing: &CancellationToken) -> io::Result<()> {
         let mut socket = TokioIo::new(self.upgrade.await.map_err(io::Error::other)?);
-        let reason = relay(&mut socket, self.events, self.opcode, closing).await?;
+        let reason = relay(&mut socket, self.frames, &self.owed, closing).await?;
         let farewell = async {
             let mut out = Vec::new();
             frames::write(frames::CLOSE, &(reason as u16).to_be_bytes(), &mut out);
@@ -124,44 +151,37 @@ impl Session {
 /// Sends events and answers pings, until there is a reason to close.
 async fn relay(
     socket: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    events: Body,
-    opcode: u8,
+    mut frames: Metered,
+    owed: &AtomicUsize,
     closing: &CancellationToken,
 ) -> io::Result<Reason> {
-    let (mut events, mut unread) = (events.into_chunks(), Vec::new());
+    let mut unread = Vec::new();
     loop {
-        let mut out = Vec::new();
+        let is_between = owed.load(Ordering::Relaxed) == 0;
         tokio::select! {
-            () = closing.cancelled() => return Ok(Reason::GoingAway),
-            chunk = events.next() => match chunk {
-                Some(Ok(chunk)) => write_events(opcode, &chunk, &mut out),
-                Some(Err(_)) => return Ok(Reason::Failed),
+            () = closing.cancelled(), if is_between => return Ok(Reason::GoingAway),
+            piece = frames.frame() => match piece.map(|piece| piece.map(|it| it.into_data())) {
+                Some(Ok(Ok(piece))) => {
+                    owed.fetch_sub(piece.remaining(), Ordering::Relaxed);
+                    // The piece counts as unread until it is dropped, after the flush.
+                    socket.write_all(piece.chunk()).await?;
+                    socket.flush().await?;
+                }
+                Some(_) => return Ok(Reason::Failed),
                 None => return Ok(Reason::Done),
             },
-            count = socket.read_buf(&mut unread) => {
+            count = socket.read_buf(&mut unread), if is_between => {
                 if count? == 0 {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
+                let mut out = Vec::new();
                 if let Err(reason) = answer_frames(&mut unread, &mut out) {
                     return Ok(reason);
                 }
+                let answered = async { socket.write_all(&out).await.and(socket.flush().await) };
+                tokio::time::timeout(PONG_TIMEOUT, answered).await??;
             }
         }
-        socket.write_all(&out).await?;
-        socket.flush().await?;
-    }
-}
-
-/// A watch's chunk holds whole events: lines of JSON, or messages that each follow their length.
-fn write_events(opcode: u8, mut chunk: &[u8], out: &mut Vec<u8>) {
-    if opcode == frames::TEXT {
-        return chunk.split_inclusive(|byte| *byte == b'\n').for_each(|line| frames::write(opcode, line, out));
-    }
-    while let Some((length, rest)) = chunk.split_first_chunk()
-        && let Some((event, rest)) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)
-    {
-        frames::write(opcode, event, out);
-        chunk = rest;
     }
 }
 

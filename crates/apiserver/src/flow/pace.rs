@@ -1,0 +1,116 @@
+//! Turns on the cores, by user.
+//!
+//! The runtime is fair to tasks, so a user with thousands of them would put thousands before each step of anyone
+//! else's request. Here a user's tasks run freely for a slice of time. The next one must then yield to everything that
+//! is ready, new input included. While as many yield as there are workers, the rest stand in the user's own line, which
+//! is outside the run queue. Nothing is held back while a core is idle.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use super::Link;
+
+/// Short beside a request's patience, and long beside the system call that a yield costs.
+const SLICE: Duration = Duration::from_millis(1);
+
+/// One user's.
+pub(super) struct Pace {
+    /// The nanoseconds that its tasks have run since one last yielded.
+    spent: AtomicU64,
+    line: Semaphore,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        let workers = Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers());
+        Self { spent: AtomicU64::new(0), line: Semaphore::new(workers) }
+    }
+}
+
+impl Pace {
+    fn is_spent(&self) -> bool {
+        u128::from(self.spent.load(Ordering::Relaxed)) >= SLICE.as_nanos()
+    }
+
+    async fn turn(&self) {
+        let _place = self.line.acquire().await;
+        if self.is_spent() {
+            self.spent.store(0, Ordering::Relaxed);
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// A task of a connection, which runs in the turns of whomever that connection serves.
+pub(crate) struct Paced<F> {
+    work: Pin<Box<F>>,
+    link: Arc<Link>,
+    turn: Option<BoxFuture<'static, ()>>,
+}
+
+impl<F> Paced<F> {
+    pub(crate) fn new(work: F, link: Arc<Link>) -> Self {
+        Self { work: Box::pin(work), link, turn: None }
+    }
+}
+
+impl<F: Future> Future for Paced<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let account = self.link.account();
+        let pace = &account.pace;
+        if self.turn.is_none() && (pace.is_spent() || pace.line.available_permits() == 0) {
+            let account = account.clone();
+            self.turn = Some(async move { account.pace.turn().await }.boxed());
+        }
+        if let Some(turn) = &mut self.turn {
+            ready!(turn.poll_unpin(context));
+            self.turn = None;
+        }
+        let start = Instant::now();
+        let outcome = self.work.as_mut().poll(context);
+        pace.spent.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use tokio::task::JoinSet;
+
+    use super::super::account::Accounts;
+    use super::*;
+    use crate::User;
+
+    #[tokio::test]
+    async fn a_task_does_not_wait_for_another_users_backlog() {
+        let (accounts, done, mut tasks) = (Accounts::default(), Arc::new(AtomicUsize::new(0)), JoinSet::new());
+        let [busy, quiet] = ["busy", "quiet"].map(|name| {
+            let link = Link::new(&accounts);
+            link.serve(&User::new(name, ["dev"]), &accounts);
+            link
+        });
+        for done in std::iter::repeat_n(done.clone(), 20) {
+            let work = async move {
+                std::thread::sleep(SLICE);
+                done.fetch_add(1, Ordering::Relaxed);
+            };
+            tasks.spawn(Paced::new(work, busy.clone()));
+        }
+        let seen = done.clone();
+        assert_eq!(tokio::spawn(Paced::new(async move { seen.load(Ordering::Relaxed) }, quiet)).await.unwrap(), 1);
+        tasks.join_all().await;
+        assert_eq!(done.load(Ordering::Relaxed), 20);
+    }
+}
