@@ -1,8 +1,27 @@
-//! How back ends are reached.
+//! How back ends are reached, and what they are told to trust.
+
+use std::path::Path;
+
+use crate::config_file::{ConfigError, ConfigFile};
+use crate::outbound::{Credentials, Source};
 
 /// How the server reaches aggregated APIs, and webhooks behind Services.
 #[derive(Clone, Debug, Default)]
 pub struct Aggregation {
     /// Whether a Service is called at one of its ready endpoints, and not at its cluster IP.
     pub routes_to_endpoints: bool,
+    /// The authorities that sign users' certificates, as PEM. They are published for aggregated APIs to trust too.
+    pub client_authorities: String,
+    pub(super) credentials: Credentials,
+}
+
+impl Aggregation {
+    /// Shows aggregated APIs this PEM certificate, so that they believe who the user is. The files may be replaced
+    /// while the server runs.
+    pub fn show_certificate(&mut self, certificate: &Path, key: &Path) -> Result<(), ConfigError> {
+        let certificate = Source::File(ConfigFile::new("--proxy-client-cert-file", certificate));
+        let key = Source::File(ConfigFile::new("--proxy-client-key-file", key));
+        self.credentials = Credentials::default().with_certificate(certificate, key)?;
+        Ok(())
+    }
 }

@@ -23,7 +23,7 @@ use futures_util::future::join_all;
 use policy::Policy;
 use sink::Sink;
 pub use sink::{AuditBatching, AuditDelivery};
-pub(crate) use trail::{Trail, shown_in_logs};
+pub(crate) use trail::{AUDIT_ID, Trail, shown_in_logs};
 
 use crate::config_file::{ConfigError, ConfigFile};
 use crate::outbound::Remote;

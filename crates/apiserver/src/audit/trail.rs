@@ -18,7 +18,7 @@ use crate::notes::{Notes, Sent};
 use crate::server::Shared;
 use crate::{Body, Response, User};
 
-const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
+pub(crate) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 /// A client may choose its request's id, up to this length.
 const MAX_ID_BYTES: usize = 256;
 /// Annotations with this start hold a part of the object.
@@ -65,6 +65,10 @@ impl Trail {
             true => Ok(()),
             false => Err(ApiError::internal("the request could not be written to the audit log")),
         }
+    }
+
+    pub(crate) fn id(&self) -> HeaderValue {
+        self.id.clone()
     }
 
     pub(crate) fn impersonates(&mut self, user: &User) {

@@ -16,7 +16,7 @@ use setpoint_store::{Collection, Ended, Revision, Scope};
 
 use super::ensure::{Failed, ensure_all};
 use super::network::{HOME, NAME};
-use super::{LEASE_NAMESPACE, api_services, flow_control, namespace, network};
+use super::{LEASE_NAMESPACE, api_services, flow_control, namespace, network, trust};
 use crate::authn::service_account::legacy;
 use crate::server::Shared;
 
@@ -30,6 +30,7 @@ pub(super) enum Duty {
     ServiceRange,
     FlowControl,
     ApiServices,
+    Trust,
     TokenTracking,
 }
 
@@ -89,6 +90,7 @@ impl Duty {
             Self::FlowControl => flow_control::keep(server).await,
             Self::TokenTracking => ensure_all(server, [legacy::tracking(Time::now())], legacy::repair_tracking).await,
             Self::ApiServices => api_services::keep(server).await,
+            Self::Trust => trust::keep(server).await,
         }
     }
 
@@ -101,25 +103,22 @@ impl Duty {
             Self::TokenTracking => vec![one::<ConfigMap>(server, legacy::TRACKING.0, legacy::TRACKING.1)],
             Self::ServiceRange => vec![one::<ServiceCIDR>(server, "", NAME)],
             Self::FlowControl => vec![all::<FlowSchema>(server), all::<PriorityLevelConfiguration>(server)],
-            Self::ApiServices => {
-                let named = api_services::of_users(server).filter_map(|registered| registered.spec.service);
-                let services = named.map(|service| one::<Service>(server, &service.namespace, &service.name));
-                services.chain([all::<APIService>(server), all::<CustomResourceDefinition>(server)]).collect()
-            }
+            Self::ApiServices => vec![all::<APIService>(server), all::<CustomResourceDefinition>(server)],
+            Self::Trust => vec![one::<ConfigMap>(server, trust::HOME, trust::NAME)],
         }
     }
 }
 
-fn all<K: Kind>(server: &Shared) -> (Collection, Scope) {
+pub(crate) fn all<K: Kind>(server: &Shared) -> (Collection, Scope) {
     (server.registry.of::<K>().collection().clone(), Scope::default())
 }
 
-fn one<K: Kind>(server: &Shared, namespace: &str, name: &str) -> (Collection, Scope) {
+pub(crate) fn one<K: Kind>(server: &Shared, namespace: &str, name: &str) -> (Collection, Scope) {
     (all::<K>(server).0, Scope { namespace: Some(namespace.into()), name: Some(name.into()), ..Scope::default() })
 }
 
 /// `None` if the store has closed. History that the store has forgotten counts as a change.
-async fn any_change(concerns: Vec<(Collection, Scope)>, seen: Revision) -> Option<()> {
+pub(crate) async fn any_change(concerns: Vec<(Collection, Scope)>, seen: Revision) -> Option<()> {
     let waits = concerns.into_iter().map(|(collection, scope)| {
         Box::pin(async move {
             let Ok(mut watch) = collection.watch(seen, scope) else { return Some(()) };

@@ -2,11 +2,12 @@
 //!
 //! All of it goes through the ordinary write path, as the user `system:apiserver`.
 
-mod api_services;
-mod duty;
+pub(crate) mod api_services;
+pub(crate) mod duty;
 mod ensure;
 mod flow_control;
 mod network;
+mod trust;
 
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ pub(crate) async fn run(server: &Arc<Shared>) -> Result<(), StartError> {
                 add_subjects(&mut held.subjects, &wanted.subjects);
             }),
             Duty::OwnService.take_up(server).map(Ok),
+            Duty::Trust.take_up(server).map(Ok),
             Duty::TokenTracking.take_up(server).map(Ok),
         )
     };

@@ -60,6 +60,14 @@ impl Definitions {
         endpoints.find(|it| it.resource().version == version && it.place.subresource == subresource).cloned()
     }
 
+    /// The own endpoint of a kind, in a version that is served.
+    pub(crate) async fn find_kind(&self, api_version: &str, kind: &str) -> Option<Arc<Served>> {
+        self.settle().await;
+        let table = self.table.read();
+        let mut endpoints = table.get(api_version.split_once('/')?.0)?.values().flat_map(|defined| &defined.served);
+        endpoints.find(|it| it.place.subresource.is_empty() && it.shown_kind() == (api_version, kind)).cloned()
+    }
+
     /// The definitions that are served, by group and plural.
     pub(crate) fn all(&self) -> Vec<Arc<Defined>> {
         let table = self.table.read();
@@ -80,7 +88,7 @@ fn order(place: &Place) -> (&str, impl Ord) {
 }
 
 /// Higher is better: stability, then the major number, then the minor. A name of any other form has none.
-fn rank(version: &str) -> Option<(u8, u64, u64)> {
+pub(crate) fn rank(version: &str) -> Option<(u8, u64, u64)> {
     let number = |digits: &str| digits.parse().ok().filter(|_| !digits.starts_with('+'));
     let rest = version.strip_prefix('v')?;
     let unstable =

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::request::Builder;
 use http::{HeaderValue, Method, Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
@@ -31,7 +32,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const AGENT: &str = concat!("setpoint/", env!("CARGO_PKG_VERSION"));
 
-type Pool = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+type Payload = UnsyncBoxBody<Bytes, BoxError>;
+type Pool = legacy::Client<HttpsConnector<HttpConnector>, Payload>;
 
 /// Which servers are believed to be who they say.
 #[derive(Clone, Default)]
@@ -67,7 +69,7 @@ impl Client {
     }
 
     /// Gives the reply as soon as its head has come, whatever its status.
-    pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, CallError> {
+    pub(crate) async fn send(&self, mut request: Request<Payload>) -> Result<Response<Incoming>, CallError> {
         let pool = self.pool.get_or_init(|| self.pool().map_err(|cause| cause.to_string()));
         let pool = pool.as_ref().map_err(|why| CallError::Unusable(why.clone()))?;
         if request.uri().scheme_str() == Some("https") {
@@ -79,11 +81,12 @@ impl Client {
     /// Gives the whole of a reply, whatever its status.
     pub(crate) async fn fetch(
         &self,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<Bytes>,
         timeout: Duration,
     ) -> Result<Response<Bytes>, CallError> {
         request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         let exchange = async {
+            let request = request.map(|body| Full::new(body).map_err(Into::into).boxed_unsync());
             let (head, body) = self.send(request).await?.into_parts();
             match Limited::new(body, MAX_REPLY_BYTES).collect().await {
                 Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
@@ -97,8 +100,8 @@ impl Client {
     /// Posts `json`, or without it gets. Gives the body of a successful reply.
     pub(super) async fn call(&self, to: Builder, json: Option<Bytes>, timeout: Duration) -> Result<Bytes, CallError> {
         let request = match json {
-            Some(json) => to.method(Method::POST).header(CONTENT_TYPE, JSON).header(ACCEPT, JSON).body(json.into()),
-            None => to.header(ACCEPT, "application/json, */*").body(Full::default()),
+            Some(json) => to.method(Method::POST).header(CONTENT_TYPE, JSON).header(ACCEPT, JSON).body(json),
+            None => to.header(ACCEPT, "application/json, */*").body(Bytes::new()),
         };
         successful(self.fetch(request?, timeout).await?).map(Response::into_body)
     }

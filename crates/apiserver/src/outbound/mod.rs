@@ -12,11 +12,12 @@ mod webhook;
 
 use std::time::Duration;
 
-pub(crate) use credentials::Credentials;
+pub(crate) use client::{Client, Trusted, successful};
+pub(crate) use credentials::{Credentials, Source};
 use http::StatusCode;
 pub(crate) use kubeconfig::Keyring;
 pub(crate) use remote::Remote;
-pub(crate) use service::Unreachable;
+pub(crate) use service::{ServicePort, Unreachable};
 pub(crate) use webhook::Webhook;
 
 /// Why a call gave no usable reply. It reads as what follows "cannot call NAME: ".

@@ -10,13 +10,14 @@ use setpoint_api::json;
 
 use crate::server::Shared;
 
+const EXTERNAL_NAME: &str = "ExternalName";
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 /// A port of a Service.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ServicePort {
-    namespace: String,
-    name: String,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
     pub(super) port: u16,
 }
 
@@ -48,22 +49,35 @@ impl ServicePort {
 
     /// Starts a request to where it is now. `target` is a path, with any query.
     pub(crate) fn request(&self, server: &Shared, target: &str) -> Result<Builder, Unreachable> {
-        let request = Builder::new().uri(format!("https://{}{target}", self.locate(server)?));
-        Ok(request.header(HOST, format!("{}:{}", self.dns_name(), self.port)))
+        let address = fastrand::choice(self.addresses(server, &self.service(server)?)?);
+        Ok(self.request_at(&address.ok_or_else(|| self.none_ready())?, target))
     }
 
-    /// A host and a port.
-    fn locate(&self, server: &Shared) -> Result<String, Unreachable> {
+    pub(crate) fn request_at(&self, address: &str, target: &str) -> Builder {
+        let host = format!("{}:{}", self.dns_name(), self.port);
+        Builder::new().uri(format!("https://{address}{target}")).header(HOST, host)
+    }
+
+    /// Where it can be called, of which there is at least one place. A cluster IP counts only with an endpoint.
+    pub(crate) fn healthy_addresses(&self, server: &Shared) -> Result<Vec<String>, Unreachable> {
         let service = self.service(server)?;
-        if service.spec.type_ == "ExternalName" {
-            return Ok(authority(&service.spec.external_name, self.port));
+        if service.spec.type_ != EXTERNAL_NAME && self.ready(server, &service)?.is_empty() {
+            return Err(self.none_ready());
+        }
+        Some(self.addresses(server, &service)?).filter(|all| !all.is_empty()).ok_or_else(|| self.none_ready())
+    }
+
+    /// Each is a host and a port.
+    fn addresses(&self, server: &Shared, service: &Service) -> Result<Vec<String>, Unreachable> {
+        if service.spec.type_ == EXTERNAL_NAME {
+            return Ok(vec![authority(&service.spec.external_name, self.port)]);
         }
         if server.config.aggregation.routes_to_endpoints {
-            return fastrand::choice(self.ready(server, &service)?).ok_or_else(|| self.none_ready());
+            return self.ready(server, service);
         }
-        self.port_name(&service)?;
+        self.port_name(service)?;
         let address = service.spec.cluster_ip.parse::<IpAddr>().map_err(|_| Unreachable::Headless(self.key()))?;
-        Ok(SocketAddr::new(address, self.port).to_string())
+        Ok(vec![SocketAddr::new(address, self.port).to_string()])
     }
 
     fn service(&self, server: &Shared) -> Result<Service, Unreachable> {

@@ -1,6 +1,7 @@
 //! What is served, in plain discovery's many documents and in aggregated discovery's two.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::header::VARY;
@@ -15,6 +16,9 @@ use setpoint_api::meta::v1::{
 use setpoint_api::reflect::Struct;
 
 use super::Tagged;
+use crate::aggregation::{Catalog, Registered};
+use crate::bootstrap::api_services::usual_priority;
+use crate::definitions::rank;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::media::{Encoding, Form, Shape};
@@ -32,6 +36,10 @@ struct Version<'a> {
     name: GroupVersionForDiscovery,
     /// Each resource, and after it its subresources.
     places: Vec<&'a Place>,
+    /// What a back end serves in their stead.
+    remote: Option<Arc<Catalog>>,
+    /// Its group's, and its own.
+    priority: (i32, i32),
 }
 
 /// `path` starts with `api` or `apis`. `None` if nothing is there.
@@ -40,15 +48,17 @@ pub(super) fn answer(server: &Shared, path: &[&str], exchange: &Exchange) -> Res
     let form = Form::negotiate(exchange.headers, exchange.query, offered)?;
     let mut places = server.registry.places();
     places.extend(server.definitions.places());
-    places.retain(|place| match *path {
-        ["apis"] => !place.resource.group.is_empty(),
-        ["apis", group, ..] => !group.is_empty() && place.resource.group == group,
-        _ => place.resource.group.is_empty(),
-    });
-    let groups = grouped(&places);
+    let is_asked = |name: &str| match *path {
+        ["apis"] => !name.is_empty(),
+        ["apis", group, ..] => !group.is_empty() && name == group,
+        _ => name.is_empty(),
+    };
+    places.retain(|place| is_asked(&place.resource.group));
+    let table = server.aggregator.table();
+    let groups = grouped(&places, table.all().filter(|registered| is_asked(&registered.spec.group)));
     if let Shape::Discovery(api_version) = form.shape {
         let type_meta = TypeMeta::new(api_version, "APIGroupDiscoveryList");
-        let items = Some(groups.iter().map(Group::aggregated).collect());
+        let items = Some(groups.iter().map(Group::aggregated).filter(|group| !group.versions.is_empty()).collect());
         let list = APIGroupDiscoveryList { type_meta, items, ..Default::default() };
         let document = Tagged::new(render::value(&list, &list.type_meta, form)?);
         let mut response = document.reply(exchange.headers, aggregated_media_type(form.encoding));
@@ -63,7 +73,8 @@ pub(super) fn answer(server: &Shared, path: &[&str], exchange: &Exchange) -> Res
         (["api"], Some(core)) => Box::new(core_versions(server, core)),
         (["apis", _], Some(group)) => Box::new(APIGroup { type_meta: kind("APIGroup"), ..group.plain() }),
         (["api", name] | ["apis", _, name], Some(group)) => {
-            let Some(version) = group.versions.iter().find(|it| it.name.version == *name) else { return Ok(None) };
+            let found = group.versions.iter().find(|it| it.name.version == *name && !it.places.is_empty());
+            let Some(version) = found else { return Ok(None) };
             Box::new(version.plain(group.name.is_empty()))
         }
         _ => return Ok(None),
@@ -72,26 +83,42 @@ pub(super) fn answer(server: &Shared, path: &[&str], exchange: &Exchange) -> Res
     Ok(Some(Body::whole(bytes).reply(StatusCode::OK, form.encoding.media_type())))
 }
 
-/// Groups and their versions come in the order in which `places` first names them.
-fn grouped(places: &[Arc<Place>]) -> Vec<Group<'_>> {
-    let (mut groups, mut positions) = (Vec::new(), HashMap::new());
+/// The paths of the groups and versions that APIServices name, without a leading slash.
+pub(super) fn registered_paths(server: &Shared) -> Vec<String> {
+    let table = server.aggregator.table();
+    let specs = table.all().map(|registered| &registered.spec).filter(|spec| !spec.group.is_empty());
+    specs.flat_map(|spec| [format!("apis/{}", spec.group), format!("apis/{}/{}", spec.group, spec.version)]).collect()
+}
+
+/// Groups and their versions come by priority. Then groups go by name, and versions by stability and number.
+fn grouped<'a>(places: &'a [Arc<Place>], registered: impl Iterator<Item = &'a Registered>) -> Vec<Group<'a>> {
+    let mut all = BTreeMap::<&str, Vec<Version>>::new();
     for place in places {
-        let names = &place.resource;
-        let position = *positions.entry(&names.group).or_insert_with(|| {
-            groups.push(Group { name: &names.group, versions: Vec::new() });
-            groups.len() - 1
-        });
-        let versions = &mut groups[position].versions;
-        match versions.iter_mut().find(|version| version.name.version == names.version) {
-            Some(version) => version.places.push(place),
-            None => {
-                let (group_version, version) = (names.api_version.clone(), names.version.clone());
-                versions
-                    .push(Version { name: GroupVersionForDiscovery { group_version, version }, places: vec![place] });
-            }
-        }
+        entry(&mut all, &place.resource.group, &place.resource.version).places.push(place);
     }
+    for Registered { spec, backend, .. } in registered {
+        let version = entry(&mut all, &spec.group, &spec.version);
+        version.priority = (spec.group_priority_minimum, spec.version_priority);
+        version.remote = backend.as_ref().map(|backend| backend.catalog());
+    }
+    let mut groups = Vec::from_iter(all.into_iter().map(|(name, mut versions)| {
+        versions.sort_by_cached_key(|it| (Reverse((it.priority.1, rank(&it.name.version))), it.name.version.clone()));
+        Group { name, versions }
+    }));
+    groups.sort_by_key(|group| Reverse(group.versions.iter().map(|version| version.priority.0).max()));
     groups
+}
+
+fn entry<'a, 'b>(all: &'b mut BTreeMap<&'a str, Vec<Version<'a>>>, group: &'a str, name: &str) -> &'b mut Version<'a> {
+    let versions = all.entry(group).or_default();
+    let position = versions.iter().position(|it| it.name.version == name).unwrap_or_else(|| {
+        let group_version = if group.is_empty() { name.into() } else { format!("{group}/{name}") };
+        let priority = usual_priority(group, name);
+        let name = GroupVersionForDiscovery { group_version, version: name.into() };
+        versions.push(Version { name, places: Vec::new(), remote: None, priority });
+        versions.len() - 1
+    });
+    &mut versions[position]
 }
 
 impl Group<'_> {
@@ -102,7 +129,8 @@ impl Group<'_> {
     }
 
     fn aggregated(&self) -> APIGroupDiscovery {
-        let versions = self.versions.iter().map(Version::aggregated).collect();
+        let served = self.versions.iter().filter(|it| it.remote.is_some() || !it.places.is_empty());
+        let versions = served.map(Version::aggregated).collect();
         APIGroupDiscovery { metadata: ObjectMeta::named("", self.name), versions, ..Default::default() }
     }
 }
@@ -117,6 +145,11 @@ impl Version<'_> {
     }
 
     fn aggregated(&self) -> APIVersionDiscovery {
+        let version = self.name.version.clone();
+        if let Some(Catalog { resources, .. }) = self.remote.as_deref() {
+            let freshness = if resources.is_some() { "Current" } else { "Stale" }.into();
+            return APIVersionDiscovery { version, resources: resources.clone().unwrap_or_default(), freshness };
+        }
         let mut resources = Vec::<APIResourceDiscovery>::new();
         for place in &self.places {
             let (response_kind, verbs) = (Some(Box::new(kind_at(place))), Some(verbs(place)));
@@ -139,7 +172,7 @@ impl Version<'_> {
                 }),
             }
         }
-        APIVersionDiscovery { version: self.name.version.clone(), resources, freshness: "Current".into() }
+        APIVersionDiscovery { version, resources, freshness: "Current".into() }
     }
 }
 

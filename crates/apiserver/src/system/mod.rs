@@ -11,7 +11,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use http::header::{ETAG, IF_NONE_MATCH, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-pub(crate) use openapi::OpenApi;
+pub(crate) use openapi::{OpenApi, describer};
 use ring::digest;
 use serde_json::json;
 use setpoint_api::version::Info;
@@ -68,7 +68,7 @@ fn no_such_page() -> Response {
     plain_text(StatusCode::NOT_FOUND, "404 page not found\n".into())
 }
 
-fn plain_text(code: StatusCode, text: String) -> Response {
+pub(crate) fn plain_text(code: StatusCode, text: String) -> Response {
     let mut response = Body::whole(text).reply(code, "text/plain; charset=utf-8");
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
@@ -81,7 +81,8 @@ fn json_document(json: Vec<u8>) -> Result<Response, ApiError> {
 
 fn root(server: &Shared) -> Vec<u8> {
     let fixed = ["healthz", "livez", "readyz", "openapi/v2", "openapi/v3"].iter().chain(issuer::paths(server));
-    let paths = openapi::paths(server).chain(fixed.map(|&path| path.into())).map(|path| format!("/{path}"));
+    let paths = openapi::paths(server).chain(discovery::registered_paths(server));
+    let paths = paths.chain(fixed.map(|&path| path.into())).map(|path| format!("/{path}"));
     json!({"paths": std::collections::BTreeSet::from_iter(paths)}).to_string().into_bytes()
 }
 

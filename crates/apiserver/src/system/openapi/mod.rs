@@ -16,9 +16,11 @@ use http::header::{ACCEPT, CACHE_CONTROL, VARY};
 use outline::Outline;
 pub(crate) use parts::OpenApi;
 use serde_json::json;
+use setpoint_api::table;
 use setpoint_schema::openapi::{Dialect, Format, Frame};
 
 use super::{MINOR, Tagged, tagged_reply};
+use crate::aggregation::{Registered, Table};
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::media::JSON;
@@ -58,9 +60,31 @@ pub(super) fn paths(server: &Shared) -> impl Iterator<Item = String> {
     outline::by_path(server).into_keys()
 }
 
+/// The APIService whose back end has the v3 document at `path`.
+pub(crate) fn describer(server: &Shared, path: &str) -> Option<Arc<Registered>> {
+    remote_documents(&server.aggregator.table()).remove(path).map(|(registered, _)| registered.clone())
+}
+
+/// By path, with the hash of each. A built-in group's own document is never a back end's.
+fn remote_documents(table: &Table) -> BTreeMap<String, (&Arc<Registered>, String)> {
+    let mut backends = Vec::from_iter(table.backends());
+    backends.sort_by_key(|(_, backend)| &backend.group_version);
+    let mut documents = BTreeMap::new();
+    for (registered, backend) in backends {
+        let catalog = backend.catalog();
+        documents.extend(catalog.documents.iter().map(|(path, hash)| (path.clone(), (registered, hash.clone()))));
+    }
+    let is_built_in = |group: &str| table::group_versions().iter().any(|it| it.group == group);
+    documents.retain(|path: &String, _| !path.strip_prefix("apis/").is_some_and(is_built_in));
+    documents
+}
+
 fn index(server: &Shared) -> Tagged {
-    let links = outline::by_path(server).into_iter().map(|(path, outline)| {
-        let link = json!({"serverRelativeURL": format!("/openapi/v3/{path}?hash={}", outline.hash())});
+    let table = server.aggregator.table();
+    let own = outline::by_path(server).into_iter().map(|(path, outline)| (path, outline.hash()));
+    let remote = remote_documents(&table).into_iter().map(|(path, (_, hash))| (path, hash));
+    let links = own.chain(remote).map(|(path, hash)| {
+        let link = json!({"serverRelativeURL": format!("/openapi/v3/{path}?hash={hash}")});
         (path, link)
     });
     Tagged::new(json!({"paths": BTreeMap::from_iter(links)}).to_string().into())
