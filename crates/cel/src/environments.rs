@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::Value as Json;
+use setpoint_api::admissionregistration::v1::Variable;
 
 use crate::cost::Meter;
 use crate::library::{quantity, semver};
 use crate::value::{Entries, Map};
-use crate::{Environment, EvalError, Field, Form, ListKind, Shape, Type, Value};
+use crate::{Environment, EvalError, Field, Form, ListKind, Program, Shape, Type, Value};
 
 /// The highest [estimate](crate::Program::estimated_cost) that a device selector may have.
 pub const MAX_DEVICE_SELECTOR_COST: u64 = 1_000_000;
@@ -45,9 +46,29 @@ impl Environment {
     /// Declares a policy's `variables`, each with the type of its expression. A variable sees only those before it.
     pub fn with_variables<'v>(self, variables: impl IntoIterator<Item = (&'v str, Type)>) -> Self {
         let field = |(name, ty): (&str, Type)| {
-            (name.to_owned(), Field { property: name.to_owned(), shape: Shape::new(Form::Given(ty)) })
+            (name.to_owned(), Field { property: name.to_owned(), shape: Shape::new(Form::Given(of_variable(&ty))) })
         };
         self.with("variables", &Shape::new(Form::Object(variables.into_iter().map(field).collect())))
+    }
+
+    /// Compiles a policy's `variables` in turn, and declares them. One that does not compile is `dyn`, with no program.
+    pub fn compile_variables(self, variables: &[Variable]) -> (Self, Vec<(String, Program)>) {
+        let (mut types, mut programs) = (Vec::new(), Vec::new());
+        for Variable { name, expression } in variables {
+            let program = self.clone().with_variables(types.iter().cloned()).compile(expression.trim()).ok();
+            types.push((name.as_str(), program.as_ref().map_or(Type::Dyn, |program| program.result_type().clone())));
+            programs.retain(|(earlier, _)| earlier != name);
+            programs.extend(program.map(|program| (name.clone(), program)));
+        }
+        (self.with_variables(types), programs)
+    }
+}
+
+/// A variable keeps only the types that are built into the language.
+fn of_variable(ty: &Type) -> Type {
+    match ty {
+        Type::Object(_) | Type::Opaque(_) | Type::Optional(_) | Type::Type => Type::Dyn,
+        plain => plain.map_parameters(of_variable),
     }
 }
 

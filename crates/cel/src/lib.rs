@@ -25,6 +25,7 @@ mod error;
 mod evaluate;
 mod library;
 pub mod re2;
+pub mod schema;
 mod shape;
 mod syntax;
 mod types;

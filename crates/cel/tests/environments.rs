@@ -1,8 +1,9 @@
 //! The variables of admission policies and device selectors.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use serde_json::json;
+use setpoint_api::admissionregistration::v1::Variable;
 use setpoint_cel::environments::{self, Admission};
 use setpoint_cel::{AccessCheck, Bindings, Budget, Decision, EvalError, Type, Value};
 
@@ -58,6 +59,41 @@ fn a_variable_is_evaluated_once_and_only_if_it_is_read() {
         .with_variables([("allowed", &allowed), ("unread", &unread)]);
     assert_eq!(rule.evaluate(&mut bindings, &mut Budget::default()).unwrap().as_bool(), Some(true));
     assert_eq!(*asked.borrow(), ["get pods/web"]);
+}
+
+#[test]
+fn a_variable_has_its_own_cost_limit_and_only_a_plain_type() {
+    let asks = "authorizer.path('/').check('get').allowed()";
+    let sources = [("a", asks), ("b", asks), ("c", asks), ("kinds", "[request.kind]"), ("numbers", "[1]")];
+    let variables = sources.map(|(name, source)| Variable { name: name.into(), expression: source.into() });
+    let (environment, programs) =
+        Admission { authorizer: true, params: false }.environment().compile_variables(&variables);
+    assert!(environment.compile("variables.kinds[0].absent == 1").is_ok());
+    assert!(environment.compile("variables.numbers[0] == 'text'").is_err());
+
+    let authorize = |_: &AccessCheck| Decision { allowed: true, ..Decision::default() };
+    let outcome = |source: &str, budget| {
+        let program = environment.compile(source).unwrap();
+        let mut bindings = Bindings::default()
+            .with_authorizer(&authorize, AccessCheck::default())
+            .with_variables(programs.iter().map(|(name, program)| (name.as_str(), program)));
+        program.evaluate(&mut bindings, &mut Budget::new(budget)).map(|value| value.as_bool())
+    };
+    assert_eq!(outcome("variables.a && variables.b && variables.c", 2_000_000), Ok(Some(true)));
+    assert_eq!(outcome("variables.a && variables.b && variables.c", 1_000_000), Err(EvalError::OutOfBudget));
+    assert_eq!(outcome(&[asks; 3].join(" && "), 2_000_000), Err(EvalError::TooCostly));
+}
+
+#[test]
+fn an_evaluation_gives_up_when_patience_runs_out() {
+    let items = json!(vec![1; 1000]);
+    let program = Admission::default().environment().compile("object.all(item, item == 1)").unwrap();
+    for (steps, finishes) in [(1000, false), (1_000_000, true)] {
+        let patience = Cell::new(steps);
+        let mut bindings = Bindings::default().with("object", Value::from(&items)).with_patience(&patience);
+        assert_eq!(program.evaluate(&mut bindings, &mut Budget::default()).is_ok(), finishes);
+        assert_eq!(patience.get() > 0, finishes);
+    }
 }
 
 #[test]

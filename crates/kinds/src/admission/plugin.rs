@@ -66,7 +66,7 @@ plugins! {
     ExtendedResourceToleration: Off,
     DefaultStorageClass: On,
     StorageObjectInUseProtection: On,
-    OwnerReferencesPermissionEnforcement: Unbuilt,
+    OwnerReferencesPermissionEnforcement: Off,
     PersistentVolumeClaimResize: On,
     RuntimeClass: On,
     CertificateApproval: On,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use setpoint_api::apiextensions::v1::{JSONSchemaProps, ValidationRule};
 use setpoint_api::meta::v1::StatusCause;
+use setpoint_cel::schema::{most_in_a_request, shape_of};
 use setpoint_cel::{Budget, Environment, Shape};
 use setpoint_schema::custom::value_of;
 
 use super::{Edge, each_node, each_part};
 use crate::Problems;
 use crate::custom::Constraints;
-use crate::custom::validations::{Expressions, Validations, most_in_a_request, resolve_field_path, shape_of};
+use crate::custom::validations::{Expressions, Validations, resolve_field_path};
 
 /// The most that one expression may be estimated to cost, over all the values that it applies to.
 const MAX_EXPRESSION_COST: u64 = 10_000_000;

@@ -2,14 +2,13 @@
 
 mod field_path;
 mod run;
-mod shapes;
 
 use std::sync::Arc;
 
 pub(crate) use field_path::resolve_field_path;
 use setpoint_api::apiextensions::v1::{JSONSchemaProps, ValidationRule};
+use setpoint_cel::schema::{element_of, shape_of};
 use setpoint_cel::{CompileError, Environment, Program, Shape, Type};
-pub(crate) use shapes::{most_in_a_request, shape_of};
 
 /// A node of a schema that has rules, or has such a node below it.
 pub(crate) struct Validations {
@@ -73,7 +72,7 @@ impl Validations {
         };
         let fields: Vec<_> = node.properties.iter().filter_map(field).collect();
         let known = shape.as_ref().and_then(|shape| shape.element());
-        let element = shapes::element_of(node).and_then(|element| Self::compile(element, false, known)).map(Box::new);
+        let element = element_of(node).and_then(|element| Self::compile(element, false, known)).map(Box::new);
         let has_rules = !rules.is_empty() || !fields.is_empty() || element.is_some();
         has_rules.then(|| Self { shape: shape.filter(|_| !rules.is_empty()), rules, fields, element })
     }

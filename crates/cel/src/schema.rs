@@ -1,10 +1,10 @@
-//! How a schema's values look to a rule, and how large they can be.
+//! How an OpenAPI schema's values look to an expression, and how large they can be.
 
 use std::sync::Arc;
 
 use setpoint_api::apiextensions::v1::JSONSchemaProps;
-use setpoint_cel::{Form, ListKind, Shape};
-use setpoint_schema::custom::{RESOURCE_FIELDS, value_of};
+
+use crate::{Form, ListKind, Shape};
 
 /// Where a schema sets no limit, the size of a request is one.
 const REQUEST_BYTES: u64 = 3 << 20;
@@ -14,18 +14,18 @@ const ROOM: u64 = REQUEST_BYTES - 2;
 const TIME_BYTES: u64 = 32;
 
 /// The schema of a list's items or a map's values.
-pub(super) fn element_of(node: &JSONSchemaProps) -> Option<&JSONSchemaProps> {
+pub fn element_of(node: &JSONSchemaProps) -> Option<&JSONSchemaProps> {
     let item = node.items.as_ref().and_then(|items| items.schema.as_deref());
     item.or_else(|| node.additional_properties.as_ref()?.schema.as_deref())
 }
 
-/// `None` if the values have no type, and so rules cannot see them.
-pub(crate) fn shape_of(node: &JSONSchemaProps, is_root: bool) -> Option<Arc<Shape>> {
+/// `None` if the values have no type, and so expressions cannot see them.
+pub fn shape_of(node: &JSONSchemaProps, is_root: bool) -> Option<Arc<Shape>> {
     declare(node, is_root).map(|declared| declared.shape)
 }
 
 /// How many of the node's values fit in one request.
-pub(crate) fn most_in_a_request(node: &JSONSchemaProps) -> u64 {
+pub fn most_in_a_request(node: &JSONSchemaProps) -> u64 {
     declare(node, false).map_or(0, |declared| REQUEST_BYTES / (declared.least_bytes + 1))
 }
 
@@ -45,7 +45,7 @@ fn most_bytes(node: &JSONSchemaProps) -> Option<u64> {
 }
 
 fn longest_allowed(node: &JSONSchemaProps) -> Option<u64> {
-    node.enum_.iter().map(|raw| value_of(raw).and_then(|value| value.as_str().map(str::len)).unwrap_or(0) as u64).max()
+    node.enum_.iter().map(|raw| serde_json::from_str::<String>(raw.as_str()).map_or(0, |text| text.len() as u64)).max()
 }
 
 fn declare(node: &JSONSchemaProps, is_root: bool) -> Option<Declared> {
@@ -92,7 +92,7 @@ fn declare_object(node: &JSONSchemaProps, is_root: bool) -> Declared {
     if (is_root || node.x_kubernetes_embedded_resource) && !declares_identity(node) {
         let text = || Shape::sized(Form::String, ROOM);
         let metadata = Shape::object([("name", text()), ("generateName", text())]);
-        fields.extend(RESOURCE_FIELDS.into_iter().zip([text(), text(), metadata]));
+        fields.extend([("apiVersion", text()), ("kind", text()), ("metadata", metadata)]);
     }
     Declared { shape: Shape::object(fields), least_bytes }
 }
