@@ -1,8 +1,18 @@
-use serde_json::json;
+use serde_json::{Value, json};
+use setpoint_apiserver::Admission;
 
 use crate::harness::*;
 
 const CLASSES: &str = "/apis/scheduling.k8s.io/v1/priorityclasses";
+
+/// What the server makes of a configuration file with this one section.
+pub(crate) fn configured(plugin: &str, section: Value) -> Result<Admission, String> {
+    let header = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration"});
+    let (file, plugins) =
+        (tempfile::NamedTempFile::new().unwrap(), json!([{"name": plugin, "configuration": section}]));
+    std::fs::write(&file, with(header, json!({"plugins": plugins})).to_string()).unwrap();
+    Admission::new(&[], &[], Some(file.path())).map_err(|error| error.to_string())
+}
 
 #[tokio::test]
 async fn a_pod_waits_a_moment_for_its_namespaces_default_account() {
