@@ -26,7 +26,7 @@ pub(crate) async fn prevent_escalation(
     if let Some(role) = new.downcast_ref::<Role>() {
         check.role(role.rules()).await
     } else if let Some(role) = new.downcast_ref::<ClusterRole>() {
-        let gathers = |role: &ClusterRole| role.aggregation_rule.is_some();
+        let gathers = |role: &ClusterRole| role.aggregation_rule.iter().any(|it| !it.cluster_role_selectors.is_empty());
         // Its selectors can gather any rule at all.
         let unlimited = gathers(role) || old.and_then(|old| old.downcast_ref()).is_some_and(gathers);
         if unlimited { check.role(&everything()).await } else { check.role(role.rules()).await }
@@ -69,7 +69,11 @@ impl Check<'_> {
     }
 
     async fn binding(&self, role: &RoleRef) -> Result<(), ApiError> {
-        let resource = if role.kind == "Role" { Role::RESOURCE } else { ClusterRole::RESOURCE };
+        let resource = match &*role.kind {
+            "ClusterRole" => ClusterRole::RESOURCE,
+            "Role" if !self.call.namespace.is_empty() => Role::RESOURCE,
+            kind => return Err(ApiError::bad_request(format_args!("roleRef.kind cannot be {kind:?} here"))),
+        };
         if self.may("bind", resource.plural, &role.name).await {
             return Ok(());
         }

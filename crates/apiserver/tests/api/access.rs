@@ -97,6 +97,7 @@ async fn nobody_grants_what_they_do_not_hold() {
     ann.expect(403, "POST bindings", binding("more", ("Role", "strong"), ("User", "ann"))).await;
     ann.expect(403, "POST bindings", binding("more", ("ClusterRole", "cluster-admin"), ("User", "ann"))).await;
     ann.expect(404, "POST bindings", binding("more", ("Role", "later"), ("User", "ann"))).await;
+    ann.expect(400, "POST bindings", binding("more", ("Thing", "same"), ("User", "ann"))).await;
     ann.expect(200, "MERGE roles/strong", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
 
     api.expect(200, "MERGE roles/given", json!({"rules": [manage(&["create", "patch", "escalate", "bind"])]})).await;

@@ -26,7 +26,8 @@ type Verdict = Result<(), ApiError>;
 
 /// It judges what was sent, and changes nothing. It runs among the plugins that do, before they add to it.
 pub(super) async fn check(request: &Request<'_>, sent: Option<&dyn Object>) -> Verdict {
-    let Some(node) = node_name(request.user) else { return Ok(()) };
+    let is_write = !matches!(request.operation, Operation::Connect(_));
+    let Some(node) = node_name(request.user).filter(|_| is_write) else { return Ok(()) };
     let write = Write { request, node, sent };
     write.require(!node.is_empty(), "has no name")?;
     if let Some(token) = write.sent::<TokenRequest>() {
@@ -74,10 +75,11 @@ impl<'a> Write<'a> {
 
     /// A stored object, in the request's namespace if its kind has one.
     fn find<K: Kind>(&self, name: &str) -> Result<K, ApiError> {
-        let served = self.request.server.registry.of::<K>();
-        let stored = served.collection().get(if K::RESOURCE.namespaced { self.request.namespace } else { "" }, name);
-        let stored = stored.ok_or_else(|| ApiError::not_found(About::object(served.resource(), name)))?;
-        json::from_slice(stored.json()).map_err(ApiError::internal)
+        let collection = self.request.server.registry.of::<K>().collection();
+        let stored = collection.get(if K::RESOURCE.namespaced { self.request.namespace } else { "" }, name);
+        // In the singular here, as Kubernetes has it.
+        let missing = || ApiError::not_found(About { group: "", kind: &K::RESOURCE.kind.to_lowercase(), name });
+        json::from_slice(stored.ok_or_else(missing)?.json()).map_err(ApiError::internal)
     }
 
     /// `why` goes on from "node NAME".
