@@ -48,7 +48,9 @@ struct Controller {
 }
 
 pub(crate) async fn run(context: Context) {
-    let Some(signer) = context.config.secret_signer.clone() else { return };
+    let Some(signer) = context.config.secret_signer.clone() else {
+        return tracing::info!("token Secrets are left alone, since there is no --service-account-private-key-file");
+    };
     // It acts as the controller manager, since it has no role of its own in Kubernetes.
     let (client, stop) = (context.caches.client().clone(), CancellationToken::new());
     // A cache of its own, so that no other Secret's value is held here.

@@ -7,6 +7,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::authn::bearer::TOKEN_PROTOCOL;
 use crate::{FrontProxy, User};
 
 const HOP_BY_HOP: [HeaderName; 9] = [
@@ -20,8 +21,6 @@ const HOP_BY_HOP: [HeaderName; 9] = [
     HeaderName::from_static("keep-alive"),
     HeaderName::from_static("proxy-connection"),
 ];
-/// How a WebSocket subprotocol that carries a token begins.
-const TOKEN_PROTOCOL: &[u8] = b"base64url.bearer.authorization.k8s.io.";
 /// What is escaped in an extra value's key.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -47,7 +46,8 @@ pub(super) fn end_to_end(headers: &HeaderMap) -> HeaderMap {
 /// A caller's headers, without its credentials and without any claim to be someone.
 pub(super) fn of_caller(headers: &HeaderMap, front_proxy: &FrontProxy) -> HeaderMap {
     let mut kept = end_to_end(headers);
-    let protocols = Vec::from_iter(items(&kept, SEC_WEBSOCKET_PROTOCOL).filter(|it| !it.starts_with(TOKEN_PROTOCOL)));
+    let protocols =
+        Vec::from_iter(items(&kept, SEC_WEBSOCKET_PROTOCOL).filter(|it| !it.starts_with(TOKEN_PROTOCOL.as_bytes())));
     let protocols = HeaderValue::from_bytes(&protocols.join(&b", "[..])).ok().filter(|value| !value.is_empty());
     let is_claim = |name: &&HeaderName| {
         // Some servers take an underscore for a dash.

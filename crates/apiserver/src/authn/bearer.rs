@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 
 use crate::notes::Notes;
 
-/// How a WebSocket subprotocol that carries a token begins. A browser can set no other header.
+/// How a WebSocket subprotocol that carries a token begins. A browser can set no other header. It is never sent back.
 pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
 /// Any other `Authorization` header counts for nothing, as in Kubernetes.

@@ -50,3 +50,39 @@ fn is_extra_group(group: &str) -> bool {
 fn is_letter_or_digit(byte: u8) -> bool {
     byte.is_ascii_lowercase() || byte.is_ascii_digit()
 }
+
+#[cfg(test)]
+mod tests {
+    use setpoint_api::ByteString;
+
+    use super::*;
+
+    const PROOF: &str = "0123456789abcdef";
+
+    fn groups_with(key: &str, value: &str) -> Option<String> {
+        let usual = [("token-id", "abcdef"), ("token-secret", PROOF), ("usage-bootstrap-authentication", "true")];
+        let data = usual.into_iter().chain([(key, value)]).map(|(key, value)| (key.into(), ByteString(value.into())));
+        let secret =
+            Secret { type_: "bootstrap.kubernetes.io/token".into(), data: data.collect(), ..Secret::default() };
+        let user = judge(&secret, "abcdef", PROOF, "2030-01-01T00:00:00Z".parse().unwrap());
+        user.ok().map(|user| user.groups().join(" ").replace(GROUP, "*").replace(" system:authenticated", ""))
+    }
+
+    #[test]
+    fn the_secret_decides() {
+        for (key, value, expected) in [
+            ("expiration", "2030-01-01T00:00:01Z", Some("*")),
+            ("expiration", "2030-01-01T00:30:00+01:00", None),
+            ("expiration", "never", None),
+            ("token-id", "abcdeg", None),
+            ("token-secret", "0123456789abcdee", None),
+            ("usage-bootstrap-authentication", "True", None),
+            ("auth-extra-groups", "system:bootstrappers:z,system:bootstrappers:a-1:b", Some("* *:a-1:b *:z")),
+            ("auth-extra-groups", "system:bootstrappers:a,system:masters", None),
+            ("auth-extra-groups", "system:bootstrappers:a,", None),
+            ("auth-extra-groups", "system:bootstrappers:a-", None),
+        ] {
+            assert_eq!(groups_with(key, value).as_deref(), expected, "{key}: {value}");
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! From a bearer token to a user: each source is asked in turn, and the first that accepts the token decides.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
@@ -44,7 +45,9 @@ impl Fingerprint {
 impl Shown<'_> {
     /// `user`, if their token, which is meant for `audiences`, is good here.
     pub(crate) fn held_by(&self, user: User, audiences: &[String]) -> Option<Bearer> {
-        let audiences = Vec::from_iter(audiences.iter().filter(|&it| self.audiences.contains(it)).cloned());
+        // A caller can make both lists long.
+        let wanted = BTreeSet::from_iter(self.audiences);
+        let audiences = Vec::from_iter(audiences.iter().filter(|it| wanted.contains(it)).cloned());
         (!audiences.is_empty()).then_some(Bearer { user, audiences })
     }
 }

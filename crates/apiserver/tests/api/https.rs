@@ -65,7 +65,7 @@ impl Authority {
         CertifiedKey::new(vec![wrap(0x30, &[body, whole[1].clone(), signature].concat()).into()], issued.key)
     }
 
-    fn issue_with(&self, name: &str, group: &str, adjust: fn(&mut CertificateParams)) -> CertifiedKey {
+    pub(crate) fn issue_with(&self, name: &str, group: &str, adjust: fn(&mut CertificateParams)) -> CertifiedKey {
         let (mut params, key) = (CertificateParams::new(["localhost".into()]).unwrap(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
         params.distinguished_name.push(DnType::OrganizationName, group);
@@ -76,7 +76,7 @@ impl Authority {
 }
 
 pub(crate) struct Listening {
-    authority: Authority,
+    pub(crate) authority: Authority,
     address: SocketAddr,
     pub(crate) shutdown: CancellationToken,
     task: JoinHandle<()>,

@@ -78,22 +78,6 @@ async fn anybody_may_ask_about_themselves_and_nobody_else() {
 }
 
 #[tokio::test]
-async fn no_token_is_valid_or_issued() {
-    let api = Api::start().await;
-    let review = json!({"spec": {"token": "a.b.c"}, "status": {"authenticated": true}});
-    assert_eq!(api.create(&format!("{AUTHENTICATION}/tokenreviews"), review).await["status"]["authenticated"], NONE);
-    for (code, account, spec) in [
-        (404, "absent", json!({})),
-        (422, "default", json!({"expirationSeconds": 60})),
-        (404, "default", json!({"boundObjectRef": {"kind": "Pod", "name": "absent"}})),
-        (400, "default", json!({"boundObjectRef": {"kind": "ConfigMap", "name": "a"}})),
-        (501, "default", json!({})),
-    ] {
-        api.expect(code, &format!("POST ns/default/serviceaccounts/{account}/token"), json!({"spec": spec})).await;
-    }
-}
-
-#[tokio::test]
 async fn what_needs_a_node_is_checked_and_then_refused_by_name() {
     let api = Api::start().await;
     api.create("/api/v1/nodes", named("one")).await;

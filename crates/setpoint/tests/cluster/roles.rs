@@ -16,7 +16,6 @@ async fn separate_roles_make_and_place_pods() {
          --tls-cert-file=serving.crt --tls-private-key-file=serving.key --client-ca-file=ca.crt",
     );
     let port = server.port().await;
-    assert!(server.stderr().contains("warning: ignoring --service-account-key-file: "));
     assert!(!home.path("data/kubeconfig").exists() && !home.path("data/ca.key").exists(), "it trusts only ca.crt");
     let api = authority.connect("admin", port, authority.issue("admin", "system:masters")).await;
     authority.connect("scheduler", port, authority.issue("system:kube-scheduler", "roles")).await;

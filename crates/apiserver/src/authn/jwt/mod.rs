@@ -171,3 +171,6 @@ pub(super) fn split_der(der: &[u8]) -> Option<(&[u8], &[u8])> {
 fn without_leading_zeros(number: &[u8]) -> &[u8] {
     number.split_at(number.iter().take_while(|&&byte| byte == 0).count()).1
 }
+
+#[cfg(test)]
+mod tests;

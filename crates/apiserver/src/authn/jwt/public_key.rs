@@ -121,7 +121,8 @@ impl PublicKey {
         let (text, id, algorithm) = (|bytes: &[u8]| URL_SAFE_NO_PAD.encode(bytes), &self.id, self.algorithm().name());
         match &self.material {
             Material::Rsa { modulus, exponent } => {
-                json!({"use": "sig", "kty": "RSA", "kid": id, "alg": algorithm, "n": text(modulus), "e": text(exponent)})
+                let (n, e) = (text(modulus), text(exponent));
+                json!({"use": "sig", "kty": "RSA", "kid": id, "alg": algorithm, "n": n, "e": e})
             }
             Material::Point(curve, point) => {
                 let (x, y) = point[1..].split_at(curve.width());

@@ -76,7 +76,7 @@ impl fmt::Debug for SigningKey {
 }
 
 /// TLS has an ECDSA signature's two numbers in DER. A token has them side by side, each `width` bytes long.
-fn side_by_side(der: &[u8], width: usize) -> Option<Vec<u8>> {
+pub(super) fn side_by_side(der: &[u8], width: usize) -> Option<Vec<u8>> {
     let (r, rest) = split_der(split_der(der)?.0)?;
     let mut fixed = Vec::with_capacity(2 * width);
     for number in [r, split_der(rest)?.0].map(without_leading_zeros) {

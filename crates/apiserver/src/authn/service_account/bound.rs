@@ -193,3 +193,46 @@ impl Named {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use setpoint_api::meta::v1::DeleteOptions;
+    use setpoint_store::Store;
+
+    use super::*;
+    use crate::route::Verb;
+    use crate::server::Call;
+    use crate::write::{self, Write};
+    use crate::{ApiServer, Config};
+
+    #[tokio::test]
+    async fn a_remembered_token_ends_a_minute_after_it_expires_or_its_account_was_due_to_go() {
+        let server = ApiServer::start(Store::in_memory(), Config::default()).await.unwrap().0;
+        let accounts = server.registry.of::<ServiceAccount>();
+        let call = Call::internal(&server, accounts, "default", "bot");
+        let metadata = ObjectMeta { finalizers: vec!["a.b/c".into()], ..ObjectMeta::named("default", "bot") };
+        let account = ServiceAccount { metadata, ..ServiceAccount::default() };
+        Write::internal(Verb::Create, &account).run(&call).await.unwrap();
+        let stored = || accounts.collection().get("default", "bot").unwrap();
+        let metadata = || accounts.decode(stored().json()).unwrap().metadata().clone();
+
+        let (issued, notes) = (Time::now(), Notes::default());
+        let (subjects, extended_seconds) = (Subjects::of(&metadata()), Some(90_000));
+        let grant = Grant { subjects, audiences: Vec::new(), seconds: 600, extended_seconds };
+        notes.start_audit(false);
+        let token = server.issuer.issue(grant, &notes, issued).unwrap();
+        let is_good = |since: Time, seconds| {
+            let verified = server.issuer.verify(&token, std::slice::from_ref(&server.issuer.name)).unwrap().unwrap();
+            let super::super::Terms::Bound(terms) = &verified.terms else { panic!("it is a legacy token") };
+            terms.check(&server.registry, &verified.user, &notes, since.plus_seconds(seconds)).is_ok()
+        };
+        assert_eq!(
+            [-61, -60, 605, 90_060, 90_061].map(|after| is_good(issued, after)),
+            [false, true, true, true, false]
+        );
+        assert!(notes.for_audit().annotations["authentication.k8s.io/stale-token"].ends_with(": 5"));
+
+        write::delete_all(call, &[stored()], DeleteOptions::default().into()).await.unwrap();
+        assert_eq!([60, 61].map(|after| is_good(metadata().deletion_timestamp.unwrap(), after)), [true, false]);
+    }
+}

@@ -66,8 +66,7 @@ async fn the_launch_sequence_runs_from_start_to_stop() {
 
     admin.send(Method::DELETE, &definition_path, None).await.unwrap();
     wait_until_gone(&admin, &definition_path).await;
-    let warnings = server.process.stderr();
-    assert!(warnings.lines().count() == 1 && warnings.contains("--service-account-issuer"), "{warnings}");
+    assert_eq!(server.process.stderr(), "");
     assert_eq!(etcd.process.stderr(), "");
     server.stop().await;
     etcd.stop().await;
