@@ -82,3 +82,50 @@ impl Section {
         self.file.embedded(self.document.clone(), kind, api_versions)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Admission;
+
+    const WEBHOOKS: &str = "apiVersion: apiserver.config.k8s.io/v1, kind: WebhookAdmissionConfiguration";
+
+    fn read(plugins: &str) -> Result<(), String> {
+        let folder = tempfile::tempdir().unwrap();
+        let header = "apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration";
+        std::fs::create_dir(folder.path().join("more")).unwrap();
+        for (name, text) in [
+            ("all.yaml", format!("{{{header}, plugins: [{plugins}]}}")),
+            ("more/webhooks.yaml", format!("{{{WEBHOOKS}, kubeConfigFile: users.yaml}}")),
+            ("more/users.yaml", "users: []".into()),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        Admission::new(&[], &[], Some(&folder.path().join("all.yaml"))).map(drop).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_path_starts_from_the_file_that_names_it() {
+        assert_eq!(read("{name: MutatingAdmissionWebhook, path: more/webhooks.yaml}"), Ok(()));
+        let inline = format!("{{name: MutatingAdmissionWebhook, configuration: {{{WEBHOOKS}, kubeConfigFile: FILE}}}}");
+        assert_eq!(read(&inline.replace("FILE", "more/users.yaml")), Ok(()));
+        assert!(read(&inline.replace("FILE", "users.yaml")).unwrap_err().contains("users.yaml"));
+    }
+
+    #[test]
+    fn a_plugin_that_does_not_run_may_have_any_section() {
+        assert_eq!(read("{name: EventRateLimit, path: missing.yaml}, {name: Priority}"), Ok(()));
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (plugins, expected) in [
+            ("{name: PodSecurty}", r#"no admission plugin "PodSecurty""#),
+            ("{name: Priority}, {name: Priority}", "two sections for Priority"),
+            ("{name: Priority, configuration: {a: 1}}", "Priority takes no settings"),
+            ("{name: Priority, config: {}}", "unknown field `config`"),
+            ("{name: ValidatingAdmissionWebhook, configuration: {}}", "must be WebhookAdmissionConfiguration"),
+        ] {
+            assert!(read(plugins).unwrap_err().contains(expected), "{plugins}: {:?}", read(plugins));
+        }
+    }
+}

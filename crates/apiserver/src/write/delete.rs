@@ -16,13 +16,13 @@ use setpoint_store::Object;
 use super::commit::{Current, Effect, Step};
 use super::deletion::{self, Fate};
 use super::{Content, admit, missing, options};
+use crate::Response;
 use crate::admission::{self, Operation, Request};
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
 use crate::read::Page;
 use crate::render::{self, Item, Renderer, Reply};
 use crate::server::Call;
-use crate::{Response, deadline};
 
 const LASTING_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
 /// How many deletions of one collection wait for the disk together.
@@ -142,7 +142,7 @@ async fn delete_one(call: &Call, options: &DeleteOptions, note: Note) -> Result<
             }
             Some(item) => return Ok(Deleted { item, uid, is_gone: fate != Fate::Marked }),
             // No client's deadline ends this task, and a webhook may change the object whenever it is asked.
-            None if marked.is_none() && started.elapsed() > deadline::LONGEST => {
+            None if marked.is_none() && started.elapsed() > server.config.overload.request_timeout => {
                 return Err(ApiError::timeout("the object keeps changing, so it was not deleted"));
             }
             None => server.turns.wait(&mut call, &mut turn).await?,

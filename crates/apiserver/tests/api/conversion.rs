@@ -8,7 +8,7 @@ use crate::harness::*;
 use crate::remote::Remote;
 
 /// Converts `spec.size` in v1 to `spec.count` in v2, and back.
-struct Converter {
+pub(crate) struct Converter {
     remote: Remote,
     /// Spoils each response.
     fault: Arc<Mutex<Option<Fault>>>,
@@ -32,7 +32,7 @@ impl Converter {
         api.create(DEFINITIONS, with(definition("widgets", "Widget", json!(versions)), conversion)).await;
     }
 
-    async fn installed() -> (Self, Api) {
+    pub(crate) async fn installed() -> (Self, Api) {
         let (converter, api) = (Self::start().await, Api::start().await);
         converter.install(&api, json!({"url": converter.remote.url("/convert")})).await;
         (converter, api)

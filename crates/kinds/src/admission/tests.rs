@@ -280,3 +280,52 @@ fn pod_security_labels_must_make_sense() {
         assert!(cluster.write(&namespace, Some(&namespace), "").is_ok());
     }
 }
+
+/// What one plugin makes of a write.
+fn only(plugin: Plugin, sent: &Value, old: Option<&Value>) -> Result<Value, String> {
+    let (mut sent, old) = (decode(sent), old.map(decode));
+    let request = Request { subresource: "", old: old.as_deref(), lookup: &Cluster(vec![]) };
+    let verdict = mutate(plugin, &mut *sent, &request).and_then(|()| validate(plugin, &*sent, &request));
+    verdict.map(|()| json::to_value(&*sent)).map_err(|refusal| refusal.to_string())
+}
+
+#[test]
+fn every_new_image_is_always_pulled() {
+    let running = |image: &str| {
+        let container = json!({"name": "app", "image": image, "imagePullPolicy": "Never"});
+        pod(json!({"initContainers": [container], "containers": [container]}))
+    };
+    for (old, expected) in [(None, "Always"), (Some(running("old")), "Always"), (Some(running("new")), "Never")] {
+        let spec = only(Plugin::AlwaysPullImages, &running("new"), old.as_ref()).unwrap()["spec"].take();
+        assert_eq!(["initContainers", "containers"].map(|list| &spec[list][0]["imagePullPolicy"]), [expected; 2]);
+    }
+    let request = Request { subresource: "", old: None, lookup: &Cluster(vec![]) };
+    assert!(validate(Plugin::AlwaysPullImages, &*decode(&running("new")), &request).is_err());
+}
+
+#[test]
+fn external_addresses_can_stay_or_go_but_not_come() {
+    let service = |addresses: &[&str]| object("Service/a", json!({"spec": {"externalIPs": addresses}}));
+    let old = service(&["192.0.2.1", "192.0.2.2"]);
+    assert!(only(Plugin::DenyServiceExternalIPs, &service(&["192.0.2.2"]), Some(&old)).is_ok());
+    assert!(only(Plugin::DenyServiceExternalIPs, &service(&["192.0.2.3"]), Some(&old)).is_err());
+    assert!(only(Plugin::DenyServiceExternalIPs, &old, None).is_err());
+}
+
+#[test]
+fn a_pod_tolerates_the_devices_that_it_asks_for_once() {
+    let sent = sized(json!({"cpu": "1", "example.com/gpu": "1"}), json!({}));
+    let admitted = only(Plugin::ExtendedResourceToleration, &sent, None).unwrap();
+    let expected = json!([{"key": "example.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]);
+    assert_eq!(admitted["spec"]["tolerations"], expected);
+    assert_eq!(only(Plugin::ExtendedResourceToleration, &admitted, Some(&admitted)), Ok(admitted));
+}
+
+#[test]
+fn required_anti_affinity_is_limited_to_nodes() {
+    for (key, is_admitted) in [("kubernetes.io/hostname", true), ("topology.kubernetes.io/zone", false)] {
+        let rules = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key}]});
+        let sent = pod(json!({"affinity": {"podAntiAffinity": rules}}));
+        assert_eq!(only(Plugin::LimitPodHardAntiAffinityTopology, &sent, None).is_ok(), is_admitted);
+    }
+}

@@ -4,6 +4,7 @@
 //! object has changed since they were asked. There is no third round.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -71,7 +72,7 @@ impl Rounds {
         hook: &Hook,
         request: &Request<'_>,
         draft: &Draft<'_>,
-    ) -> Result<Option<(Target, std::sync::Arc<View>, Vec<u8>)>, ApiError> {
+    ) -> Result<Option<(Target, Arc<View>, Vec<u8>)>, ApiError> {
         let (operation, sent) = match draft {
             Draft::Nothing => (request.operation, None),
             Draft::Object(sent) => (request.operation, Some(&***sent)),
