@@ -11,7 +11,7 @@ use crate::error::ApiError;
 use crate::server::Shared;
 use crate::user::{ANONYMOUS, UNAUTHENTICATED};
 
-pub(crate) const HEADER_PREFIX: &str = "impersonate-";
+const HEADER_PREFIX: &str = "impersonate-";
 /// The group and version of the resources `uids` and `userextras`. Users and groups are in the core group.
 const AUTHENTICATION: (&str, &str) = ("authentication.k8s.io", "v1");
 

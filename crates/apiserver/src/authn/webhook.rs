@@ -1,7 +1,7 @@
 //! Asking another server whom a token stands for.
 //!
-//! Any stranger can cause a call, so calls are limited in number and rate, and refusals have a cache of their own,
-//! where they cannot push out the tokens that work.
+//! Any stranger can cause a call, so calls are limited in number and rate. A token that was accepted before has a cache
+//! and a queue apart from the others, so that guesses can neither push it out nor hold it up.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde_json::json;
@@ -24,8 +25,9 @@ use crate::{ConfigError, User};
 /// How many acceptances are remembered, and how many refusals.
 const CACHE_ENTRIES: usize = 8192;
 const MAX_TOKEN_BYTES: usize = 64 << 10;
-/// How many tokens may be under review or wait for it. Further ones are refused.
+/// How many tokens may be under review or wait for it. Further ones are refused, unless they were accepted before.
 const MAX_PENDING: usize = 512;
+/// For each of the two queues.
 const MAX_CALLS: usize = 32;
 /// A review keeps its place for at least this long, which makes 320 a second.
 const MIN_TURN: Duration = Duration::from_millis(100);
@@ -46,7 +48,8 @@ struct Reviewer {
     accepted: Cache<Fingerprint, (Instant, Answer)>,
     refused: Cache<Fingerprint, Instant>,
     pending: Mutex<HashMap<Fingerprint, watch::Receiver<Option<Outcome>>>>,
-    calls: Arc<Semaphore>,
+    first_calls: Arc<Semaphore>,
+    renewals: Arc<Semaphore>,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -69,7 +72,8 @@ impl TokenWebhook {
             accepted: Cache::new(CACHE_ENTRIES),
             refused: Cache::new(CACHE_ENTRIES),
             pending: Mutex::default(),
-            calls: Semaphore::new(MAX_CALLS).into(),
+            first_calls: Semaphore::new(MAX_CALLS).into(),
+            renewals: Semaphore::new(MAX_CALLS).into(),
             last_warning: Mutex::default(),
         }))))
     }
@@ -104,10 +108,15 @@ impl Reviewer {
                 (Some(outcome), _) => outcome.clone(),
                 // A review has ended since the first look.
                 (None, Some(answer)) => return Ok(answer),
-                _ if pending.len() >= MAX_PENDING => return Err("too many tokens wait for the token webhook".into()),
+                _ if pending.len() >= MAX_PENDING && !self.accepted.contains_key(&key) => {
+                    return Err("too many tokens wait for the token webhook".into());
+                }
                 _ => {
                     let (done, outcome) = watch::channel(None);
-                    let review = json!({"apiVersion": self.api_version, "kind": "TokenReview", "spec": spec});
+                    let review = json!({
+                        "apiVersion": self.api_version, "kind": "TokenReview",
+                        "metadata": {}, "spec": spec, "status": {"user": {}},
+                    });
                     // In a task of its own, so that it outlasts a caller who hangs up.
                     tokio::spawn(self.clone().settle(key, review.to_string(), shown.token.into(), done));
                     pending.entry(key).or_insert(outcome).clone()
@@ -132,7 +141,7 @@ impl Reviewer {
         token: String,
         done: watch::Sender<Option<Outcome>>,
     ) {
-        let reply = timeout(TIMEOUT, self.call(review)).await.unwrap_or(Err(CallError::Timeout(TIMEOUT)));
+        let reply = timeout(TIMEOUT, self.call(key, review)).await.unwrap_or(Err(CallError::Timeout(TIMEOUT)));
         let outcome = match reply.map_err(without_body).and_then(|reply| read_status(&reply)) {
             Ok(status) => interpret(status, &token),
             Err(cause) => {
@@ -142,15 +151,19 @@ impl Reviewer {
         };
         match &outcome {
             Ok(Some(answer)) => self.accepted.insert(key, (Instant::now(), answer.clone())),
-            Ok(None) => self.refused.insert(key, Instant::now()),
+            Ok(None) => {
+                self.accepted.remove(&key);
+                self.refused.insert(key, Instant::now());
+            }
             Err(_) => {}
         }
         self.pending.lock().remove(&key);
         done.send_replace(Some(outcome));
     }
 
-    async fn call(&self, review: String) -> Result<bytes::Bytes, CallError> {
-        let place = Arc::new(self.calls.clone().acquire_owned().await);
+    async fn call(&self, key: Fingerprint, review: String) -> Result<Bytes, CallError> {
+        let queue = if self.accepted.contains_key(&key) { &self.renewals } else { &self.first_calls };
+        let place = Arc::new(queue.clone().acquire_owned().await);
         let kept = place.clone();
         tokio::spawn(async move {
             sleep(MIN_TURN).await;

@@ -20,6 +20,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_util::sync::CancellationToken;
 use x509_parser::asn1_rs::{Any, FromDer};
 
@@ -77,7 +78,7 @@ impl Authority {
 
 pub(crate) struct Listening {
     pub(crate) authority: Authority,
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     pub(crate) shutdown: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -101,6 +102,21 @@ impl Listening {
         self.authority.issue("admin", "system:masters")
     }
 
+    pub(crate) async fn dial(&self, protocol: &str, key: Option<CertifiedKey>) -> Option<TlsStream<TcpStream>> {
+        // Both versions of TLS get their turn.
+        let version = if protocol == "h2" { &rustls::version::TLS13 } else { &rustls::version::TLS12 };
+        #[allow(deprecated, reason = "ring is the only provider in the build")]
+        let builder =
+            ClientConfig::builder_with_protocol_versions(&[version]).with_root_certificates(self.authority.roots());
+        let mut config = match key {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![protocol.into()];
+        let socket = TcpStream::connect(self.address).await.unwrap();
+        TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), socket).await.ok()
+    }
+
     pub(crate) async fn send(
         &self,
         protocol: &str,
@@ -117,19 +133,7 @@ impl Listening {
         request: http::request::Builder,
         body: &'static str,
     ) -> Option<Response<Incoming>> {
-        // Both versions of TLS get their turn.
-        let version = if protocol == "h2" { &rustls::version::TLS13 } else { &rustls::version::TLS12 };
-        #[allow(deprecated, reason = "ring is the only provider in the build")]
-        let builder =
-            ClientConfig::builder_with_protocol_versions(&[version]).with_root_certificates(self.authority.roots());
-        let mut config = match key {
-            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
-            None => builder.with_no_client_auth(),
-        };
-        config.alpn_protocols = vec![protocol.into()];
-        let socket = TcpStream::connect(self.address).await.unwrap();
-        let stream =
-            TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), socket).await.ok()?;
+        let stream = self.dial(protocol, key).await?;
         let request = request.body(Full::<Bytes>::from(body)).unwrap();
         if protocol == "h2" {
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.ok()?;

@@ -28,6 +28,8 @@ pub(super) struct Issuer {
 pub(super) enum Refusal {
     #[error(transparent)]
     Token(#[from] JwtError),
+    #[error("its signature algorithm is not among --oidc-signing-algs")]
+    Algorithm,
     #[error(transparent)]
     Keys(#[from] Unavailable),
     #[error(transparent)]
@@ -53,7 +55,7 @@ impl Issuer {
 
     pub(super) async fn user(&self, jwt: &Jwt<'_>) -> Result<User, Refusal> {
         if !self.algorithms.contains(&jwt.algorithm()?) {
-            return Err(JwtError::Algorithm.into());
+            return Err(Refusal::Algorithm);
         }
         let claims: Value = match jwt.verify(&self.keys.held()) {
             // An issuer may also replace a key and keep its id, or use no ids.

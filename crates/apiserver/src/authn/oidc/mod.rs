@@ -1,7 +1,7 @@
 //! Tokens from OpenID Connect issuers, and the file that configures them and anonymous access.
 //!
-//! The flags and the file are two ways to write one [`file::Entry`] for each issuer. That compiles to an [`Issuer`]: its
-//! [`keys`], and a [`mapping`] from claims to a user.
+//! The flags and the file are two ways to write one [`file::Entry`] for each issuer. That compiles to an [`Issuer`]:
+//! its [`keys`], and a [`mapping`] from claims to a user.
 
 mod file;
 mod flags;
@@ -49,7 +49,8 @@ impl Authentication {
     /// The same, with the issuers in the file that `--authentication-config` names, and what it says of anonymous
     /// callers. `anonymous_by_flag` tells that a flag has settled that already.
     pub fn with_config_file(mut self, path: &Path, anonymous_by_flag: bool) -> Result<Self, ConfigError> {
-        let (file, own_issuers) = (ConfigFile::new("--authentication-config", path), self.service_accounts.issuers.clone());
+        let (file, own_issuers) =
+            (ConfigFile::new("--authentication-config", path), self.service_accounts.issuers.clone());
         let reloaded = Reloaded::new(file.clone(), move |file, before| Compiled::read(file, &own_issuers, before))?;
         if let Some(anonymous) = &reloaded.get().anonymous {
             if anonymous_by_flag {

@@ -1,10 +1,9 @@
 //! Whether a signed token is meant for this server, and for this moment.
 
-use serde::Deserialize;
 use serde_json::Value;
 use setpoint_api::Time;
 
-use crate::authn::jwt::{one_or_many, whole_seconds};
+use crate::authn::jwt::one_or_many;
 
 /// How many seconds the issuer's clock may be ahead. Expiry has no such grace.
 const CLOCK_SKEW: i64 = 60;
@@ -23,19 +22,9 @@ pub(super) enum Unfit {
     Early,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Standard {
-    #[serde(deserialize_with = "one_or_many")]
-    aud: Vec<String>,
-    #[serde(deserialize_with = "whole_seconds")]
-    exp: Option<i64>,
-    #[serde(deserialize_with = "whole_seconds")]
-    nbf: Option<i64>,
-}
-
 pub(super) fn check(claims: &Value, audiences: &[String], now: Time) -> Result<(), Unfit> {
-    let Standard { aud, exp, nbf } = Standard::deserialize(claims).or(Err(Unfit::Types))?;
+    let aud = one_or_many(&claims["aud"]).or(Err(Unfit::Types))?;
+    let (exp, nbf) = (seconds(&claims["exp"])?, seconds(&claims["nbf"])?);
     if !aud.iter().any(|audience| audiences.contains(audience)) {
         return Err(Unfit::Audience);
     }
@@ -43,6 +32,15 @@ pub(super) fn check(claims: &Value, audiences: &[String], now: Time) -> Result<(
         return Err(Unfit::Expired);
     }
     if nbf.is_some_and(|start| start > now.unix() + CLOCK_SKEW) { Err(Unfit::Early) } else { Ok(()) }
+}
+
+/// Kubernetes also takes a number that is written as a string.
+fn seconds(claim: &Value) -> Result<Option<i64>, Unfit> {
+    match claim.as_f64().or_else(|| claim.as_str()?.parse().ok()) {
+        Some(seconds) if seconds.is_finite() => Ok(Some(seconds as i64)),
+        None if claim.is_null() => Ok(None),
+        _ => Err(Unfit::Types),
+    }
 }
 
 #[cfg(test)]
@@ -56,6 +54,8 @@ mod tests {
         for (claims, expected) in [
             (json!({"aud": "k", "exp": 1001.5}), Ok(())),
             (json!({"aud": ["other", "k"], "exp": 1e300, "nbf": 1060}), Ok(())),
+            (json!({"aud": "k", "exp": "2000"}), Ok(())),
+            (json!({"aud": "k", "exp": "inf"}), Err(Unfit::Types)),
             (json!({"aud": "kk", "exp": 2000}), Err(Unfit::Audience)),
             (json!({"exp": 2000}), Err(Unfit::Audience)),
             (json!({"aud": "k"}), Err(Unfit::Endless)),

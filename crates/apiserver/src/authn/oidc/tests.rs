@@ -163,3 +163,15 @@ fn claims_that_do_not_fit_are_refused_by_name() {
         assert!(outcome.as_ref().is_err_and(|refusal| refusal.contains(why)), "{why}: {outcome:?}");
     }
 }
+
+proptest::proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_address_is_accepted_or_blamed(url in "(https://)?[a-c0-9:@/?#%\\[\\]. é]{0,8}") {
+        match compile(json!({"jwt": [entry(json!({"issuer": {"url": url}}))]}), None) {
+            Ok(compiled) => assert!(url.starts_with("https://") && compiled.issuers[0].is_called(&url)),
+            Err(blamed) => assert_eq!(blamed, "jwt[0].issuer.url"),
+        }
+    }
+}
