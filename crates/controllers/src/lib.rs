@@ -5,6 +5,7 @@
 //! wake which key, waits for its caches, and hands `decide` to a [`Driver`]. To add a controller, write its module and
 //! give it a line in [`run`].
 
+mod certificates;
 mod claim;
 mod deployment;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod garbage;
 mod inventory;
 mod namespace;
 mod node;
+mod policy_status;
 mod protection;
 mod quota;
 mod replica_set;
@@ -25,6 +27,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use certificates::{Issuer, Signing};
 use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
 pub use token_secrets::SecretSigner;
 use tokio::task::JoinSet;
@@ -42,6 +45,8 @@ pub struct Config {
     pub secret_signer: Option<SecretSigner>,
     /// The PEM authorities by which a pod knows the API server, if there are any (`--root-ca-file`).
     pub root_ca: Vec<u8>,
+    /// Who signs approved certificate requests (`--cluster-signing-*`).
+    pub signing: Signing,
 }
 
 impl Default for Config {
@@ -52,6 +57,7 @@ impl Default for Config {
             node_startup_grace_period: Duration::from_secs(60),
             secret_signer: None,
             root_ca: Vec::new(),
+            signing: Signing::default(),
         }
     }
 }
@@ -81,6 +87,9 @@ pub async fn run(
     controllers.spawn(protection::run_for_claims(context.clone()));
     controllers.spawn(protection::run_for_volumes(context.clone()));
     controllers.spawn(protection::run_for_classes(context.clone()));
+    controllers.spawn(certificates::approver::run(context.clone()));
+    controllers.spawn(certificates::signer::run(context.clone()));
+    controllers.spawn(policy_status::run(context.clone()));
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
     let inventory = inventory::Inventory::default();
     controllers.spawn(garbage::run(context.clone(), inventory.clone()));

@@ -73,6 +73,7 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
     if controllers.root_ca.is_empty() {
         controllers.root_ca = server.root_ca();
     }
+    server.issuer()?.inspect(|own| controllers.signing.fall_back_on(own));
 
     let caches = roles::start_controllers(&server.api, controllers.clone(), roles);
     roles::start_scheduler(&server.api, flags.scheduler.config(), caches, roles);

@@ -53,12 +53,20 @@ struct Given {
     client_roots: Option<RootCertStore>,
 }
 
+/// The cluster's own authority.
+struct Own {
+    authority: Authority,
+    unsaved: pki::Unsaved,
+    /// Whether it is trusted for clients.
+    has_admin: bool,
+}
+
 /// What a server takes from the machine before it answers anyone.
 pub(crate) struct Grounds {
     flags: flags::Server,
     config: Config,
     token_key: Option<pki::token_key::Unsaved>,
-    admin: Admin,
+    own: Option<Own>,
     given: Given,
     listener: TcpListener,
     store: Store,
@@ -82,14 +90,14 @@ impl Server {
     }
 
     pub(crate) async fn start_on(grounds: Grounds) -> Result<Self, Error> {
-        let Grounds { flags, config, token_key, admin, given, listener, store, place } = grounds;
+        let Grounds { flags, config, token_key, own, given, listener, store, place } = grounds;
         // Each of these waits for the disk.
         let (saved, credentials, api) = tokio::join!(
             biased;
             blocking(|| token_key.map(pki::token_key::Unsaved::save).transpose()),
             blocking({
                 let place = place.clone();
-                move || credentials(&flags, given, &place, admin)
+                move || credentials(&flags, given, &place, own)
             }),
             ApiServer::start(store.clone(), config),
         );
@@ -123,6 +131,11 @@ impl Server {
         self.kubeconfig.as_ref().map(|kubeconfig| kubeconfig.authority.pem.clone()).unwrap_or_default()
     }
 
+    /// The same authority, to sign with.
+    pub(crate) fn issuer(&self) -> Result<Option<setpoint_controllers::Issuer>, PkiError> {
+        self.kubeconfig.as_ref().map(|kubeconfig| kubeconfig.authority.for_requests()).transpose()
+    }
+
     /// Finishes open requests, then closes the store.
     pub(crate) async fn stop(self) {
         self.tasks.stop().await;
@@ -139,6 +152,9 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
         serving: pair.map(|(chain, key)| pki::given::serving(chain, key, now)).transpose()?,
         client_roots: flags.client_ca_file.as_ref().map(|path| pki::given::client_roots(path, now)).transpose()?,
     };
+    if let Some(path) = &flags.client_ca_file {
+        config.aggregation.client_authorities = pki::given::client_roots_text(path)?;
+    }
     let folder = match flags.data_dir.clone() {
         None if admin != Admin::Never => Some(default_folder().ok_or(Error::NoHome)?),
         named => named,
@@ -171,7 +187,35 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
         let (own, unsaved) = pki::token_key::open(folder)?;
         (*signer, token_key) = (Some(own), unsaved);
     }
-    Ok(Grounds { flags, config, token_key, admin, given, listener, store, place })
+    let own = own_authorities(&flags, &given, &place, admin, &mut config)?;
+    // Nothing under `up` makes a cluster IP lead anywhere.
+    config.aggregation.routes_to_endpoints |=
+        admin == Admin::Always && flags.aggregation.enable_aggregator_routing.is_none();
+    Ok(Grounds { flags, config, token_key, own, given, listener, store, place })
+}
+
+/// Loads or makes the authorities that no flag stands in for, and tells `config` of all that are trusted.
+fn own_authorities(
+    flags: &flags::Server,
+    given: &Given,
+    place: &Place,
+    admin: Admin,
+    config: &mut Config,
+) -> Result<Option<Own>, Error> {
+    let now = Time::now();
+    let has_admin = admin == Admin::Always || (admin == Admin::UnlessClientCa && given.client_roots.is_none());
+    if given.serving.is_some() && !has_admin {
+        return Ok(None);
+    }
+    let folder = place.folder.as_ref().ok_or(PkiError::NoCertificate)?;
+    let (authority, unsaved) = Authority::prepare(folder, &pki::CLUSTER, now)?;
+    if has_admin {
+        config.aggregation.client_authorities += &format!("\n{}", String::from_utf8_lossy(&authority.pem));
+    }
+    if config.front_proxy.authorities.is_empty() && flags.aggregation.proxy_client_cert_file.is_none() {
+        pki::front_proxy::add_own(config, folder, now)?;
+    }
+    Ok(Some(Own { authority, unsaved, has_admin }))
 }
 
 fn default_folder() -> Option<PathBuf> {
@@ -183,20 +227,15 @@ fn credentials(
     flags: &flags::Server,
     given: Given,
     place: &Place,
-    admin: Admin,
+    own: Option<Own>,
 ) -> Result<(Tls, Option<Kubeconfig>), PkiError> {
-    let has_admin = admin == Admin::Always || (admin == Admin::UnlessClientCa && given.client_roots.is_none());
-    let mut client_roots = given.client_roots.unwrap_or_else(RootCertStore::empty);
-    let serving = match given.serving {
-        Some(serving) if !has_admin => {
-            let certificate = Arc::new(rustls::sign::SingleCertAndKey::from(serving));
-            return Ok((Tls { certificate, client_roots }, None));
-        }
-        serving => serving,
+    let (mut client_roots, serving) = (given.client_roots.unwrap_or_else(RootCertStore::empty), given.serving);
+    let Some((Own { authority, unsaved, has_admin }, folder)) = own.zip(place.folder.as_ref()) else {
+        let certificate = Arc::new(rustls::sign::SingleCertAndKey::from(serving.ok_or(PkiError::NoCertificate)?));
+        return Ok((Tls { certificate, client_roots }, None));
     };
-    let now = Time::now();
-    let folder = place.folder.as_ref().ok_or(PkiError::NoCertificate)?;
-    let authority = Arc::new(Authority::open(folder, now)?);
+    unsaved.save()?;
+    let (authority, now) = (Arc::new(authority), Time::now());
     let mut kubeconfig = None;
     if has_admin {
         client_roots.add(authority.certificate.clone())?;

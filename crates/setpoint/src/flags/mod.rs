@@ -3,11 +3,13 @@
 mod authentication;
 mod authorization;
 mod admission;
+mod aggregation;
 mod front_proxy;
 mod issuers;
 mod audit;
 mod overload;
 mod server;
+mod signing;
 mod stand_ins;
 mod token_secrets;
 mod unbuilt;
@@ -125,6 +127,8 @@ pub(crate) struct Controllers {
     node_startup_grace_period: Duration,
     #[command(flatten)]
     token_secrets: token_secrets::TokenSecrets,
+    #[command(flatten)]
+    signing: signing::SigningFlags,
 }
 
 impl Controllers {
@@ -134,6 +138,7 @@ impl Controllers {
             node_monitor_period: self.node_monitor_period,
             node_monitor_grace_period: self.node_monitor_grace_period,
             node_startup_grace_period: self.node_startup_grace_period,
+            signing: self.signing.config()?,
             ..Default::default()
         };
         self.token_secrets.read_into(&mut config)?;

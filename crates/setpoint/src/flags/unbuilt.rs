@@ -78,7 +78,11 @@ const UNBUILT: &[Unbuilt] = &[
         "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate",
     ),
     refuse(SERVER, &["service-account-signing-endpoint"], "tokens are signed only with a key from a file"),
-    warn(SERVER, &["external-hostname"], "to name this server to those who verify tokens, use --service-account-jwks-uri"),
+    warn(
+        SERVER,
+        &["external-hostname"],
+        "to name this server to those who verify tokens, use --service-account-jwks-uri",
+    ),
     warn(
         SERVER,
         &[
@@ -89,14 +93,10 @@ const UNBUILT: &[Unbuilt] = &[
         ],
         "the API server does not call nodes yet",
     ),
-    warn(
-        SERVER,
-        &[
-            "proxy-client-cert-file",
-            "proxy-client-key-file",
-        ],
-        "there is no front proxy or API aggregation yet",
-    ),
+    warn(SERVER, &["aggregator-reject-forwarding-redirect"], "a redirect from an aggregated API is always refused")
+        .unless(Values::Switch(true)),
+    refuse(SERVER, &["egress-selector-config-file"], "calls would go straight out, and not through its proxies"),
+    warn(SERVER, &["peer-ca-file", "peer-advertise-ip", "peer-advertise-port"], "no request is passed on to a peer"),
     warn(SERVER, &["runtime-config"], "the APIs that Kubernetes 1.34 serves by default are served, and no others"),
     warn(SERVER, &["goaway-chance"], "there is one server, so clients have no other to move to")
         .unless(Values::Items(&["0"])),
@@ -112,11 +112,6 @@ const UNBUILT: &[Unbuilt] = &[
     warn(&["controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
     refuse(CONTROLLERS, &["controllers"], "all controllers run, including those that delete objects")
         .unless(Values::Items(&["*"])),
-    warn(
-        CONTROLLERS,
-        &["cluster-signing-cert-file", "cluster-signing-key-file"],
-        "certificate requests are not signed yet",
-    ),
     warn(CONTROLLERS, &["cluster-cidr"], "pod ranges are not assigned to nodes yet"),
     warn(CONTROLLERS, &["allocate-node-cidrs"], "pod ranges are not assigned to nodes yet")
         .unless(Values::Switch(false)),

@@ -1,26 +1,36 @@
 //! Certificates and keys from the files that flags name.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use setpoint_api::Time;
+use setpoint_controllers::Issuer;
 
 use super::PkiError;
 use crate::{console, files};
 
+const ITS_KEY: &str = "that certificate's key, unencrypted: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519";
+
 struct Source<'a> {
-    flag: &'static str,
+    flag: &'a str,
     path: &'a Path,
     wanted: &'static str,
 }
 
 impl Source<'_> {
     fn error(&self, cause: impl Display) -> PkiError {
-        PkiError::Given { flag: self.flag, path: self.path.into(), cause: cause.to_string(), wanted: self.wanted }
+        PkiError::Given {
+            flag: self.flag.into(),
+            path: self.path.into(),
+            cause: cause.to_string(),
+            wanted: self.wanted,
+        }
     }
 
     /// Without a byte order mark.
@@ -54,12 +64,37 @@ impl Source<'_> {
 
 pub(crate) fn serving(chain: &Path, key: &Path, now: Time) -> Result<CertifiedKey, PkiError> {
     let chain = Source { flag: "--tls-cert-file", path: chain, wanted: "the server's certificate, then its issuers'" };
-    let wanted = "that certificate's key, unencrypted: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519";
-    let key = Source { flag: "--tls-private-key-file", path: key, wanted };
+    let key = Source { flag: "--tls-private-key-file", path: key, wanted: ITS_KEY };
     let certificates = chain.certificates(now)?;
     if x509_parser::parse_x509_certificate(&certificates[0]).is_ok_and(|(_, leaf)| leaf.extensions().is_empty()) {
         return Err(chain.error("it has no subjectAltName, so no client could verify it"));
     }
+    pair(certificates, &chain, &key)
+}
+
+/// An authority from the flags `PREFIX-cert-file` and `PREFIX-key-file`. It reads the files again for each signature.
+pub(crate) fn issuer(prefix: &str, paths: [PathBuf; 2]) -> Result<Issuer, PkiError> {
+    let flags = [format!("{prefix}-cert-file"), format!("{prefix}-key-file")];
+    let read = move || {
+        let chain = Source { flag: &flags[0], path: &paths[0], wanted: "the certificate of one authority" };
+        let certificates = chain.certificates(Time::now())?;
+        if certificates.len() > 1 {
+            return Err(chain.error("it holds several certificates"));
+        }
+        pair(certificates, &chain, &Source { flag: &flags[1], path: &paths[1], wanted: ITS_KEY }).map(Arc::new)
+    };
+    let last = Mutex::new(read()?);
+    Ok(Issuer::new(move || {
+        let mut last = last.lock();
+        match read() {
+            Ok(current) => *last = current,
+            Err(error) => console::warn(format_args!("signing with the authority as it was last read: {error}")),
+        }
+        last.clone()
+    }))
+}
+
+fn pair(certificates: Vec<CertificateDer<'static>>, chain: &Source, key: &Source) -> Result<CertifiedKey, PkiError> {
     let private = key.items::<PrivateKeyDer<'_>>("private key")?.swap_remove(0);
     let signer = rustls::crypto::ring::sign::any_supported_type(&private)
         .map_err(|_| key.error("the key is malformed, or of an unsupported type"))?;
@@ -73,8 +108,16 @@ pub(crate) fn serving(chain: &Path, key: &Path, now: Time) -> Result<CertifiedKe
     }
 }
 
+fn client_ca(path: &Path) -> Source<'_> {
+    Source { flag: "--client-ca-file", path, wanted: "the certificates of one or more authorities" }
+}
+
+pub(crate) fn client_roots_text(path: &Path) -> Result<String, PkiError> {
+    Ok(String::from_utf8_lossy(&client_ca(path).read()?).into())
+}
+
 pub(crate) fn client_roots(path: &Path, now: Time) -> Result<RootCertStore, PkiError> {
-    let source = Source { flag: "--client-ca-file", path, wanted: "the certificates of one or more authorities" };
+    let source = client_ca(path);
     let mut roots = RootCertStore::empty();
     for certificate in source.certificates(now)? {
         roots.add(certificate).map_err(|cause| source.error(cause))?;

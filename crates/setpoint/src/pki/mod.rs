@@ -1,13 +1,14 @@
 //! Certificates: the cluster's own authority, the one that it serves with, and those that flags name.
 
 mod authority;
+pub(crate) mod front_proxy;
 pub(crate) mod given;
 mod serving;
 pub(crate) mod token_key;
 
 use std::path::PathBuf;
 
-pub(crate) use authority::Authority;
+pub(crate) use authority::{Authority, CLUSTER, Unsaved};
 pub(crate) use serving::{HostAddresses, OWN_NAME, Serving, host_addresses, usual_names};
 
 use crate::files::WriteError;
@@ -17,12 +18,12 @@ const DAY: i64 = 24 * 3600;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PkiError {
     #[error("cannot use {path} as {flag}: {cause}\n  Give a readable PEM file that holds {wanted}.")]
-    Given { flag: &'static str, path: PathBuf, cause: String, wanted: &'static str },
+    Given { flag: String, path: PathBuf, cause: String, wanted: &'static str },
     #[error(
         "cannot use the cluster's certificate authority: {path}: {cause}\n  \
-         Restore the file, or remove ca.key and ca.crt to get a new authority, which ends all older kubeconfigs."
+         Restore the file, or remove {stem}.key and {stem}.crt to get a new authority, which ends all that it signed."
     )]
-    Authority { path: PathBuf, cause: String },
+    Authority { path: PathBuf, cause: String, stem: &'static str },
     #[error(
         "cannot use the key that signs tokens: {path}: {cause}\n  \
          Restore the file, or remove it to get a new key, which ends all older tokens."
