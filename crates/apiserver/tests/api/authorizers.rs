@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use setpoint_apiserver::{Authorization, AuthorizationWebhook, Config};
 use setpoint_store::Store;
 
+use crate::audit::Log;
 use crate::harness::*;
 use crate::remote::{Remote, answer};
 
@@ -174,4 +175,21 @@ async fn a_refusal_names_a_role_that_is_bound_and_missing() {
     api.create("bindings", with(named("a"), grant)).await;
     let refusal = api.acting_as("ann", &[]).expect(403, "GET cm", NONE).await;
     assert!(refusal["message"].as_str().unwrap().ends_with(r#"role.rbac.authorization.k8s.io "typo" not found"#));
+}
+
+#[tokio::test]
+async fn the_audit_log_has_each_decision_with_its_reason() {
+    let (log, remote) = (Log::at("Metadata"), judge().await);
+    let authorization = Authorization::from_file(&write_chain(&remote, &[json!({})])).unwrap();
+    let api = Api::on(Store::in_memory(), Config { authorization, ..log.config() }).await;
+    let binding = r#"ClusterRoleBinding "system:discovery" of ClusterRole "system:discovery""#;
+    let by_role = format!(r#"RBAC: allowed by {binding} to Group "system:authenticated""#);
+    for (user, decision, reason) in
+        [("other", Some("allow"), &*by_role), ("deny", Some("forbid"), "not today"), ("fail", None, "internal error")]
+    {
+        api.acting_as(user, &[]).send("GET /api", NONE).await;
+        let event = log.events().pop().unwrap();
+        let noted = |key: &str| event["annotations"][format!("authorization.k8s.io/{key}")].as_str();
+        assert_eq!((noted("decision"), noted("reason")), (decision, Some(reason)));
+    }
 }
