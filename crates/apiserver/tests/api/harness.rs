@@ -59,6 +59,16 @@ impl Api {
         Self { user: User::new(name, groups.iter().copied()), ..self.clone() }
     }
 
+    /// Acts as `ann`, who is given these rules everywhere.
+    pub(crate) async fn granting(&self, rules: Value) -> Self {
+        let (role, subject) = (json!({"kind": "ClusterRole", "name": "ann"}), json!({"kind": "User", "name": "ann"}));
+        let binding = json!({"roleRef": role, "subjects": [subject]});
+        for (resource, fields) in [("clusterroles", json!({"rules": rules})), ("clusterrolebindings", binding)] {
+            self.create(&format!("/apis/rbac.authorization.k8s.io/v1/{resource}"), with(named("ann"), fields)).await;
+        }
+        self.acting_as("ann", &[])
+    }
+
     pub(crate) fn with(&self, header: &'static str, value: &str) -> Self {
         let mut api = self.clone();
         api.headers.push((header, value.into()));

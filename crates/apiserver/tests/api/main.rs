@@ -3,10 +3,12 @@
 
 mod access;
 mod admission;
+mod aggregation;
 mod apply;
 mod audit;
 mod authorizers;
 mod bootstrap;
+mod certificates;
 mod conversion;
 mod custom;
 mod deletion;
@@ -22,11 +24,15 @@ mod lists;
 mod oidc;
 mod nodes;
 mod openapi;
+mod owners;
 mod pod_security;
+mod policies;
 mod quota;
+mod overload;
 mod remote;
 mod reviews;
 mod services;
+mod slow_clients;
 mod system;
 mod token_webhook;
 mod tokens;
