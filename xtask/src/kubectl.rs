@@ -1,15 +1,9 @@
 //! A user's first session, with the real binary and a real kubectl.
 
-use std::env;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::process::Command;
 
-use serde_json::Value;
-
+use crate::cluster::{Cluster, build};
 use crate::{Result, in_workspace, output};
 
 const IMAGE: &str = "get deployment/checkout -o=jsonpath={.spec.template.spec.containers[0].image}";
@@ -17,7 +11,7 @@ const ROLLOUT: &str = "rollout status deployment/checkout --timeout=60s";
 const SETTLED_PODS: &str = "get pods --selector=app=storefront -o=name";
 
 pub(crate) fn run(binary: Option<PathBuf>) -> Result {
-    let binary = binary.map_or_else(build, Ok)?;
+    let binary = binary.map_or_else(|| build(&[]), Ok)?;
     let folder = tempfile::tempdir()?;
     let kubectl = |line: &str| kubectl(folder.path(), line);
 
@@ -50,7 +44,7 @@ pub(crate) fn run(binary: Option<PathBuf>) -> Result {
 
     // `up --apply` and kubectl each recognise what the other has applied.
     drop(cluster);
-    let _cluster = Cluster::start(&binary, folder.path(), &["--apply=."])?;
+    let _cluster = Cluster::start(&binary, folder.path(), &["--apply=.".into()])?;
     expect(&kubectl("get deployment/checkout")?, "2/2")?;
     kubectl("apply --filename=.")?.lines().try_for_each(|line| expect(line, " unchanged"))?;
 
@@ -60,13 +54,6 @@ pub(crate) fn run(binary: Option<PathBuf>) -> Result {
     expect_nothing(&kubectl("get deployments,replicasets,pods,services,configmaps -o=name")?)?;
     println!("kubectl: every step passed");
     Ok(())
-}
-
-fn build() -> Result<PathBuf> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    let messages = output(cargo.args(["build", "--package=setpoint", "--message-format=json-render-diagnostics"]))?;
-    let executable = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
-    Ok(messages.lines().find_map(executable).ok_or("cargo built no program")?)
 }
 
 fn kubectl(folder: &Path, line: &str) -> Result<String> {
@@ -85,39 +72,4 @@ fn expect(text: &str, wanted: &str) -> Result {
 
 fn expect_nothing(text: &str) -> Result {
     if text.is_empty() { Ok(()) } else { Err(format!("these should be gone: {text:?}").into()) }
-}
-
-/// Is killed, with no warning, when it is dropped.
-struct Cluster(Child);
-
-impl Cluster {
-    /// Returns when the cluster is ready and, with flags to apply something, has converged.
-    fn start(binary: &Path, folder: &Path, apply: &[&str]) -> Result<Self> {
-        println!("$ setpoint up {}", apply.join(" "));
-        let mut command = Command::new(std::path::absolute(binary)?);
-        command
-            .args(["up", "--runtime=simulated", "--nodes=3", "--secure-port=0", "--data-dir"])
-            .arg(folder.join("data"));
-        command.args(apply).current_dir(in_workspace("examples/shop")).stdout(Stdio::piped());
-        let mut cluster = Self(command.spawn().map_err(|cause| format!("cannot run {}: {cause}", binary.display()))?);
-        let lines = BufReader::new(cluster.0.stdout.take().ok_or("setpoint has no output")?).lines();
-        let awaited = if apply.is_empty() { "export KUBECONFIG=" } else { " converged in " };
-        let (sender, receiver) = mpsc::channel();
-        thread::spawn(move || {
-            for line in lines.map_while(std::io::Result::ok) {
-                println!("{line}");
-                if line.contains(awaited) {
-                    let _ = sender.send(());
-                }
-            }
-        });
-        receiver.recv_timeout(Duration::from_secs(60)).map_err(|_| format!("setpoint never said {awaited:?}"))?;
-        Ok(cluster)
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }

@@ -1,5 +1,7 @@
 //! Chores for Setpoint's developers: whatever needs more than Rust, and so is not part of `cargo test`.
 
+mod cluster;
+mod flood;
 mod fuzz;
 mod kubectl;
 mod schema;
@@ -9,7 +11,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use clap::Parser;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Chores for Setpoint's developers.
 #[derive(Parser)]
@@ -29,6 +31,15 @@ enum Chore {
         #[arg(long, default_value_t = 180, value_parser = clap::value_parser!(u32).range(1..))]
         seconds: u32,
     },
+    /// Flood a real cluster as one user, and fail if Leases are slow or memory grows by too much (Linux)
+    Flood {
+        /// The setpoint to run [default: a new release build]
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+        /// How long the flood lasts
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=600))]
+        seconds: u32,
+    },
     /// Drive a real cluster with the kubectl on PATH: apply, roll out, undo, kill -9, delete
     Kubectl {
         /// The setpoint to run [default: a new debug build]
@@ -41,6 +52,7 @@ fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Schema { check } => schema::run(check),
         Chore::Fuzz { targets, seconds } => fuzz::run(targets, seconds),
+        Chore::Flood { binary, seconds } => flood::run(binary, seconds),
         Chore::Kubectl { binary } => kubectl::run(binary),
     };
     if let Err(error) = outcome {
