@@ -238,7 +238,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_patch_that_passes_is_empty_or_a_list_of_operations(patch in r#"\[?(\{\}|\{"op":1\}|null|[,\[\]1]){0,2}\]?"#) {
+        fn an_accepted_patch_is_empty_or_has_operations(patch in r#"\[?(\{\}|\{"op":1\}|null|[,\[\]1]){0,2}\]?"#) {
             let mut review = review(V1BETA1, json!({"allowed": true}));
             review.response.as_mut().unwrap().patch = ByteString(patch.into());
             if let Some(patch) = checked(review, V1BETA1, "", Role::Mutating).ok().map(|response| response.patch.0) {
