@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http_body_util::BodyExt;
-use rcgen::{DnType, KeyPair};
+use rcgen::{DnType, KeyPair, PKCS_ECDSA_P256_SHA256};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};
@@ -164,7 +164,7 @@ async fn a_lifetime_is_cut_to_the_limit_and_only_a_mounted_tokens_is_extended() 
 
 #[tokio::test]
 async fn only_a_known_issuers_current_claims_under_a_known_key_count() {
-    let key = KeyPair::generate().unwrap();
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap();
     let api = start(|settings| {
         settings.service_accounts.signer = Some(TokenSigner::from_pem(key.serialize_pem().as_bytes()).unwrap());
         settings.service_accounts.issuers.push("former".into());
@@ -182,7 +182,7 @@ async fn only_a_known_issuers_current_claims_under_a_known_key_count() {
     ] {
         assert_eq!(is_good(&api, &sign(&key, &with(usual.clone(), change.clone()))).await, expected, "{change}");
     }
-    assert!(!is_good(&api, &sign(&KeyPair::generate().unwrap(), &usual)).await);
+    assert!(!is_good(&api, &sign(&KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap(), &usual)).await);
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use rustls::sign::CertifiedKey;
 use setpoint_api::Time;
 use time::OffsetDateTime;
 
-use super::{DAY, PkiError};
+use super::{DAY, PkiError, new_key};
 use crate::files::{self, Outlives};
 
 pub(crate) const CLUSTER: Role = Role { name: "setpoint-ca", stem: "ca", key_outlives: Outlives::PowerCut };
@@ -89,7 +89,7 @@ impl Authority {
                 .map_err(|_| unusable(&key_path, &"it holds no PKCS #8 key in PEM form"))?,
             None if pem.is_some() => return Err(unusable(&key_path, &"it is missing")),
             None => {
-                let key = KeyPair::generate()?;
+                let key = new_key()?;
                 unsaved.0.push((key_path, key.serialize_pem().into(), role.key_outlives));
                 key
             }
@@ -152,7 +152,7 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Issued { certificate: params.signed_by(&key, &self.issuer)?, key })
     }
 }

@@ -42,5 +42,10 @@ pub(crate) enum PkiError {
     Write(#[from] WriteError),
 }
 
+/// P-256, which is several times faster than rcgen's default of P-384.
+fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 #[cfg(test)]
 mod tests;

@@ -3,10 +3,9 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use rcgen::KeyPair;
 use setpoint_apiserver::TokenSigner;
 
-use super::PkiError;
+use super::{PkiError, new_key};
 use crate::files::{self, Outlives};
 
 /// A new key that is not on disk yet. Saving it can share its wait with the rest of start-up.
@@ -22,7 +21,7 @@ pub(crate) fn open(folder: &Path) -> Result<(TokenSigner, Option<Unsaved>), PkiE
     let (signer, unsaved) = match files::read(&path) {
         Ok(pem) => (TokenSigner::from_pem(&pem), None),
         Err(cause) if cause.kind() == ErrorKind::NotFound => {
-            let pem = KeyPair::generate()?.serialize_pem();
+            let pem = new_key()?.serialize_pem();
             (TokenSigner::from_pem(pem.as_bytes()), Some(Unsaved { path: path.clone(), pem }))
         }
         Err(cause) => (Err(cause.into()), None),

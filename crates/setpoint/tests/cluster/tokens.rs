@@ -44,6 +44,10 @@ async fn a_token_outlives_a_crash_and_a_new_key_only_while_the_old_is_named() {
     let (mut cluster, admin) = home.up("--runtime=none").await;
     let token = new_token(&admin).await;
     assert_eq!(fs::metadata(home.path("data/sa.key")).unwrap().permissions().mode() & 0o777, 0o600);
+    for file in ["data/sa.key", "data/ca.key"] {
+        let key = rcgen::KeyPair::from_pem(&fs::read_to_string(home.path(file)).unwrap()).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256, "{file}");
+    }
     Authority(&home, "new").create();
     for (flags, expected) in [
         ("", 200),
