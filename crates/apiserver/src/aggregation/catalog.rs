@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::header::{ETAG, IF_NONE_MATCH};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::Value;
 use setpoint_api::apidiscovery::v2::{APIGroupDiscoveryList, APIResourceDiscovery, APISubresourceDiscovery};
 use setpoint_api::json;
@@ -12,6 +13,7 @@ use setpoint_api::meta::v1::{APIResourceList, GroupVersionKind};
 use super::Backend;
 use crate::media::JSON;
 use crate::outbound::successful;
+use crate::system;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -21,6 +23,29 @@ pub(crate) struct Catalog {
     pub(crate) resources: Option<Vec<APIResourceDiscovery>>,
     /// Its OpenAPI v3 documents for its own group and version: each path below `/openapi/v3`, with its hash.
     pub(crate) documents: BTreeMap<String, String>,
+    pub(crate) swagger: Option<Swagger>,
+}
+
+/// A back end's OpenAPI v2 document.
+#[derive(Clone)]
+pub(crate) struct Swagger {
+    pub(crate) json: Bytes,
+    pub(crate) hash: String,
+    tag: Option<HeaderValue>,
+}
+
+impl Swagger {
+    async fn fetch(backend: &Backend, address: &str) -> Option<Self> {
+        let held = backend.catalog().swagger.clone();
+        let unless_held = held.iter().filter_map(|held| Some((IF_NONE_MATCH, held.tag.clone()?))).collect();
+        match backend.ask(address, "/openapi/v2", JSON, unless_held).await.map(Response::into_parts) {
+            Ok((mut head, json)) if head.status == StatusCode::OK => {
+                Some(Self { hash: system::hash(&json), json, tag: head.headers.remove(ETAG) })
+            }
+            Ok((head, _)) if head.status == StatusCode::NOT_FOUND => None,
+            _ => held,
+        }
+    }
 }
 
 impl Catalog {
@@ -29,12 +54,14 @@ impl Catalog {
         let get = async |path, accept| -> Option<Bytes> {
             Some(backend.ask(address, path, accept, HeaderMap::new()).await.and_then(successful).ok()?.into_body())
         };
-        let (aggregated, index) = tokio::join!(get("/apis", AGGREGATED), get("/openapi/v3", JSON));
+        let (aggregated, index, swagger) =
+            tokio::join!(get("/apis", AGGREGATED), get("/openapi/v3", JSON), Swagger::fetch(backend, address));
         let (group, version) = (&backend.spec.group, &backend.spec.version);
         let aggregated = aggregated.and_then(|document| in_aggregated(&document, group, version));
         Self {
             resources: aggregated.or_else(|| in_plain(plain)),
             documents: in_index(&index.unwrap_or_default(), group, version),
+            swagger,
         }
     }
 }

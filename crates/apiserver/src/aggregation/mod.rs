@@ -10,7 +10,7 @@ pub(crate) mod monitor;
 pub(crate) mod proxy;
 mod settings;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub(crate) use backend::Backend;
@@ -37,7 +37,7 @@ pub(crate) struct Table {
     /// By `VERSION.GROUP`.
     all: HashMap<String, Arc<Registered>>,
     /// Those that have a back end, by `GROUP/VERSION`.
-    remote: HashMap<String, Arc<Registered>>,
+    remote: BTreeMap<String, Arc<Registered>>,
 }
 
 /// One APIService.

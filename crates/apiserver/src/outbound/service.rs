@@ -134,3 +134,22 @@ fn in_endpoints(endpoints: &Endpoints, port_name: &str) -> Vec<String> {
 fn authority(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_ready_addresses_with_the_named_port_count() {
+        let endpoints = br#"{"subsets": [
+            {"addresses": [{"ip": "2001:db8::1"}], "notReadyAddresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 1}]},
+            {"addresses": [{"ip": "192.0.2.2"}], "ports": [{"name": "other", "port": 2}]}
+        ]}"#;
+        assert_eq!(in_endpoints(&json::from_slice(endpoints).unwrap(), ""), ["[2001:db8::1]:1"]);
+        let slice = br#"{"ports": [{"name": "any"}, {"port": 3}], "endpoints": [
+            {"addresses": ["192.0.2.3"]}, {"addresses": ["192.0.2.4"], "conditions": {"ready": false}}, {}
+        ]}"#;
+        let slice = json::from_slice(slice).unwrap();
+        assert_eq!((in_slice(&slice, ""), in_slice(&slice, "any")), (vec!["192.0.2.3:3".into()], Vec::new()));
+    }
+}

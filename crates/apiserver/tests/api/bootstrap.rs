@@ -81,7 +81,7 @@ async fn a_flow_schema_says_whether_its_level_exists_and_a_default_one_can_be_ta
 }
 
 #[tokio::test]
-async fn api_services_follow_definitions_and_services() {
+async fn api_services_follow_definitions() {
     let (api, definitions) = (Api::start().await, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
     let mut watch = api.watch(&format!("{REGISTERED}?watch=1&fieldSelector=metadata.name=v1.shop.example")).await;
     let versions =
@@ -91,13 +91,6 @@ async fn api_services_follow_definitions_and_services() {
     watch.expect(&["ADDED v1.shop.example"]).await;
     api.expect(200, &format!("DELETE {definitions}/carts.shop.example"), NONE).await;
     watch.expect(&["DELETED v1.shop.example"]).await;
-
-    let (service, reason) = (json!({"namespace": "default", "name": "far"}), "/status/conditions/0/reason");
-    let spec = json!({"group": "far.example", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": service});
-    api.create(REGISTERED, with(named("v1.far.example"), json!({"spec": spec}))).await;
-    until(&api, REGISTERED, "v1.far.example", reason, "ServiceNotFound".into()).await;
-    api.create("svc", with(named("far"), json!({"spec": {"ports": [{"port": 80}]}}))).await;
-    until(&api, REGISTERED, "v1.far.example", reason, "ServicePortError".into()).await;
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 //! encoded on their own and only put side by side, so a change to one definition leaves the others' bytes as they are.
 
 mod custom;
+mod foreign;
 mod messages;
 mod operation;
 mod paths;
@@ -14,6 +15,7 @@ mod swagger;
 use std::collections::HashMap;
 
 pub use custom::custom;
+pub use foreign::foreign;
 use paths::Collection;
 use schemas::Components;
 pub use schemas::ORDINARY_KIND;
@@ -127,6 +129,11 @@ impl Frame {
 impl BuiltIn {
     /// Its paths, and each type that they or the custom kinds refer to.
     pub fn describe(&self, style: Style<'_>) -> Part {
+        let (paths, schemas) = self.entries(style);
+        encode(style.format, paths, schemas)
+    }
+
+    fn entries(&self, style: Style<'_>) -> (Map<String, Value>, Map<String, Value>) {
         let mut builder = Builder::new(style);
         self.endpoints.iter().for_each(|endpoint| builder.add_endpoint(*endpoint));
         for served in &self.resources {
@@ -138,7 +145,7 @@ impl BuiltIn {
         for facts in wanted.filter_map(|name| table::type_named(name)) {
             builder.components.reference(facts);
         }
-        encode(style.format, builder.paths, builder.components.finish())
+        (builder.paths, builder.components.finish())
     }
 }
 

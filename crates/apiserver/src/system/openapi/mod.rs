@@ -67,10 +67,8 @@ pub(crate) fn describer(server: &Shared, path: &str) -> Option<Arc<Registered>> 
 
 /// By path, with the hash of each. A built-in group's own document is never a back end's.
 fn remote_documents(table: &Table) -> BTreeMap<String, (&Arc<Registered>, String)> {
-    let mut backends = Vec::from_iter(table.backends());
-    backends.sort_by_key(|(_, backend)| &backend.group_version);
     let mut documents = BTreeMap::new();
-    for (registered, backend) in backends {
+    for (registered, backend) in table.backends() {
         let catalog = backend.catalog();
         documents.extend(catalog.documents.iter().map(|(path, hash)| (path.clone(), (registered, hash.clone()))));
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
 use setpoint_api::table;
 use setpoint_schema::openapi::{BuiltIn, Discovery, Served};
 
@@ -20,6 +21,7 @@ pub(super) struct Outline {
     /// The document's path below `/openapi/v3`; empty for v2.
     path: String,
     built_in: BuiltIn,
+    /// What has been added to the server.
     custom: Vec<Source>,
 }
 
@@ -36,6 +38,8 @@ pub(super) enum Subject {
     BuiltIn(Arc<BuiltIn>),
     /// With the one version to describe, or none for all.
     Custom(Arc<Defined>, Option<String>),
+    /// The v2 documents of back ends, each with its group and version, and what they must not define again.
+    Remote(Arc<[(String, Bytes)]>, Arc<BuiltIn>),
 }
 
 /// The one document of v2.
@@ -45,7 +49,8 @@ pub(super) fn whole(server: &Shared) -> Outline {
         built_in.endpoints.extend(outline.built_in.endpoints);
         built_in.resources.extend(outline.built_in.resources);
     }
-    let custom = server.definitions.all().iter().map(|defined| Source::custom(defined, None)).collect();
+    let mut custom = Vec::from_iter(server.definitions.all().iter().map(|defined| Source::custom(defined, None)));
+    custom.extend(Source::remote(server, &built_in));
     Outline { path: String::new(), built_in, custom }
 }
 
@@ -104,6 +109,16 @@ impl Outline {
 }
 
 impl Source {
+    /// All back ends make one part, since they may share definitions.
+    fn remote(server: &Shared, built_in: &BuiltIn) -> Option<Self> {
+        let table = server.aggregator.table();
+        let described = table.backends().filter_map(|(_, it)| Some((&it.group_version, it.catalog().swagger.clone()?)));
+        let (hashes, documents): (String, Vec<_>) =
+            described.map(|(name, it)| (format!("{name} {}\n", it.hash), (name.clone(), it.json))).unzip();
+        let subject = (!documents.is_empty()).then(|| Subject::Remote(documents.into(), built_in.clone().into()))?;
+        Some(Self { key: hash(hashes.as_bytes()), subject })
+    }
+
     fn custom(defined: &Arc<Defined>, version: Option<String>) -> Self {
         // Names are accepted in the status, which the generation does not count.
         let (metadata, names) = (&defined.outline.metadata, &defined.outline.status.accepted_names);

@@ -72,6 +72,10 @@ fn build(subject: &Subject, format: Format) -> Result<Part, ApiError> {
             let text = unpack().map_err(ApiError::internal)?;
             built_in.describe(Style { format, patch_types: PATCH_TYPES, descriptions: &by_key(&text) })
         }
+        Subject::Remote(documents, built_in) => {
+            let documents = Vec::from_iter(documents.iter().map(|(name, json)| (name.as_str(), json.as_ref())));
+            openapi::foreign(&documents, built_in, Style { format, patch_types: &[], descriptions: &HashMap::new() })
+        }
         Subject::Custom(defined, version) => {
             let style = Style { format, patch_types: PATCH_TYPES, descriptions: &by_key(&STANDARD_DESCRIPTIONS) };
             openapi::custom(defined.record.json(), version.as_deref(), style).map_err(ApiError::internal)?
