@@ -76,11 +76,10 @@ fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
     let built = "--secure-port=6443 --advertise-address=192.0.2.10 --tls-cert-file=c --tls-private-key-file=k \
         --service-account-key-file=k --service-account-signing-key-file=k --service-account-issuer=i \
         --client-ca-file=a --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
-        --enable-admission-plugins=NodeRestriction --authorization-mode=Node,RBAC";
-    let unbuilt = "--kubelet-client-certificate=c \
-        --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP --requestheader-client-ca-file=a \
+        --enable-admission-plugins=NodeRestriction --authorization-mode=Node,RBAC --requestheader-client-ca-file=a \
         --requestheader-allowed-names=n --requestheader-username-headers=u --requestheader-group-headers=g \
         --requestheader-extra-headers-prefix=x --proxy-client-cert-file=c --proxy-client-key-file=k";
+    let unbuilt = "--kubelet-client-certificate=c --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP";
     let warnings = read(&format!("apiserver {built} {unbuilt}")).unwrap().1.concat();
     for (flags, is_warned_of) in [(built, false), (unbuilt, true)] {
         for (flag, _) in flags.split(' ').filter_map(|flag| flag.split_once('=')) {
