@@ -69,6 +69,8 @@ pub(crate) struct Server {
     #[command(flatten)]
     request_headers: super::front_proxy::RequestHeaders,
     #[command(flatten)]
+    pub(crate) aggregation: super::aggregation::AggregationFlags,
+    #[command(flatten)]
     audit: super::audit::AuditFlags,
     #[command(flatten)]
     overload: super::overload::OverloadFlags,
@@ -91,6 +93,7 @@ impl Server {
             event_ttl: self.event_ttl,
             authentication: self.issuers.add_to(authentication, self.authentication.anonymous_auth)?,
             front_proxy: self.request_headers.config()?,
+            aggregation: self.aggregation.config()?,
             audit: self.audit.config()?,
             ..Config::default()
         })

@@ -113,6 +113,7 @@ async fn run(store: Store, tasks: &mut Tasks, started: Started) {
 
 async fn boot(store: Store, tasks: &mut Tasks) -> Result<kube::Client, Error> {
     let mut config = Config::default();
+    config.aggregation.routes_to_endpoints = true;
     config.authentication.anonymous = false;
     let api = ApiServer::start(store, config).await?;
     let controllers = setpoint_controllers::Config::default();

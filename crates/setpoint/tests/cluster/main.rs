@@ -7,6 +7,7 @@
 
 mod access;
 mod admission;
+mod aggregation;
 mod api;
 mod apply;
 mod at_rest;
@@ -18,6 +19,7 @@ mod first_run;
 mod identity;
 mod layers;
 mod policies;
+mod overload;
 mod process;
 mod protection;
 mod quota;
