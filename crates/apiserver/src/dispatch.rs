@@ -115,8 +115,9 @@ async fn pass_the_door(
     }
     let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body };
     let response = match &inquiry.route {
-        Some(route) => serve(server, user, inquiry, route, exchange).await,
-        None => system::answer(&server, &inquiry.head.method, inquiry.path, exchange).await,
+        // Boxed, so that a request which waits for a seat is small.
+        Some(route) => Box::pin(serve(server, user, inquiry, route, exchange)).await,
+        None => Box::pin(system::answer(&server, &inquiry.head.method, inquiry.path, exchange)).await,
     };
     Ok(pass.hand_to(response?))
 }

@@ -156,6 +156,15 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_request_that_waits_is_no_larger_than_it_is_taken_to_be() {
+        fn size_of_result<A, B, C, R>(_: fn(A, B, C) -> R) -> usize {
+            size_of::<R>()
+        }
+        let size = size_of_result(crate::dispatch::answer);
+        assert!(size <= REQUEST_BYTES, "{size}");
+    }
+
     #[tokio::test]
     async fn a_crowd_of_strangers_pushes_out_its_oldest_and_no_user() {
         let accounts = Accounts::default();

@@ -25,13 +25,15 @@ const SLICE: Duration = Duration::from_millis(1);
 pub(super) struct Pace {
     /// The nanoseconds that its tasks have run since one last yielded.
     spent: AtomicU64,
-    line: Semaphore,
+    /// For tasks that have yet to run, and for those that have. With one line, a reply of many steps would wait for all
+    /// its user's new requests at each of them.
+    lines: [Semaphore; 2],
 }
 
 impl Default for Pace {
     fn default() -> Self {
         let workers = Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers());
-        Self { spent: AtomicU64::new(0), line: Semaphore::new(workers) }
+        Self { spent: AtomicU64::new(0), lines: [workers; 2].map(Semaphore::new) }
     }
 }
 
@@ -40,8 +42,12 @@ impl Pace {
         u128::from(self.spent.load(Ordering::Relaxed)) >= SLICE.as_nanos()
     }
 
-    async fn turn(&self) {
-        let _place = self.line.acquire().await;
+    fn line(&self, has_run: bool) -> &Semaphore {
+        &self.lines[usize::from(has_run)]
+    }
+
+    async fn turn(&self, has_run: bool) {
+        let _place = self.line(has_run).acquire().await;
         if self.is_spent() {
             self.spent.store(0, Ordering::Relaxed);
             tokio::task::yield_now().await;
@@ -53,12 +59,13 @@ impl Pace {
 pub(crate) struct Paced<F> {
     work: Pin<Box<F>>,
     link: Arc<Link>,
+    has_run: bool,
     turn: Option<BoxFuture<'static, ()>>,
 }
 
 impl<F> Paced<F> {
     pub(crate) fn new(work: F, link: Arc<Link>) -> Self {
-        Self { work: Box::pin(work), link, turn: None }
+        Self { work: Box::pin(work), link, has_run: false, turn: None }
     }
 }
 
@@ -67,15 +74,16 @@ impl<F: Future> Future for Paced<F> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let account = self.link.account();
-        let pace = &account.pace;
-        if self.turn.is_none() && (pace.is_spent() || pace.line.available_permits() == 0) {
+        let (pace, has_run) = (&account.pace, self.has_run);
+        if self.turn.is_none() && (pace.is_spent() || pace.line(has_run).available_permits() == 0) {
             let account = account.clone();
-            self.turn = Some(async move { account.pace.turn().await }.boxed());
+            self.turn = Some(async move { account.pace.turn(has_run).await }.boxed());
         }
         if let Some(turn) = &mut self.turn {
             ready!(turn.poll_unpin(context));
             self.turn = None;
         }
+        self.has_run = true;
         let start = Instant::now();
         let outcome = self.work.as_mut().poll(context);
         pace.spent.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);

@@ -165,9 +165,9 @@ async fn events(call: &Call, filter: &Filter, changes: Vec<Change>) -> Result<Ve
         }
         events.extend(match sides {
             [None, None] => None,
-            [None, Some(new)] => Some(Event::Object("ADDED", Item::of(&new))),
-            [Some(_), Some(new)] => Some(Event::Object("MODIFIED", Item::of(&new))),
-            [Some(old), None] => Some(Event::Object("DELETED", Item::gone(&old, revision))),
+            [None, Some(new)] => Some(Event::Object("ADDED", Item::of(&new).changed())),
+            [Some(_), Some(new)] => Some(Event::Object("MODIFIED", Item::of(&new).changed())),
+            [Some(old), None] => Some(Event::Object("DELETED", Item::gone(&old, revision).changed())),
         });
     }
     Ok(events)

@@ -36,6 +36,11 @@ impl Item {
         Self { json: object.json_at(revision), version: Some(Version::of(object, revision)) }
     }
 
+    /// The same, as an event shows it.
+    pub(crate) fn changed(self) -> Self {
+        Self { version: self.version.map(Version::changed), ..self }
+    }
+
     pub(crate) fn unsaved(object: &dyn Object) -> Self {
         Self { json: json::to_vec(object).into(), version: None }
     }

@@ -3,6 +3,8 @@ use std::time::Duration;
 use futures_util::{FutureExt, stream};
 use http::Request;
 use http_body_util::BodyExt;
+use setpoint_api::core::v1::Namespace;
+use setpoint_store::{Options, Store};
 use tokio::time::sleep;
 
 use super::super::account::Accounts;
@@ -119,6 +121,21 @@ async fn a_seat_cannot_be_kept_by_reading_slowly() {
         client.read();
         assert_eq!(client.fate().0, is_cut);
     }
+}
+
+#[tokio::test]
+async fn a_stalled_reply_goes_once_it_alone_keeps_old_objects_alive() {
+    let store = Store::in_memory_with(Options { history_bytes: 0 });
+    let shared_state = crate::ApiServer::start(store.clone(), crate::Config::default()).await.unwrap().0;
+    let (server, namespaces) = (Server::start(), shared_state.registry.of::<Namespace>().collection());
+    tokio::time::pause();
+    let clients = [Revision::new(1), store.revision()].map(|revision| {
+        let mut response = watch(shared);
+        response.extensions_mut().insert(Tether::new(namespaces, revision));
+        server.reply("ann", response, true)
+    });
+    sleep(MOMENT).await;
+    assert_eq!(clients.map(|client| client.fate()), [(true, false), (false, false)]);
 }
 
 #[tokio::test(start_paused = true)]
