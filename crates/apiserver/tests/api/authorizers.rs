@@ -50,8 +50,8 @@ fn write_chain(remote: &Remote, webhooks: &[Value]) -> std::path::PathBuf {
     });
     let entry = |(at, settings): (usize, &Value)| json!({"type": "Webhook", "name": format!("hook-{at}"), "webhook": with(usual.clone(), settings.clone())});
     let chain = Vec::from_iter(webhooks.iter().enumerate().map(entry).chain([json!({"type": "RBAC", "name": "rbac"})]));
-    let text =
-        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthorizationConfiguration", "authorizers": chain});
+    let header = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthorizationConfiguration"});
+    let text = with(header, json!({"authorizers": chain}));
     std::fs::write(remote.file("chain"), text.to_string()).unwrap();
     remote.file("chain")
 }
