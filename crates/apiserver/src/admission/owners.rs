@@ -1,4 +1,4 @@
-//! OwnerReferencesPermissionEnforcement: owners decide what the garbage collector deletes, so setting them takes rights.
+//! OwnerReferencesPermissionEnforcement: owners decide what is collected as garbage, so setting them takes rights.
 
 use setpoint_api::Object;
 use setpoint_api::core::v1::Pod;

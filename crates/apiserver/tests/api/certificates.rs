@@ -40,7 +40,10 @@ async fn nobody_can_ask_the_client_signer_to_become_a_master() {
 #[tokio::test]
 async fn approving_and_signing_each_take_a_right_to_the_signer() {
     let api = Api::start().await;
-    let right = |verb, resource, names: &[&str]| json!({"apiGroups": ["certificates.k8s.io"], "resources": [resource], "verbs": [verb], "resourceNames": names});
+    let right = |verb, resource, names: &[&str]| {
+        let groups = ["certificates.k8s.io"];
+        json!({"apiGroups": groups, "resources": [resource], "verbs": [verb], "resourceNames": names})
+    };
     let ann = api
         .granting(json!([
             right("patch", "*", &[]),

@@ -14,7 +14,12 @@ async fn changing_owners_takes_the_right_to_delete_and_blocking_one_that_to_fina
         .granting(json!([
             {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create", "patch"]},
             {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["delete"], "resourceNames": ["own"]},
-            {"apiGroups": ["apps"], "resources": ["deployments/finalizers"], "verbs": ["update"], "resourceNames": ["web"]},
+            {
+                "apiGroups": ["apps"],
+                "resources": ["deployments/finalizers"],
+                "verbs": ["update"],
+                "resourceNames": ["web"],
+            },
         ]))
         .await;
     let owned_by = |kind: &str, name: &str, blocks: bool| {

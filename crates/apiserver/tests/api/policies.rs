@@ -153,7 +153,8 @@ async fn a_long_evaluation_ends_as_a_short_one_would() {
 async fn an_expression_waits_for_a_webhook_authorizer_and_asks_once() {
     let remote = Remote::answering(|called| {
         let path = called.body["spec"]["nonResourceAttributes"]["path"].as_str();
-        json!({"status": {"allowed": path != Some("/third"), "reason": if path == Some("/first") { "/second" } else { "" }}})
+        let reason = if path == Some("/first") { "/second" } else { "" };
+        json!({"status": {"allowed": path != Some("/third"), "reason": reason}})
     })
     .await;
     let (config_file, never) = (remote.kubeconfig("/"), std::time::Duration::ZERO);

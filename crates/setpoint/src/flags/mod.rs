@@ -99,7 +99,7 @@ pub(crate) struct Up {
     #[command(flatten)]
     pub(crate) server: Server,
     #[command(flatten)]
-    pub(crate) controllers: Controllers,
+    pub(crate) controllers: Box<Controllers>,
     #[command(flatten)]
     pub(crate) scheduler: Scheduler,
 }

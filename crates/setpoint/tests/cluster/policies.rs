@@ -12,11 +12,18 @@ async fn each_generation_is_checked_against_the_published_schemas() {
     let home = Home::new();
     let (_cluster, api) = home.up("--runtime=none").await;
     api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", widget_definition()).await;
-    let rule = |group, resource| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": ["*"]});
+    let rule = |(group, plural)| {
+        let operations = ["*"];
+        json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [plural], "operations": operations})
+    };
+    let rules = [("apps", "deployments"), ("example.com", "widgets"), ("apps", "*")].map(rule);
     let spec = json!({
         "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
-        "matchConstraints": {"resourceRules": [rule("apps", "deployments"), rule("example.com", "widgets"), rule("apps", "*")]},
-        "validations": [{"expression": "object.spec.replicas < int(params.data.most)"}, {"expression": "object.kind == params.size"}],
+        "matchConstraints": {"resourceRules": rules},
+        "validations": [
+            {"expression": "object.spec.replicas < int(params.data.most)"},
+            {"expression": "object.kind == params.size"},
+        ],
     });
     api.create(POLICIES, json!({"metadata": {"name": "p"}, "spec": spec})).await;
     let path = format!("{POLICIES}/p");
