@@ -160,7 +160,10 @@ fn an_object_is_under_a_quota_if_it_is_in_all_its_scopes() {
         ("moving", footprint::<PersistentVolumeClaim>(&moving)),
         ("map", footprint::<ConfigMap>(&json!({}))),
     ];
-    let selecting = |scope, operator| json!({"scopeSelector": {"matchExpressions": [{"scopeName": scope, "operator": operator, "values": ["a"]}]}});
+    let selecting = |scope, operator| {
+        let expression = json!({"scopeName": scope, "operator": operator, "values": ["a"]});
+        json!({"scopeSelector": {"matchExpressions": [expression]}})
+    };
     for (quota, expected) in [
         (json!({}), "plain fancy classless moving map"),
         (json!({"scopes": ["BestEffort", "NotTerminating"]}), "plain"),

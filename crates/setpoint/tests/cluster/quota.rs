@@ -83,7 +83,10 @@ async fn a_cache_that_lags_lowers_nothing() {
     try_pod(&api).await.unwrap();
     // Each new limit shows that the controller has had another turn.
     api.merge(QUOTA, json!({"spec": {"hard": {"secrets": "1"}}})).await;
-    wait_for_usage(&api, json!({"pods": "2", "secrets": "0"})).await;
+    let used = eventually("a count", async || {
+        Some(api.get(QUOTA).await["status"]["used"].take()).filter(|used| used["secrets"] == "0")
+    });
+    assert_eq!(used.await["pods"], "2");
     assert_eq!(try_pod(&api).await, None);
     api.send(Method::DELETE, &first, None).await.unwrap();
     api.merge(QUOTA, json!({"spec": {"hard": {"secrets": null}}})).await;

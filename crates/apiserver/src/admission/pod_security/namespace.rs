@@ -1,16 +1,17 @@
 //! What whoever changes a namespace's policy is told about its effect.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use setpoint_api::core::v1::{Namespace, Pod};
 use setpoint_kinds::admission::pod_security::{Level, Standard};
-use setpoint_store::Object as Stored;
 
 use super::{Request, own_labels};
 
 /// How many of the pods that are there already are checked, and how much of their JSON is read.
 const MOST_CHECKED: (usize, usize) = (3000, 64 << 20);
+
+/// A stored pod's name and JSON.
+type Entry<'a> = (&'a str, &'a [u8]);
 
 pub(super) async fn warn(request: &Request<'_>, new: &Namespace) {
     let (settings, name) = (&request.server.config.admission.pod_security, &new.metadata.name);
@@ -38,26 +39,26 @@ fn may_be_stricter(new: Standard, old: Standard) -> bool {
 
 async fn warn_of_pods(request: &Request<'_>, namespace: &str, standard: Standard) {
     let (server, served) = (request.server, request.server.registry.of::<Pod>());
-    let mut pods = Vec::from_iter(served.collection().snapshot().range(Some(namespace), None));
-    let (total, bytes) = (pods.len(), keep_a_sample(&mut pods));
-    if pods.len() < total {
-        let checked = pods.len();
+    let all = Vec::from_iter(served.collection().snapshot().range(Some(namespace), None));
+    let pods = sample(all.iter().map(|pod| (pod.name(), &pod.json()[..])), MOST_CHECKED);
+    let (checked, total) = (pods.len(), all.len());
+    if checked < total {
         request.notes.warn(format!("only {checked} of the {total} existing pods were checked against the new level"));
     }
     // For each set of failed checks: the first pod by name, and how many others there are.
     let mut groups = BTreeMap::<String, (&str, usize)>::new();
     let sort_in = || {
-        for stored in &pods {
-            let Ok(pod) = served.decode(stored.json()) else { continue };
+        for &(name, json) in &pods {
+            let Ok(pod) = served.decode(json) else { continue };
             let settings = &server.config.admission.pod_security;
             let Some(pod) = pod.downcast_ref::<Pod>().filter(|pod| !settings.exempts_pod(&pod.spec)) else { continue };
             let failed = Vec::from_iter(standard.violations(&pod.metadata, &pod.spec).iter().map(|it| it.name));
             if !failed.is_empty() {
-                groups.entry(failed.join(", ")).and_modify(|(_, others)| *others += 1).or_insert((stored.name(), 0));
+                groups.entry(failed.join(", ")).and_modify(|(_, others)| *others += 1).or_insert((name, 0));
             }
         }
     };
-    server.offload.run(bytes, sort_in).await;
+    server.offload.run(pods.iter().map(|(_, json)| json.len()).sum(), sort_in).await;
     let mut lines = Vec::from_iter(groups.iter().map(|(failed, (first, others))| match others {
         0 => format!("{first}: {failed}"),
         1 => format!("{first} (and 1 other pod): {failed}"),
@@ -71,17 +72,28 @@ async fn warn_of_pods(request: &Request<'_>, namespace: &str, standard: Standard
     }
 }
 
-/// Cuts `pods` down to [`MOST_CHECKED`], and gives their size. A workload's pods share the stem of their names, so one
-/// of each stem goes first.
-fn keep_a_sample(pods: &mut Vec<Arc<Stored>>) -> usize {
-    let (mut stems, mut bytes) = (HashSet::new(), 0);
-    pods.sort_by_cached_key(|pod| !stems.insert(pod.name().rsplit_once('-').map_or(pod.name(), |it| it.0).to_owned()));
-    pods.truncate(MOST_CHECKED.0);
-    pods.retain(|pod| {
-        let fits = bytes < MOST_CHECKED.1;
-        bytes += if fits { pod.json().len() } else { 0 };
-        fits
-    });
-    pods.sort_by(|one, other| one.name().cmp(other.name()));
-    bytes
+/// As many of `pods` as `limits` allow, by name. A workload's pods share the stem of their names, so one of each stem
+/// is taken first.
+fn sample<'a>(pods: impl Iterator<Item = Entry<'a>>, (most, mut room): (usize, usize)) -> Vec<Entry<'a>> {
+    let mut stems = HashSet::new();
+    let (firsts, others): (Vec<_>, Vec<_>) =
+        pods.partition(|(name, _)| stems.insert(name.rsplit_once('-').map_or(*name, |(stem, _)| stem)));
+    let fits = |(_, json): &Entry| room.checked_sub(json.len()).map(|left| room = left).is_some();
+    let mut taken = Vec::from_iter(firsts.into_iter().chain(others).filter(fits).take(most));
+    taken.sort_unstable_by_key(|(name, _)| *name);
+    taken
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_has_one_of_each_workload_before_a_second_of_any() {
+        let pods = ["api-1", "api-2", "api-3", "lone", "web-1", "web-2"].map(|name| (name, &b"{}"[..]));
+        for (limits, expected) in [((4, 100), "api-1 api-2 lone web-1"), ((100, 7), "api-1 lone web-1")] {
+            let names = Vec::from_iter(sample(pods.into_iter(), limits).into_iter().map(|(name, _)| name));
+            assert_eq!(names.join(" "), expected);
+        }
+    }
 }
