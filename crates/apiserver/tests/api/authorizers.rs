@@ -48,7 +48,10 @@ fn write_chain(remote: &Remote, webhooks: &[Value]) -> std::path::PathBuf {
         "matchConditionSubjectAccessReviewVersion": "v1",
         "connectionInfo": {"type": "KubeConfigFile", "kubeConfigFile": remote.kubeconfig("/")},
     });
-    let entry = |(at, settings): (usize, &Value)| json!({"type": "Webhook", "name": format!("hook-{at}"), "webhook": with(usual.clone(), settings.clone())});
+    let entry = |(at, settings): (usize, &Value)| {
+        let webhook = with(usual.clone(), settings.clone());
+        json!({"type": "Webhook", "name": format!("hook-{at}"), "webhook": webhook})
+    };
     let chain = Vec::from_iter(webhooks.iter().enumerate().map(entry).chain([json!({"type": "RBAC", "name": "rbac"})]));
     let header = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthorizationConfiguration"});
     let text = with(header, json!({"authorizers": chain}));
