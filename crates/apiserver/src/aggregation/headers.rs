@@ -114,7 +114,8 @@ mod tests {
             let mut headers = HeaderMap::new();
             let is_sent = introduce(&User::exactly(name.clone(), Vec::new()), &mut headers).is_ok();
             prop_assert_eq!(is_sent, !name.contains(['\r', '\n']) && name.trim() == name);
-            prop_assert_eq!(headers.get("x-remote-user").map(HeaderValue::as_bytes), is_sent.then_some(name.as_bytes()));
+            let sent = headers.get("x-remote-user").map(HeaderValue::as_bytes);
+            prop_assert_eq!(sent, is_sent.then_some(name.as_bytes()));
         }
     }
 }

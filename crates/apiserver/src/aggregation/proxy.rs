@@ -7,7 +7,6 @@ use http::header::{CONNECTION, HOST, LOCATION, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -19,7 +18,7 @@ use crate::audit::AUDIT_ID;
 use crate::body::RequestBody;
 use crate::dispatch::{Inquiry, Origin};
 use crate::error::ApiError;
-use crate::outbound::CallError;
+use crate::outbound::{CallError, Payload};
 use crate::server::Shared;
 use crate::system::{describer, plain_text};
 use crate::{Body, Response, User, transport};
@@ -148,7 +147,7 @@ fn bad_gateway(why: &str) -> Response {
 }
 
 /// `place` is given back when the body ends.
-fn relay(reply: http::Response<Incoming>, is_endless: bool, place: OwnedSemaphorePermit) -> Response {
+fn relay(reply: http::Response<Payload>, is_endless: bool, place: OwnedSemaphorePermit) -> Response {
     let (head, body) = reply.into_parts();
     let chunks = body.into_data_stream().map_err(move |cause| {
         let _held = &place;
@@ -162,7 +161,7 @@ fn relay(reply: http::Response<Incoming>, is_endless: bool, place: OwnedSemaphor
 }
 
 /// Joins the two connections once the caller has been told of the switch.
-fn splice(mut reply: http::Response<Incoming>, caller: OnUpgrade, place: OwnedSemaphorePermit) -> Response {
+fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, place: OwnedSemaphorePermit) -> Response {
     let backend = hyper::upgrade::on(&mut reply);
     tokio::spawn(async move {
         let _held = place;

@@ -1,16 +1,17 @@
 //! The connections to one party.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{fmt, io};
 
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use futures_util::{StreamExt, future};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
 use http::request::Builder;
 use http::{HeaderValue, Method, Request, Response};
+use http_body::Body;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, BodyStream, Full, LengthLimitError, Limited, StreamBody};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -32,7 +33,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const AGENT: &str = concat!("setpoint/", env!("CARGO_PKG_VERSION"));
 
-type Payload = UnsyncBoxBody<Bytes, BoxError>;
+pub(crate) type Payload = UnsyncBoxBody<Bytes, BoxError>;
 type Pool = legacy::Client<HttpsConnector<HttpConnector>, Payload>;
 
 /// Which servers are believed to be who they say.
@@ -69,13 +70,16 @@ impl Client {
     }
 
     /// Gives the reply as soon as its head has come, whatever its status.
-    pub(crate) async fn send(&self, mut request: Request<Payload>) -> Result<Response<Incoming>, CallError> {
+    pub(crate) async fn send(&self, mut request: Request<Payload>) -> Result<Response<Payload>, CallError> {
         let pool = self.pool.get_or_init(|| self.pool().map_err(|cause| cause.to_string()));
         let pool = pool.as_ref().map_err(|why| CallError::Unusable(why.clone()))?;
         if request.uri().scheme_str() == Some("https") {
             request.headers_mut().extend(self.credentials.authorization().map(|value| (AUTHORIZATION, value)));
         }
-        pool.request(request).await.map_err(|cause| CallError::broken(&cause))
+        let reply = pool.request(request).await.map_err(|cause| CallError::broken(&cause))?;
+        let is_framed = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| reply.headers().contains_key(name));
+        let reply = reply.map(payload);
+        Ok(if is_framed { reply } else { reply.map(until_closed) })
     }
 
     /// Gives the whole of a reply, whatever its status.
@@ -86,9 +90,9 @@ impl Client {
     ) -> Result<Response<Bytes>, CallError> {
         request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         let exchange = async {
-            let request = request.map(|body| Full::new(body).map_err(Into::into).boxed_unsync());
+            let request = request.map(Full::new).map(payload);
             let (head, body) = self.send(request).await?.into_parts();
-            match Limited::new(body, MAX_REPLY_BYTES).collect().await {
+            match payload(Limited::new(body, MAX_REPLY_BYTES)).collect().await {
                 Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
                 Err(cause) if cause.is::<LengthLimitError>() => Err(CallError::TooLarge),
                 Err(cause) => Err(CallError::broken(&*cause)),
@@ -138,6 +142,20 @@ impl fmt::Debug for Client {
     }
 }
 
+fn payload(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Payload {
+    body.map_err(Into::into).boxed_unsync()
+}
+
+/// For a body that ends with its connection. Simple servers close that without TLS's own farewell, which Go accepts.
+fn until_closed(body: Payload) -> Payload {
+    let is_close = |error: &BoxError| {
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
+    };
+    let frames = BodyStream::new(body).take_while(move |frame| future::ready(!frame.as_ref().is_err_and(is_close)));
+    StreamBody::new(frames).boxed_unsync()
+}
+
 /// Turns any status but a success into an error.
 pub(crate) fn successful(reply: Response<Bytes>) -> Result<Response<Bytes>, CallError> {
     if reply.status().is_success() {
@@ -145,4 +163,51 @@ pub(crate) fn successful(reply: Response<Bytes>) -> Result<Response<Bytes>, Call
     }
     let start = reply.body().slice(..reply.body().len().min(MAX_QUOTED_BYTES));
     Err(CallError::Status { code: reply.status(), quoted: String::from_utf8_lossy(&start).into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::ServerConfig;
+    use rustls::pki_types::PrivateKeyDer;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::*;
+
+    /// Calls a server that sends `reply` and then drops its socket.
+    async fn call(reply: &str) -> Result<Bytes, CallError> {
+        let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+        let tls = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
+        let tls = tls.with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let to = Request::builder().uri(format!("https://{}/", listener.local_addr().unwrap()));
+        let serve = async {
+            let socket = listener.accept().await.unwrap().0;
+            let (mut stream, mut head) = (TlsAcceptor::from(Arc::new(tls)).accept(socket).await.unwrap(), Vec::new());
+            while !head.ends_with(b"\r\n\r\n") {
+                head.push(stream.read_u8().await.unwrap());
+            }
+            stream.write_all(reply.as_bytes()).await.unwrap();
+            stream.flush().await.unwrap();
+        };
+        let client = Client::new(Trusted::bundle(own.cert.pem().as_bytes()), None, Credentials::default());
+        tokio::join!(client.call(to, None, Duration::MAX), serve).0
+    }
+
+    #[tokio::test]
+    async fn a_closed_connection_ends_only_a_body_that_has_no_length() {
+        assert_eq!(call("HTTP/1.0 200 OK\r\n\r\n{}").await.unwrap(), "{}");
+        for framing in ["Content-Length: 9\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\n9\r\n"] {
+            let outcome = call(&format!("HTTP/1.1 200 OK\r\n{framing}{{}}")).await;
+            assert!(matches!(outcome, Err(CallError::Connection(_))), "{outcome:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_redirect_is_an_error_and_is_not_followed() {
+        let outcome = call("HTTP/1.1 307 Moved\r\nLocation: /elsewhere\r\nContent-Length: 0\r\n\r\n").await;
+        assert!(matches!(outcome, Err(CallError::Status { code, .. }) if code == 307), "{outcome:?}");
+    }
 }

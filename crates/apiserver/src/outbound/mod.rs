@@ -12,7 +12,7 @@ mod webhook;
 
 use std::time::Duration;
 
-pub(crate) use client::{Client, Trusted, successful};
+pub(crate) use client::{Client, Payload, Trusted, successful};
 pub(crate) use credentials::{Credentials, Source};
 use http::StatusCode;
 pub(crate) use kubeconfig::Keyring;
