@@ -10,6 +10,7 @@ use crate::{Context, Problems};
 
 const COMPLETE: &str = "Complete";
 const FAILED: &str = "Failed";
+const SUSPENDED: &str = "Suspended";
 const WILL_COMPLETE: &str = "SuccessCriteriaMet";
 const WILL_FAIL: &str = "FailureTarget";
 
@@ -22,7 +23,7 @@ pub(super) fn summary(job: &Job) -> &'static str {
     let first = |conditions: &[&'static str]| conditions.iter().copied().find(|it| holds(&job.status, it));
     first(&[COMPLETE, FAILED])
         .or(job.metadata.is_deleting().then_some("Terminating"))
-        .or_else(|| first(&["Suspended", WILL_FAIL, WILL_COMPLETE]))
+        .or_else(|| first(&[SUSPENDED, WILL_FAIL, WILL_COMPLETE]))
         .unwrap_or("Running")
 }
 
@@ -102,8 +103,10 @@ fn validate_times(Job { spec, status, .. }: &Job, old: &JobStatus, at: &Problems
     if is_finished(status) && status.start_time.is_none() && !(is_suspended && spec.completions == Some(0)) {
         at_start.required("a Job that has finished has started");
     }
-    if old.start_time.is_some() && status.start_time != old.start_time && !is_suspended {
-        at_start.required("can change only while the Job is suspended");
+    let resumes =
+        holds(old, SUSPENDED) && status.conditions.iter().any(|it| it.type_ == SUSPENDED && it.status == "False");
+    if old.start_time.is_some() && status.start_time != old.start_time && !is_suspended && !resumes {
+        at_start.required("can change only while the Job is suspended, or as it resumes");
     }
     match (status.completion_time, holds(status, COMPLETE)) {
         (None, true) => at_end.required("a Job that is complete must say since when"),
