@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::cost::{self, Cost, Span};
@@ -19,8 +21,14 @@ const READ_ROOM: usize = 4 * cost::MAX_BYTES;
 const WRITE_ROOM: usize = 2 * cost::MAX_BYTES;
 const WAITING_READS: usize = 1024;
 /// Fewer, since each has the start of its body in memory.
-const WAITING_WRITES: usize = 128;
+const WAITING_WRITES: usize = 64;
 const MAX_WATCHES: usize = 10_000;
+/// A user gets a burst of refusals at once, and then one this often. A client that ignores `Retry-After` would else
+/// spend all its user's turns on being refused.
+const REFUSAL_EVERY: Duration = Duration::from_millis(5);
+const REFUSAL_BURST: Duration = REFUSAL_EVERY.saturating_mul(100);
+/// No refusal is held back for longer than it asks its client to wait.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Accounts {
     by_name: Mutex<HashMap<Box<str>, Weak<Account>>>,
@@ -56,12 +64,14 @@ pub(crate) struct Account {
     pub(super) pace: Pace,
     /// What hangs up on each connection, oldest first.
     pub(super) links: Mutex<BTreeMap<u64, CancellationToken>>,
-    /// Requests that were read and have yet to run.
+    /// The bytes of requests that were read and have yet to run.
     pub(super) unstarted: Tally,
     /// The bytes of requests whose replies have yet to begin.
     pub(super) in_hand: Tally,
     /// The bytes of replies that are made and not yet sent.
     pub(super) unsent: Tally,
+    /// When its refusals so far would all be out, at the steady rate.
+    refused_until: Mutex<Instant>,
     reads: Room,
     writes: Room,
     watches: Room,
@@ -76,6 +86,7 @@ impl Account {
             unstarted: Tally::default(),
             in_hand: Tally::default(),
             unsent: Tally::default(),
+            refused_until: Mutex::new(Instant::now()),
             reads: Room::new("large reads", READ_ROOM, WAITING_READS),
             writes: Room::new("large writes", WRITE_ROOM, WAITING_WRITES),
             watches: Room::new("watches and streams", MAX_WATCHES, 0),
@@ -85,6 +96,14 @@ impl Account {
     /// Whether anyone at all can use it.
     pub(super) fn is_public(&self) -> bool {
         self.name.as_deref().is_none_or(|name| name == ANONYMOUS)
+    }
+
+    /// Counts a refusal, and gives how long to hold it back.
+    pub(super) fn pause_for_refusal(&self) -> Duration {
+        let (now, mut until) = (Instant::now(), self.refused_until.lock());
+        let backlog = (until.saturating_duration_since(now) + REFUSAL_EVERY).min(REFUSAL_BURST + LONGEST_PAUSE);
+        *until = now + backlog;
+        backlog.saturating_sub(REFUSAL_BURST)
     }
 
     /// The room that a request needs, and how much of it.
@@ -125,6 +144,15 @@ impl Room {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_long_run_of_refusals_is_held_back() {
+        let account = Account::new(None);
+        let pauses = Vec::from_iter((0..1000).map(|_| account.pause_for_refusal()));
+        assert_eq!([pauses[99], pauses[100], pauses[999]], [Duration::ZERO, REFUSAL_EVERY, LONGEST_PAUSE]);
+        tokio::time::advance(2 * LONGEST_PAUSE).await;
+        assert_eq!(account.pause_for_refusal(), Duration::ZERO);
+    }
 
     #[test]
     fn an_account_lasts_while_it_is_used_and_no_longer() {

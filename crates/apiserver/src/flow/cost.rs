@@ -11,7 +11,7 @@ use crate::server::Shared;
 const BYTES_PER_SEAT: usize = 100_000;
 const MAX_SEATS: usize = 10;
 /// No request is charged more, so that several of the largest fit in a user's room.
-pub(super) const MAX_BYTES: usize = 2 << 20;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 /// What a body is taken for if its length is not announced.
 const UNKNOWN_BYTES: usize = 256 << 10;
 /// A reply from this size on may be compressed, which takes this much on top.

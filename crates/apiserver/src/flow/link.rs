@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::Request;
+use http_body::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -15,12 +16,14 @@ use crate::User;
 
 /// Past this, the account's oldest connection is closed. To refuse the newest would let strangers lock everyone out.
 const MAX_LINKS: usize = 4096;
-/// While an account has more requests that have yet to run, its connections are not read.
-const MAX_UNSTARTED: usize = 256;
-/// For requests that wait to be identified, for room or for a seat, and those that run.
+/// While an account has more bytes of requests that have yet to run, its connections are not read.
+const MAX_UNSTARTED: usize = 4 << 20;
+/// In bytes, for requests that wait to be identified, for room or for a seat, and those that run.
 const MAX_IN_HAND: usize = 16 << 20;
-/// What a request is taken to hold, beside its headers.
+/// What a request is taken to hold, beside its headers and its body.
 const REQUEST_BYTES: usize = 4096;
+/// How much of a body can arrive before it is asked for.
+pub(crate) const UNREAD_BODY: u32 = 64 << 10;
 
 pub(crate) struct Link {
     id: u64,
@@ -97,21 +100,35 @@ impl Link {
         self.account.lock().unstarted.get() > MAX_UNSTARTED
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.activity.lock().open == 0
+    }
+
     /// How many requests it has brought.
     pub(crate) fn requests(&self) -> u64 {
         self.activity.lock().ever
     }
 
     /// A connection may always have one request, so that a health check passes whatever other strangers do.
-    pub(crate) fn arrive<B>(self: &Arc<Self>, request: &Request<B>) -> Arrival {
+    pub(crate) fn arrive<B: Body>(self: &Arc<Self>, request: &Request<B>) -> Arrival {
         let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-        let bytes = REQUEST_BYTES + headers + request.uri().path_and_query().map_or(0, |it| it.as_str().len());
+        let url = request.uri().path_and_query().map_or(0, |it| it.as_str().len());
+        let body = request.body().size_hint().upper().unwrap_or(u64::MAX).min(UNREAD_BODY.into());
+        let bytes = REQUEST_BYTES + url + headers + body as usize;
         let (account, mut activity) = (self.account(), self.activity.lock());
         let fits = activity.open == 0 || account.in_hand.get() + bytes <= MAX_IN_HAND;
         activity.open += 1;
         activity.ever += 1;
         let in_hand = fits.then(|| account.in_hand.add(bytes));
-        Arrival { busy: Busy(self.clone()), unstarted: account.unstarted.add(1), in_hand }
+        Arrival { busy: Busy(self.clone()), unstarted: account.unstarted.add(bytes), in_hand }
+    }
+
+    /// Waits until a 429 may be sent.
+    pub(crate) async fn pace_refusal(&self) {
+        let pause = self.account().pause_for_refusal();
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
     }
 
     /// Waits until it has had no request open for `time`.
@@ -178,7 +195,7 @@ mod tests {
     #[tokio::test]
     async fn requests_in_hand_count_by_their_headers_and_a_connection_may_always_have_one() {
         let accounts = Accounts::default();
-        let request = Request::builder().header("a", "b".repeat(MAX_IN_HAND / 64)).body(()).unwrap();
+        let request = Request::builder().header("a", "b".repeat(MAX_IN_HAND / 64)).body(String::new()).unwrap();
         let link = Link::new(&accounts);
         let held = Vec::from_iter((0..100).map(|_| link.arrive(&request)));
         assert_eq!(held.iter().filter(|arrival| arrival.in_hand.is_some()).count(), 63);
@@ -188,7 +205,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn idleness_counts_from_the_end_of_the_last_reply() {
         let (link, minute) = (Link::new(&Accounts::default()), Duration::from_secs(60));
-        let request = link.arrive(&Request::new(()));
+        let request = link.arrive(&Request::new(String::new()));
         tokio::time::advance(10 * minute).await;
         assert!(link.idle_for(minute).now_or_never().is_none());
         drop(request);

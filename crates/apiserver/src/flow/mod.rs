@@ -24,7 +24,7 @@ use account::{Account, Accounts};
 use cost::{Cost, Span};
 pub(crate) use delivery::{Deliveries, Metered, Tether};
 use http_body::Body as _;
-pub(crate) use link::{Arrival, Busy, Link};
+pub(crate) use link::{Arrival, Busy, Link, UNREAD_BODY};
 pub(crate) use pace::Paced;
 pub(crate) use schema::Schema;
 use seats::Seat;

@@ -28,8 +28,8 @@ const PROTOBUF_STREAM: &str = "application/vnd.kubernetes.protobuf;stream=watch"
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const EVENT_OVERHEAD: usize = 32;
-/// All that a watcher who has stopped reading keeps in hand.
-const EVENTS_AT_ONCE: usize = 64;
+/// One event is taken in hand for each of these in a chunk, so a watcher that has stopped reading keeps few.
+const BYTES_PER_EVENT: usize = 512;
 
 pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Events)?;
@@ -106,8 +106,9 @@ impl Source {
             Ok(events) => (events, true),
             Err(error) => (vec![Event::Error(error)], false),
         };
+        let at_once = tether.chunk_bytes() / BYTES_PER_EVENT;
         if self.existing.is_some() {
-            return outcome(Box::pin(self.next_existing(call)).await);
+            return outcome(Box::pin(self.next_existing(call, at_once)).await);
         }
         let mut changes = Vec::new();
         tokio::select! {
@@ -119,7 +120,7 @@ impl Source {
                 tether.move_to(self.changes.progress());
                 (Vec::from_iter(self.bookmarks.then(|| Event::Bookmark(self.changes.progress()))), goes_on)
             }
-            taken = self.changes.next(&mut changes, EVENTS_AT_ONCE) => match taken {
+            taken = self.changes.next(&mut changes, at_once) => match taken {
                 Ok(()) => {
                     changes.first().inspect(|first| tether.move_to(first.revision));
                     outcome(events(call, &self.filter, changes).await)
@@ -131,10 +132,10 @@ impl Source {
         }
     }
 
-    async fn next_existing(&mut self, call: &Call) -> Result<Vec<Event>, ApiError> {
+    async fn next_existing(&mut self, call: &Call, at_once: usize) -> Result<Vec<Event>, ApiError> {
         let Some((mut objects, end)) = self.existing.take() else { return Ok(Vec::new()) };
-        let found = Vec::from_iter(objects.by_ref().filter(|object| self.filter.matches(object)).take(EVENTS_AT_ONCE));
-        let is_last = found.len() < EVENTS_AT_ONCE;
+        let found = Vec::from_iter(objects.by_ref().filter(|object| self.filter.matches(object)).take(at_once));
+        let is_last = found.len() < at_once;
         let found = self.filter.sift(call, found).await?;
         let mut events = Vec::from_iter(found.iter().map(|object| Event::Object("ADDED", Item::of(object))));
         if is_last {
@@ -160,7 +161,7 @@ async fn events(call: &Call, filter: &Filter, changes: Vec<Change>) -> Result<Ve
         for side in &mut sides {
             side.take_if(|object| !filter.matches(object));
             if filter.reads_content() {
-                *side = filter.sift(call, Vec::from_iter(side.take())).await?.pop();
+                *side = Box::pin(filter.sift(call, Vec::from_iter(side.take()))).await?.pop();
             }
         }
         events.extend(match sides {

@@ -31,7 +31,8 @@ pub(crate) async fn present(call: &Call, items: impl IntoIterator<Item = &mut It
         let decoded = batch.iter().map(|item| json::from_slice::<Untyped>(&item.json));
         let mut objects = decoded.collect::<Result<Vec<_>, _>>().map_err(ApiError::internal)?;
         objects.iter_mut().for_each(|object| custom.conform(object));
-        custom.convert(&call.server, &mut objects, &names.api_version).await?;
+        // Boxed, or every idle watch would have room for a call to a webhook.
+        Box::pin(custom.convert(&call.server, &mut objects, &names.api_version)).await?;
         for (item, object) in batch.iter_mut().zip(&objects) {
             item.json = Bytes::copy_from_slice(&json::to_vec(object));
             key(item).into_iter().for_each(|key| cache.insert(key, item.json.clone()));

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode, Version};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::rt::Executor;
 use hyper::server::conn::{http1, http2};
@@ -27,7 +27,7 @@ use super::wire::Wire;
 use crate::authn::{Credentials, Proxy, Trust};
 use crate::body::RequestBody;
 use crate::dispatch::Origin;
-use crate::flow::{self, Arrival, Deliveries, Link, Metered, Paced};
+use crate::flow::{self, Arrival, Deliveries, Link, Metered, Paced, UNREAD_BODY};
 use crate::server::Shared;
 use crate::{User, dispatch};
 
@@ -39,8 +39,6 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long an idle client has to take its leave.
 const FAREWELL: Duration = Duration::from_secs(1);
-/// What a request that waits can hold of its body.
-const STREAM_WINDOW: u32 = 64 << 10;
 /// What the kernel takes for a client that is not reading. It would otherwise take megabytes.
 #[cfg(target_os = "linux")]
 const UNSENT_IN_SOCKET: u32 = 128 << 10;
@@ -130,17 +128,23 @@ async fn talk(socket: TcpStream, address: IpAddr, door: Arc<Door>, link: &Arc<Li
         Arc::new(Peer { door, origin, link: link.clone(), closing: closing.clone(), successor: Mutex::default() });
     let service = service_fn(|request| {
         let (arrival, peer) = (link.arrive(&request), peer.clone());
-        // The large state is made when the request starts, and freed when its reply does.
-        async move { Ok::<_, Infallible>(Box::pin(peer.answer(request, arrival)).await) }
+        async move {
+            // The large state is made when the request starts, and freed when its reply is ready.
+            let response = Box::pin(peer.answer(request, arrival)).await;
+            if response.status() == StatusCode::TOO_MANY_REQUESTS {
+                peer.link.pace_refusal().await;
+            }
+            Ok::<_, Infallible>(response)
+        }
     });
     let outcome = if is_http2 {
         let connection = http2::Builder::new(InTurn(link.clone()))
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_TIMEOUT)
             .max_concurrent_streams(streams)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(UNREAD_BODY)
             // Enough for all, or the bodies of requests that wait would block those that run.
-            .initial_connection_window_size(STREAM_WINDOW.saturating_mul(streams).clamp(STREAM_WINDOW, 1 << 30))
+            .initial_connection_window_size(UNREAD_BODY.saturating_mul(streams).clamp(UNREAD_BODY, 1 << 30))
             .max_header_list_size(MAX_HEADER_BYTES)
             .serve_connection(wire, service);
         drive(Box::pin(connection), closing, http2::Connection::graceful_shutdown).await
@@ -194,14 +198,13 @@ async fn drive<C: Future>(
 }
 
 impl Peer {
-    async fn answer(self: Arc<Self>, mut request: Request<Incoming>, arrival: Arrival) -> Response<Metered> {
+    async fn answer(&self, mut request: Request<Incoming>, arrival: Arrival) -> Response<Metered> {
         let Arrival { busy, unstarted, in_hand } = arrival;
         drop(unstarted);
         let (server, deliveries) = (&self.door.server, &self.door.deliveries);
-        let is_multiplexed = request.version() == Version::HTTP_2;
         let Some(in_hand) = in_hand else {
             let refusal = dispatch::turn_away(&flow::busy("this user has too many open"), &request.into_parts().0);
-            return deliveries.meter(refusal, busy, is_multiplexed);
+            return deliveries.meter(refusal, busy);
         };
         let (offer, takes_gzip) = (Offer::of(&mut request), gzip::is_accepted(request.headers()));
         let mut response = dispatch::answer(server.clone(), self.origin.clone(), request.map(RequestBody::new)).await;
@@ -211,13 +214,13 @@ impl Peer {
         }
         if let Some(offer) = offer {
             let session;
-            (response, session) = offer.answer(response, |it| deliveries.meter(it, busy.clone(), false).into_body());
+            (response, session) = offer.answer(response, |it| deliveries.meter(it, busy.clone()).into_body());
             *self.successor.lock() = session.map(Box::new);
         }
         if takes_gzip {
             response = gzip::compress(response).await;
         }
         drop(in_hand);
-        deliveries.meter(response.map(|body| body.until(self.closing.clone())), busy, is_multiplexed)
+        deliveries.meter(response.map(|body| body.until(self.closing.clone())), busy)
     }
 }

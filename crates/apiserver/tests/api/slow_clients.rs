@@ -114,3 +114,18 @@ async fn stalled_lists_hold_up_only_their_own_users_large_reads_and_only_for_a_w
     assert_eq!(get("ann", "/map-0").await.status(), 200);
     assert!(stalled.pop().unwrap().into_body().collect().await.is_err());
 }
+
+#[tokio::test]
+async fn strangers_long_headers_take_turns_and_hold_up_no_short_ones() {
+    let server = Listening::start(config()).await;
+    let (long, mut endless) = ("a".repeat(60_000), Vec::new());
+    for _ in 0..70 {
+        let mut socket = server.dial("http/1.1", None).await.unwrap();
+        socket.write_all(format!("GET / HTTP/1.1\r\nA: {long}").as_bytes()).await.unwrap();
+        endless.push(socket);
+    }
+    let version = || Request::get("https://localhost/version");
+    assert_eq!(server.send("http/1.1", None, version()).await.unwrap().status(), 200);
+    drop(endless);
+    assert_eq!(server.send("http/1.1", None, version().header("a", long)).await.unwrap().status(), 200);
+}

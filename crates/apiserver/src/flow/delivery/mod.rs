@@ -21,6 +21,7 @@ use setpoint_store::{Collection, Revision};
 pub(crate) use sweeper::Deliveries;
 
 use super::account::Account;
+use super::cost::Span;
 use super::tally::Part;
 use super::{Busy, Link, Pass};
 use crate::{Body, BoxError, Response};
@@ -77,8 +78,6 @@ struct Meter {
     deliveries: Arc<Deliveries>,
     link: Arc<Link>,
     account: Arc<Account>,
-    /// Whether it can be cut off and leave its connection working.
-    is_multiplexed: bool,
     /// Bytes handed to HTTP, and those of them that HTTP is done with.
     given: AtomicU64,
     sent: AtomicU64,
@@ -109,12 +108,7 @@ pub(crate) struct Piece {
 
 impl Deliveries {
     /// Takes over the body of `response`, and all that the request holds until that is sent.
-    pub(crate) fn meter(
-        self: &Arc<Self>,
-        response: Response,
-        busy: Busy,
-        is_multiplexed: bool,
-    ) -> http::Response<Metered> {
+    pub(crate) fn meter(self: &Arc<Self>, response: Response, busy: Busy) -> http::Response<Metered> {
         let (mut head, body) = response.into_parts();
         let (link, left) = (busy.0.clone(), body.size_hint().exact());
         let account = link.account();
@@ -127,7 +121,6 @@ impl Deliveries {
             deliveries: self.clone(),
             link,
             account,
-            is_multiplexed,
             given: 0.into(),
             sent: 0.into(),
             is_blocked: false.into(),
@@ -136,6 +129,13 @@ impl Deliveries {
         });
         self.follow(&meter);
         http::Response::from_parts(head, Metered { meter, left })
+    }
+}
+
+impl Source {
+    /// Whether it holds a seat or room, which a client must not keep by reading slowly.
+    fn is_brief(&self) -> bool {
+        self.pass.as_ref().is_some_and(|pass| pass.span == Span::Brief)
     }
 }
 
@@ -169,7 +169,9 @@ impl Meter {
     }
 
     fn poll_bytes(&self, source: &mut Source, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, BoxError>>> {
-        let (size, allowance) = if self.is_crowded() { (SMALL_PIECE, 1) } else { (LARGE_PIECE, 2 * LARGE_PIECE) };
+        // Seats and room already bound the replies that hold them, and it is best that those end soon.
+        let is_crowded = self.is_crowded() && !source.is_brief();
+        let (size, allowance) = if is_crowded { (SMALL_PIECE, 1) } else { (LARGE_PIECE, 2 * LARGE_PIECE) };
         if self.waits_while(|| self.outstanding() >= allowance as u64) {
             return Poll::Pending;
         }

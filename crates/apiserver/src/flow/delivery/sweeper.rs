@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::super::cost::Span;
 use super::super::tally::Tally;
 use super::{MAX_UNSENT, Meter, Source};
 
@@ -84,20 +83,15 @@ impl Deliveries {
         let hoards = is_stalled && meter.account.unsent.get() > MAX_UNSENT;
         let is_outdated = || source.as_ref().and_then(|it| it.tether.as_ref()).is_some_and(|it| it.is_outdated());
         let is_late = unread_for >= self.patience || (is_brief && now - followed.began >= self.patience);
-        if hoards || is_late || (is_stalled && is_outdated()) {
+        // Else a crowd of watchers could each keep an old snapshot by reading a little now and then.
+        let lags = is_stalled || (followed.stuck.is_some() && !is_brief && meter.is_crowded());
+        if hoards || is_late || (lags && is_outdated()) {
             *source = None;
             meter.waker.wake();
-            // What HTTP/2 holds of a stream goes only with the connection, which may have healthy streams too.
-            if !meter.is_multiplexed || hoards || unread_for >= self.patience.saturating_mul(2) {
+            // What HTTP/2 holds of a stream goes only with the connection, which may serve other requests too.
+            if meter.link.is_idle() || hoards || unread_for >= self.patience.saturating_mul(2) {
                 meter.link.hang_up.cancel();
             }
         }
-    }
-}
-
-impl Source {
-    /// Whether it holds a seat or room, which a client must not keep by reading slowly.
-    fn is_brief(&self) -> bool {
-        self.pass.as_ref().is_some_and(|pass| pass.span == Span::Brief)
     }
 }

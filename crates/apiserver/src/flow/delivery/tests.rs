@@ -24,6 +24,8 @@ struct Server {
 struct Client {
     body: Metered,
     held: Vec<Frame<Piece>>,
+    /// Another request on its connection.
+    _other: Option<Busy>,
 }
 
 impl Server {
@@ -37,8 +39,9 @@ impl Server {
     fn reply(&self, user: &str, response: Response, is_multiplexed: bool) -> Client {
         let link = Link::new(&self.accounts);
         link.serve(&User::new(user, ["dev"]), &self.accounts);
-        let body = self.deliveries.meter(response, link.arrive(&Request::new(())).busy, is_multiplexed).into_body();
-        let mut client = Client { body, held: Vec::new() };
+        let busy = link.arrive(&Request::new(String::new())).busy;
+        let _other = is_multiplexed.then(|| busy.clone());
+        let mut client = Client { body: self.deliveries.meter(response, busy).into_body(), held: Vec::new(), _other };
         client.take();
         client
     }
