@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use setpoint_api::Time;
 use setpoint_apiserver::{ApiServer, Config, Tls};
@@ -50,7 +50,7 @@ struct Place {
 /// What the certificate flags name.
 struct Given {
     serving: Option<CertifiedKey>,
-    client_roots: Option<RootCertStore>,
+    client_roots: Option<Vec<CertificateDer<'static>>>,
 }
 
 /// The cluster's own authority.
@@ -229,7 +229,7 @@ fn credentials(
     place: &Place,
     own: Option<Own>,
 ) -> Result<(Tls, Option<Kubeconfig>), PkiError> {
-    let (mut client_roots, serving) = (given.client_roots.unwrap_or_else(RootCertStore::empty), given.serving);
+    let (mut client_roots, serving) = (given.client_roots.unwrap_or_default(), given.serving);
     let Some((Own { authority, unsaved, has_admin }, folder)) = own.zip(place.folder.as_ref()) else {
         let certificate = Arc::new(rustls::sign::SingleCertAndKey::from(serving.ok_or(PkiError::NoCertificate)?));
         return Ok((Tls { certificate, client_roots }, None));
@@ -238,7 +238,7 @@ fn credentials(
     let (authority, now) = (Arc::new(authority), Time::now());
     let mut kubeconfig = None;
     if has_admin {
-        client_roots.add(authority.certificate.clone())?;
+        client_roots.push(authority.certificate.clone());
         let server_name = serving.is_some().then_some(pki::OWN_NAME);
         kubeconfig = Some(Kubeconfig::claim(folder, authority.clone(), place.local(), server_name));
     }

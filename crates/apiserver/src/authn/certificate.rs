@@ -28,7 +28,7 @@ impl Credentials {
     }
 
     fn verify(leaf: &CertificateDer, rest: &[CertificateDer], trust: &Trust) -> Result<Self, BoxError> {
-        let certificate = trust.judge(leaf, rest, UnixTime::now())?;
+        let (certificate, expires) = trust.judge(leaf, rest, UnixTime::now())?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
         let groups = subject.iter_organization().map(|group| group.as_str()).collect::<Result<Vec<_>, _>>()?;
@@ -41,14 +41,16 @@ impl Credentials {
         };
         let hex = String::from_iter(digest(&SHA256, leaf).as_ref().iter().map(|byte| format!("{byte:02x}")));
         let user = user.with_extra(CREDENTIAL_ID, [format!("X509SHA256={hex}")]);
-        Ok(Self::Trusted { user, expires: certificate.validity().not_after.timestamp() })
+        Ok(Self::Trusted { user, expires })
     }
 
     /// Who sent a request. A connection can outlive its certificate, so the time is checked for each.
     pub(crate) fn user(&self, now: Time) -> Result<Option<User>, ApiError> {
         match self {
             Self::Trusted { user, expires } if now.unix() <= *expires => Ok(Some(user.clone())),
-            Self::Trusted { .. } => Err(ApiError::unauthorized("the client certificate has expired")),
+            Self::Trusted { .. } => {
+                Err(ApiError::unauthorized("the client certificate, or its authority, has expired"))
+            }
             Self::Refused(why) => Err(ApiError::unauthorized(format_args!("the client certificate is refused: {why}"))),
             Self::None => Ok(None),
         }

@@ -47,11 +47,9 @@ impl FrontProxy {
         }
     }
 
-    pub(crate) fn roots(&self) -> Result<RootCertStore, BoxError> {
-        let mut roots = RootCertStore::empty();
-        for certificate in CertificateDer::pem_slice_iter(self.authorities.as_bytes()) {
-            roots.add(certificate?)?;
-        }
+    pub(crate) fn roots(&self) -> Result<Vec<CertificateDer<'static>>, BoxError> {
+        let roots = CertificateDer::pem_slice_iter(self.authorities.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+        roots.iter().try_for_each(|root| RootCertStore::empty().add(root.clone()))?;
         Ok(roots)
     }
 
@@ -93,14 +91,14 @@ impl Proxy {
     /// Judges the chain that a client sent, leaf first. `trust` has the roots of `settings`.
     pub(crate) fn of(chain: &[CertificateDer<'_>], trust: &Trust, settings: &FrontProxy) -> Option<Self> {
         let (leaf, intermediates) = chain.split_first()?;
-        let certificate = trust.judge(leaf, intermediates, UnixTime::now()).ok()?;
+        let (certificate, expires) = trust.judge(leaf, intermediates, UnixTime::now()).ok()?;
         let name = certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
         let mut allowed = settings.allowed_names.iter();
         if !settings.allowed_names.is_empty() && !allowed.any(|allowed| name == Some(allowed)) {
             tracing::debug!(?name, "a front proxy's common name is not among --requestheader-allowed-names");
             return None;
         }
-        Some(Self { expires: certificate.validity().not_after.timestamp() })
+        Some(Self { expires })
     }
 
     /// The user that a request is on behalf of, if the proxy names one. A connection can outlive its certificate.

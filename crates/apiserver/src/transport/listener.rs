@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
 use rustls::server::ResolvesServerCert;
-use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -29,7 +30,7 @@ pub struct Tls {
     /// Asked for each connection, so the certificate can change while the server runs.
     pub certificate: Arc<dyn ResolvesServerCert>,
     /// The authorities whose client certificates name a user.
-    pub client_roots: RootCertStore,
+    pub client_roots: Vec<CertificateDer<'static>>,
 }
 
 /// The TLS settings cannot be used.
@@ -74,10 +75,9 @@ impl ApiServer {
         let provider = super::crypto();
         let proxy_roots = self.0.config.front_proxy.roots()?;
         // A Go client shows its certificate only if the handshake names its authority.
-        let named = tls.client_roots.roots.iter().chain(&proxy_roots.roots).cloned().collect();
-        let handshake = Arc::new(Trust::new(named, provider.clone())?);
-        let trust = Trust::new(tls.client_roots, provider.clone())?;
-        let proxy_trust = (!proxy_roots.is_empty()).then(|| Trust::new(proxy_roots, provider.clone())).transpose()?;
+        let handshake = Arc::new(Trust::new(&[&tls.client_roots[..], &proxy_roots].concat(), &provider)?);
+        let trust = Trust::new(&tls.client_roots, &provider)?;
+        let proxy_trust = (!proxy_roots.is_empty()).then(|| Trust::new(&proxy_roots, &provider)).transpose()?;
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(handshake)

@@ -91,7 +91,7 @@ impl Listening {
     pub(crate) async fn on(server: setpoint_apiserver::ApiServer) -> Self {
         let authority = Authority::new();
         let certificate = Arc::new(SingleCertAndKey::from(authority.issue("server", "none")));
-        let tls = Tls { certificate, client_roots: authority.roots() };
+        let tls = Tls { certificate, client_roots: vec![authority.0.der().clone()] };
         let (listener, shutdown) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), CancellationToken::new());
         let (address, stop) = (listener.local_addr().unwrap(), shutdown.clone());
         let task = tokio::spawn(async move { server.serve(listener, tls, stop).await.unwrap() });

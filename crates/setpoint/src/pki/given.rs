@@ -116,12 +116,10 @@ pub(crate) fn client_roots_text(path: &Path) -> Result<String, PkiError> {
     Ok(String::from_utf8_lossy(&client_ca(path).read()?).into())
 }
 
-pub(crate) fn client_roots(path: &Path, now: Time) -> Result<RootCertStore, PkiError> {
+pub(crate) fn client_roots(path: &Path, now: Time) -> Result<Vec<CertificateDer<'static>>, PkiError> {
     let source = client_ca(path);
-    let mut roots = RootCertStore::empty();
-    for certificate in source.certificates(now)? {
-        roots.add(certificate).map_err(|cause| source.error(cause))?;
-    }
+    let roots = source.certificates(now)?;
+    roots.iter().try_for_each(|root| RootCertStore::empty().add(root.clone())).map_err(|cause| source.error(cause))?;
     Ok(roots)
 }
 
