@@ -90,7 +90,15 @@ impl ConfigFile {
             let why = format_args!("the kind must be {kind} of {wanted}, and is {found_kind} of {found_version}");
             return Err(self.error(why));
         }
-        serde_path_to_error::deserialize(without_nulls(object)).map_err(|cause| self.error(cause))
+        serde_path_to_error::deserialize(without_nulls(object)).map_err(|cause| self.error(unquoted(cause.to_string())))
+    }
+}
+
+/// A string in the wrong place may be a key or a password, and the field's path is enough to find it.
+fn unquoted(complaint: String) -> String {
+    match complaint.split_once("invalid type: string \"").zip(complaint.rsplit_once("\", expected ")) {
+        Some(((path, _), (_, expected))) => format!("{path}invalid type: string, expected {expected}"),
+        None => complaint,
     }
 }
 
@@ -135,7 +143,7 @@ mod tests {
             ("[1]", "must be Sample of v1"),
             ("{apiVersion: v2, kind: Sample}", r#"is "Sample" of "v2""#),
             ("{apiVersion: v1, kind: Sample, size: 1}", "unknown field `size`"),
-            ("{apiVersion: v1, kind: Sample, sizes: [1, x]}", "sizes[1]"),
+            ("{apiVersion: v1, kind: Sample, sizes: [1, x]}", "sizes[1]: invalid type: string, expected u8"),
         ] {
             assert!(read(text).unwrap_err().contains(expected), "{text}: {:?}", read(text));
         }

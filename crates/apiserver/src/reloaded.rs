@@ -44,7 +44,10 @@ impl<T> Reloaded<T> {
             let content = self.file.read().ok();
             if content != state.content {
                 match (self.load)(&self.file, Some(&state.value)) {
-                    Ok(value) => state.value = value.into(),
+                    Ok(value) => {
+                        tracing::info!("{} has changed, and is in use", self.file.path.display());
+                        state.value = value.into();
+                    }
                     Err(error) => tracing::warn!("{error}; keeping the settings from before"),
                 }
             }

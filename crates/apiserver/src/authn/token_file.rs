@@ -26,15 +26,12 @@ impl TokenFile {
             let [token, name, uid, rest @ ..] = &fields[..] else {
                 return Err((line, "must have a token, a user name and a uid"));
             };
+            doubt(&fields).inspect(|why| tracing::warn!("--token-auth-file: line {line} {why}"));
             if token.is_empty() {
-                tracing::warn!("--token-auth-file: line {line} is ignored, because its token is empty");
                 continue;
             }
             if name.is_empty() {
                 return Err((line, "has an empty user name"));
-            }
-            if rest.len() > 1 {
-                tracing::warn!("--token-auth-file: line {line} has fields after its groups; quote a list of groups");
             }
             let groups = rest.iter().take(1).flat_map(|groups| groups.split(',')).filter(|group| !group.is_empty());
             if users.insert(Fingerprint::of(token), User::new(name, groups).with_uid(uid)).is_some() {
@@ -46,6 +43,22 @@ impl TokenFile {
 
     pub(super) fn user(&self, token: &str) -> Option<User> {
         (!self.0.is_empty()).then(|| self.0.get(&Fingerprint::of(token)).cloned()).flatten()
+    }
+}
+
+/// Why a line may not mean what its writer meant. It is read as Kubernetes reads it all the same.
+fn doubt(fields: &[String]) -> Option<&'static str> {
+    let mut names = fields.iter().take(4).flat_map(|field| field.split(','));
+    match fields.first()?.as_str() {
+        _ if fields.iter().all(String::is_empty) => None,
+        "" => Some("is ignored, because its token is empty"),
+        token if token.starts_with('#') => Some("is no comment: the # is a part of a token that works"),
+        token if token.eq_ignore_ascii_case("token") => Some("is no heading: its first word is a token that works"),
+        _ if names.any(|name| name != name.trim()) => Some("has spaces around a value, which count as a part of it"),
+        _ if fields.iter().skip(4).any(|it| !it.is_empty()) => {
+            Some("has fields after its groups; quote a list of groups")
+        }
+        _ => None,
     }
 }
 
@@ -94,6 +107,23 @@ mod tests {
     fn a_mistake_is_told_by_its_line() {
         for bad in ["a,b", "a,,1", "a,b,1,\"open", "a,b\"c,1", "\"a\"b,c,1"] {
             assert_eq!(TokenFile::parse(&format!("t,u,1\n\n{bad}")).unwrap_err().0, 3, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_line_that_is_probably_misread_draws_a_warning() {
+        for (line, expected) in [
+            ("a,Ann Lee,1,\"b,c\",", None),
+            (",,,", None),
+            (",ann,1", Some("empty")),
+            ("#a,ann,1", Some("comment")),
+            ("Token,User,Uid", Some("heading")),
+            ("a, ann,1", Some("spaces")),
+            ("a,ann,1,\"b, c\"", Some("spaces")),
+            ("a,ann,1,b,c", Some("quote")),
+        ] {
+            let warning = doubt(&fields(line).unwrap());
+            assert_eq!(warning.map(|it| expected.filter(|word| it.contains(word))), expected.map(Some), "{line}");
         }
     }
 

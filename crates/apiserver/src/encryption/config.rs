@@ -1,5 +1,7 @@
 //! An EncryptionConfiguration: which resources are stored under which keys.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
@@ -65,6 +67,28 @@ struct Keys {
 impl Rules {
     pub(super) fn read(file: &ConfigFile) -> Result<Self, ConfigError> {
         Self::of(file.object(KIND, &[API_VERSION])?).map_err(|why| file.error(why))
+    }
+
+    /// Objects are served from memory, so nothing else would tell of a key that went too early until the next start.
+    pub(super) fn reload(file: &ConfigFile, before: Option<&Self>) -> Result<Self, ConfigError> {
+        let rules = Self::read(file)?;
+        for name in before.iter().flat_map(|before| before.missing_from(&rules)) {
+            tracing::warn!(
+                "{name} is gone from {}. Keep a copy until the server has started without it.",
+                file.path.display()
+            );
+        }
+        Ok(rules)
+    }
+
+    /// The keys that `other` lacks, or has with another secret.
+    fn missing_from(&self, other: &Self) -> BTreeSet<String> {
+        let kept = BTreeSet::from_iter(other.keys().map(|key| key.stamp));
+        self.keys().filter(|key| !kept.contains(&key.stamp)).map(Key::name).collect()
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.0.iter().flat_map(|rule| &rule.keys).flatten()
     }
 
     fn of(document: Document) -> Result<Self, String> {
@@ -209,6 +233,15 @@ mod tests {
         ] {
             assert_eq!(Vec::from_iter(rules.keys_of(group, resource).iter().map(Option::is_some)), expected);
         }
+    }
+
+    #[test]
+    fn a_key_that_is_dropped_or_changed_is_named() {
+        let with = |providers: Value| rules(json!([{"resources": ["secrets"], "providers": providers}])).unwrap();
+        let changed = json!({"aescbc": {"keys": [{"name": "one", "secret": SECRET.replacen('a', "b", 1)}]}});
+        let before = with(json!([sealed(), {"identity": {}}]));
+        assert!(before.missing_from(&with(json!([changed, sealed()]))).is_empty());
+        assert_eq!(Vec::from_iter(before.missing_from(&with(json!([changed])))), [r#"the aescbc key "one""#]);
     }
 
     #[test]

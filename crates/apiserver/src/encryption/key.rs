@@ -73,6 +73,11 @@ impl Key {
         Some([self.prefix.as_bytes(), &nonce, &self.run(Way::Seal, &nonce, place, plain)?].concat())
     }
 
+    /// As [`named_by`] gives it.
+    pub(super) fn name(&self) -> String {
+        named_by(self.prefix.as_bytes()).unwrap_or_default()
+    }
+
     /// Whether `stored` gives this key's provider and name.
     pub(super) fn is_named_by(&self, stored: &[u8]) -> bool {
         stored.starts_with(self.prefix.as_bytes())

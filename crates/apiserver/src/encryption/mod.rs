@@ -70,7 +70,7 @@ impl Encryption {
     pub fn from_file(path: &Path, reload: bool) -> Result<Self, ConfigError> {
         let file = ConfigFile::new(FLAG, path);
         let given = match reload {
-            true => Source::Reloaded(Reloaded::new(file, |file, _| Rules::read(file))?.into()),
+            true => Source::Reloaded(Reloaded::new(file, Rules::reload)?.into()),
             false => Source::Fixed(Rules::read(&file)?.into()),
         };
         Ok(Self { given: Some(given), own: None })
