@@ -90,9 +90,7 @@ fn https_url(text: &str) -> Result<String, &'static str> {
 }
 
 fn max_lifetime(text: &str) -> Result<Duration, &'static str> {
-    if matches!(text, "0" | "0s" | "0m" | "0h") {
-        return Ok(Duration::ZERO);
-    }
-    let longest = values::duration(text)?;
-    (3600..=1 << 32).contains(&longest.as_secs()).then_some(longest).ok_or("use from 1h to 2^32 seconds, or 0")
+    let longest = values::duration_or_zero(text)?;
+    let is_sound = longest.is_zero() || (3600..=1 << 32).contains(&longest.as_secs());
+    is_sound.then_some(longest).ok_or("use from 1h to 2^32 seconds, or 0")
 }

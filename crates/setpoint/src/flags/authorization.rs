@@ -27,11 +27,11 @@ pub(super) struct Authorizers {
     #[arg(long, value_name = "VERSION", default_value = "v1beta1", conflicts_with = "authorization_config")]
     authorization_webhook_version: String,
     /// How long its allowances are remembered
-    #[arg(long, value_name = "DURATION", value_parser = ttl, default_value = "5m")]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_or_zero, default_value = "5m")]
     #[arg(conflicts_with = "authorization_config")]
     authorization_webhook_cache_authorized_ttl: Duration,
     /// How long its other answers are remembered
-    #[arg(long, value_name = "DURATION", value_parser = ttl, default_value = "30s")]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_or_zero, default_value = "30s")]
     #[arg(conflicts_with = "authorization_config")]
     authorization_webhook_cache_unauthorized_ttl: Duration,
 }
@@ -69,9 +69,4 @@ impl Authorizers {
     fn has(&self, mode: &str) -> bool {
         self.authorization_mode.iter().any(|given| given.trim() == mode)
     }
-}
-
-/// Zero turns the cache off.
-fn ttl(text: &str) -> Result<Duration, &'static str> {
-    if matches!(text, "0" | "0s" | "0m" | "0h") { Ok(Duration::ZERO) } else { values::duration(text) }
 }

@@ -24,7 +24,7 @@ pub(super) struct Issuers {
     #[arg(long, value_name = "VERSION", default_value = "v1beta1")]
     authentication_token_webhook_version: String,
     /// How long its answers are remembered; 0 for not at all
-    #[arg(long, value_name = "DURATION", value_parser = time_to_live, default_value = "2m")]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration_or_zero, default_value = "2m")]
     authentication_token_webhook_cache_ttl: Duration,
 }
 
@@ -100,8 +100,4 @@ impl Oidc {
 fn required_claim(text: &str) -> Result<(String, String), &'static str> {
     let (claim, value) = text.split_once('=').ok_or("it looks like hd=example.com")?;
     Ok((claim.trim().into(), value.trim().into()))
-}
-
-fn time_to_live(text: &str) -> Result<Duration, &'static str> {
-    if ["0", "0s", "0m", "0h"].contains(&text) { Ok(Duration::ZERO) } else { values::duration(text) }
 }

@@ -45,6 +45,11 @@ pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
+/// The same, for a flag whose zero turns something off.
+pub(super) fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
+    if matches!(text, "0" | "0s" | "0m" | "0h") { Ok(Duration::ZERO) } else { duration(text) }
+}
+
 /// A decimal number, made of digits and points alone, times `unit`.
 fn scale(number: &str, unit: u128) -> Option<u128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
