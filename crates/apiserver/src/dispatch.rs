@@ -189,7 +189,7 @@ async fn serve(
         notes.warn(warning);
         notes.annotate("k8s.io/deprecated", "true");
     }
-    if !handler.place().allows(route) {
+    if !handler.place().allows(route) || (head.method == http::Method::HEAD && route.subresource != "proxy") {
         return Err(ApiError::method_not_allowed(&head.method));
     }
     if let Err(why) = Some(route.name).filter(|name| !name.is_empty()).map_or(Ok(()), names::path_segment) {

@@ -58,6 +58,8 @@ pub(crate) struct Route<'a> {
 impl<'a> Route<'a> {
     /// `None` for a path that names no resource. `path` is already percent-decoded.
     pub(crate) fn parse(method: &Method, path: &'a str, query: &Query) -> Option<Self> {
+        // Whoever may read may ask for the headers alone.
+        let method = if method == Method::HEAD { &Method::GET } else { method };
         let segments = Vec::from_iter(path.trim_matches('/').split('/'));
         let (group, version, rest) = match segments[..] {
             ["api", version, ref rest @ ..] => ("", version, rest),

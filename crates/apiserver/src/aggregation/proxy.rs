@@ -11,6 +11,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
 
 use super::backend::MAX_REQUESTS;
 use super::{Registered, headers};
@@ -35,6 +36,10 @@ const ESCAPED: &AsciiSet = &{
 /// Marks a back end's reply, which is encoded as the caller asked already, and may arrive slowly.
 #[derive(Clone, Copy)]
 pub(crate) struct Relayed;
+
+/// Marks a switch of protocols. The token is cancelled when the joined connections end.
+#[derive(Clone)]
+pub(crate) struct Spliced(pub(crate) CancellationToken);
 
 /// A request that is a back end's to answer.
 pub(crate) struct Passage {
@@ -162,9 +167,10 @@ fn relay(reply: http::Response<Payload>, is_endless: bool, place: OwnedSemaphore
 
 /// Joins the two connections once the caller has been told of the switch.
 fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, place: OwnedSemaphorePermit) -> Response {
-    let backend = hyper::upgrade::on(&mut reply);
+    let (backend, ended) = (hyper::upgrade::on(&mut reply), CancellationToken::new());
+    let held = (place, ended.clone().drop_guard());
     tokio::spawn(async move {
-        let _held = place;
+        let _held = held;
         let Ok((caller, backend)) = tokio::try_join!(caller, backend) else { return };
         if let Err(error) = tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(backend)).await {
             tracing::debug!(%error, "an upgraded connection to an aggregated API broke");
@@ -173,5 +179,6 @@ fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, place: OwnedSem
     let mut response = Response::new(Body::whole(""));
     (*response.status_mut(), *response.headers_mut()) = (reply.status(), headers::end_to_end(reply.headers()));
     response.headers_mut().extend(reply.headers().get(UPGRADE).cloned().into_iter().flat_map(upgrading_to));
+    response.extensions_mut().insert(Spliced(ended));
     response
 }

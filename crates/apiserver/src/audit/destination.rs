@@ -68,7 +68,7 @@ async fn post(remote: &Remote, backoff: Option<Duration>, events: &[Vec<u8>]) ->
         let Err(error) = remote.post(list.clone(), CALL_TIMEOUT).await else { return Ok(()) };
         match pauses.next().filter(|_| error.is_transient()) {
             Some(pause) => tokio::time::sleep(pause).await,
-            None => return Err(error.into()),
+            None => return Err(error.without_body().into()),
         }
     }
 }

@@ -38,7 +38,9 @@ impl LogFile {
     pub(super) fn create(path: &Path, rotation: AuditRotation) -> io::Result<Self> {
         let log = Self { path: std::path::absolute(path)?, rotation };
         DirBuilder::new().recursive(true).mode(0o700).create(log.folder())?;
-        open(&log.path).map(|_| log)
+        open(&log.path)?;
+        // To rotate a link such as /dev/stdout would take it from everyone. One that leads to a pipe has no other name.
+        Ok(Self { path: fs::canonicalize(&log.path).unwrap_or(log.path), rotation: log.rotation })
     }
 
     /// Tells whether a file was set aside. It opens the path each time, so another program may rotate it too.
@@ -138,6 +140,18 @@ mod tests {
         let mut names = Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
         names.sort();
         names
+    }
+
+    #[test]
+    fn a_link_stays_and_the_file_behind_it_is_rotated() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().join("stdout");
+        std::os::unix::fs::symlink("real.log", &link).unwrap();
+        let rotation = AuditRotation { max_bytes: 4, max_backups: None, max_age: None, compress: false };
+        let log = LogFile::create(&link, rotation).unwrap();
+        log.append([&b"one"[..], b"two"], day(0)).unwrap();
+        assert_eq!(names(&log), ["real-1970-01-01T00-00-00.000.log", "real.log", "stdout"]);
+        assert!(link.is_symlink());
     }
 
     #[test]

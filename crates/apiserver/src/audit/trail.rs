@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use http::{HeaderName, HeaderValue, StatusCode};
 use setpoint_api::MicroTime;
 use setpoint_api::meta::v1::{Status, TypeMeta};
@@ -12,6 +12,8 @@ use setpoint_kinds::rbac::Access;
 use super::event::{Event, TRUNCATED};
 use super::policy::{Detail, Level, Stage};
 use super::{Auditor, objects};
+use crate::aggregation::proxy::{Relayed, Spliced};
+use crate::authz::DECISION;
 use crate::dispatch::Inquiry;
 use crate::error::ApiError;
 use crate::notes::{Notes, Sent};
@@ -112,12 +114,15 @@ impl Record {
     async fn close(mut self: Box<Self>, inquiry: &Inquiry<'_>, mut response: Response, last: Stage) -> Response {
         let mut status = response.extensions().get::<Status>().cloned().unwrap_or_default();
         // Whoever is turned away at the door has not been listened to.
-        let is_unheard = response.status() == StatusCode::FORBIDDEN && self.notes.for_audit().sent.is_none();
-        if self.detail.level < Level::Request && !is_unheard {
+        let is_heard = || self.notes.for_audit().annotations.get(DECISION).is_some_and(|it| it == "allow");
+        if self.detail.level < Level::Request && status.code >= 400 && is_heard() {
             status = shown_in_logs(&inquiry.access(), status);
         }
         self.set_status(status, response.status());
-        let is_object = !response.body().is_endless() && inquiry.path.starts_with("/api");
+        let spliced = response.extensions_mut().remove::<Spliced>();
+        // Another server's reply may be a stream of any length and pace, whatever its type says.
+        let is_own = spliced.is_none() && response.extensions().get::<Relayed>().is_none();
+        let is_object = is_own && !response.body().is_endless() && inquiry.path.starts_with("/api");
         if self.detail.level == Level::RequestResponse && is_object {
             match objects::of_reply(&mut response).await {
                 Ok(json) => {
@@ -127,11 +132,15 @@ impl Record {
                 Err(objects::TooLarge) => self.notes.annotate(TRUNCATED, "true"),
             }
         }
-        if inquiry.is_long_running() && last == Stage::ResponseComplete {
+        if (inquiry.is_long_running() || spliced.is_some()) && last == Stage::ResponseComplete {
             self.send(Stage::ResponseStarted).await;
         }
+        // The record lives as long as the stream.
+        if let Some(Spliced(ended)) = spliced {
+            tokio::spawn(ended.cancelled_owned().map(move |()| drop(self)));
+            return response;
+        }
         if response.body().is_endless() {
-            // The record lives as long as the stream.
             return response.map(|body| Body::endless(body.into_chunks().inspect(move |_| _ = &self)));
         }
         self.is_over = true;
@@ -193,9 +202,10 @@ impl Drop for Record {
 
 /// A refusal can quote what was sent, so where that is a secret, logs get its code and reason alone.
 pub(crate) fn shown_in_logs(access: &Access, status: Status) -> Status {
+    // Admission is shown a Secret that is to be deleted, too.
     let carries_secret = matches!(
         access,
-        Access::Resource { verb: "create" | "update" | "patch", resource: "secrets" | "tokenreviews", .. }
+        Access::Resource { verb, resource: "secrets" | "tokenreviews", .. } if !["get", "list", "watch"].contains(verb)
     );
     if carries_secret && !matches!(status.code, 401 | 404 | 409 | 429) {
         let message = "the message is left out, since it may quote a secret".into();

@@ -142,7 +142,7 @@ impl Reviewer {
         done: watch::Sender<Option<Outcome>>,
     ) {
         let reply = timeout(TIMEOUT, self.call(key, review)).await.unwrap_or(Err(CallError::Timeout(TIMEOUT)));
-        let outcome = match reply.map_err(without_body).and_then(|reply| read_status(&reply)) {
+        let outcome = match reply.map_err(CallError::without_body).and_then(|reply| read_status(&reply)) {
             Ok(status) => interpret(status, &token),
             Err(cause) => {
                 self.report(&cause);
@@ -185,14 +185,6 @@ impl Reviewer {
             *last = Some(Instant::now());
             tracing::warn!("cannot call the token webhook: {cause}");
         }
-    }
-}
-
-/// A reply may repeat the token.
-fn without_body(cause: CallError) -> String {
-    match cause {
-        CallError::Status { code, .. } => format!("it answered {code}"),
-        other => other.to_string(),
     }
 }
 

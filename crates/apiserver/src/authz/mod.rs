@@ -21,7 +21,7 @@ use crate::error::{About, ApiError};
 use crate::notes::Notes;
 use crate::server::Shared;
 
-const DECISION: &str = "authorization.k8s.io/decision";
+pub(crate) const DECISION: &str = "authorization.k8s.io/decision";
 const REASON: &str = "authorization.k8s.io/reason";
 
 /// May this user do this?

@@ -54,6 +54,14 @@ impl CallError {
         }
     }
 
+    /// For a log, after a call that has sent a secret.
+    pub(crate) fn without_body(self) -> String {
+        match self {
+            Self::Status { code, .. } => format!("it answered {code}"),
+            other => other.to_string(),
+        }
+    }
+
     /// Names all the causes, since the outermost says only that a connection failed.
     fn broken(error: &(dyn std::error::Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |error| error.source());

@@ -13,6 +13,7 @@ use setpoint_apiserver::Config;
 use setpoint_store::Store;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::audit::{Log, stages};
 use crate::harness::*;
 use crate::https::Listening;
 use crate::remote::{Answer, Called, Remote, answer};
@@ -48,10 +49,11 @@ async fn serve_things(called: Called) -> Answer {
             moved.headers_mut().insert("location", ROOT.parse().unwrap());
             moved
         }
-        _ if called.query == "watch=1" => {
+        _ if ["watch=1", "follow=1"].contains(&&*called.query) => {
             let event = json!({"type": "ADDED", "object": named("a")});
             let first = Ok::<_, Infallible>(Frame::data(Bytes::from(format!("{event}\n"))));
-            Answer::new(StreamBody::new(stream::iter([first]).chain(stream::pending())).boxed_unsync())
+            let body = StreamBody::new(stream::iter([first]).chain(stream::pending())).boxed_unsync();
+            http::Response::builder().header("content-type", "application/json").body(body).unwrap()
         }
         _ => answer(202, json!({"path": called.path, "query": called.query, "body": called.body})),
     }
@@ -165,6 +167,26 @@ async fn an_upgraded_connection_carries_bytes_both_ways_unless_a_foreign_page_as
         assert_eq!(socket.read_u32().await.unwrap(), 0xC0FFEE);
     }
     assert_eq!(offer("websocket", "https://elsewhere.example").await.status(), 403);
+}
+
+#[tokio::test]
+async fn the_audit_log_holds_back_no_stream_and_records_when_an_upgraded_connection_ends() {
+    let log = Log::at("RequestResponse");
+    let (api, _remote) = start(log.config()).await;
+    for path in ["things?watch=1", "things/a/tail?follow=1"] {
+        api.with("audit-id", path).watch(&format!("{ROOT}/{path}")).await.expect(&["ADDED a"]).await;
+        assert_eq!(log.until(path, 1).await[0]["responseObject"], NONE);
+    }
+    let server = Listening::on(api.server).await;
+    let request = http::Request::get(format!("{ROOT}/things/a/echo")).header("host", "localhost");
+    let request = request.header("connection", "Upgrade").header("upgrade", "SPDY/3.1").header("audit-id", "mine");
+    let reply = server.send("http/1.1", Some(server.admin()), request).await.unwrap();
+    let mut socket = TokioIo::new(hyper::upgrade::on(reply).await.unwrap());
+    socket.write_u32(1).await.unwrap();
+    assert_eq!(socket.read_u32().await.unwrap(), 1);
+    assert_eq!(stages(&log.until("mine", 1).await), ["ResponseStarted"]);
+    drop(socket);
+    assert_eq!(stages(&log.until("mine", 2).await), ["ResponseStarted", "ResponseComplete"]);
 }
 
 #[tokio::test]

@@ -69,7 +69,7 @@ impl Log {
         self.of(reply.headers["audit-id"].to_str().unwrap()).pop().unwrap()
     }
 
-    async fn until(&self, id: &str, count: usize) -> Vec<Value> {
+    pub(crate) async fn until(&self, id: &str, count: usize) -> Vec<Value> {
         while self.of(id).len() < count {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
@@ -77,7 +77,7 @@ impl Log {
     }
 }
 
-fn stages(events: &[Value]) -> Vec<&str> {
+pub(crate) fn stages(events: &[Value]) -> Vec<&str> {
     events.iter().map(|event| event["stage"].as_str().unwrap()).collect()
 }
 
@@ -132,13 +132,28 @@ async fn no_secret_is_recorded_unless_the_policy_asks() {
     let log = Log::at("Metadata");
     let api = log.start().await;
     let secret = |value: Value| with(named("a"), json!({"apiVersion": "v1", "kind": "Secret", "stringData": value}));
-    api.create(SECRETS, secret(json!({"k": "sesame"}))).await;
+    let created = api.send(&format!("POST {SECRETS}"), secret(json!({"k": "sesame"}))).await;
+    assert_eq!(log.last_of(&created)["responseStatus"], json!({"metadata": {}, "code": 201}));
+    let headers_only = log.last_of(&api.send(&format!("HEAD {SECRETS}/a"), NONE).await);
+    assert_eq!((&headers_only["verb"], &headers_only["responseStatus"]["code"]), (&json!("get"), &json!(405)));
     let quoted = api.send(&format!("MERGE {SECRETS}/a"), json!({"data": {"k": "sesame!"}})).await;
     assert!(quoted.text().contains("sesame"));
     api.send(&format!("APPLY {SECRETS}/a?fieldManager=me"), secret(json!(["sesame"]))).await;
     api.send("POST /apis/authentication.k8s.io/v1/tokenreviews", json!({"spec": {"token": "sesame"}})).await;
     let token = api.create("ns/default/serviceaccounts/default/token", json!({})).await["status"]["token"].clone();
     assert_eq!(log.last_of(&quoted)["responseStatus"]["reason"], "Invalid");
+    let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["secrets"]}]);
+    let validations =
+        json!([{"expression": "false", "messageExpression": "string(oldObject.data.k)", "reason": "Forbidden"}]);
+    let policy = json!({"matchConstraints": {"resourceRules": rules}, "validations": validations});
+    let binding = json!({"policyName": "a", "validationActions": ["Deny"]});
+    for (resource, spec) in [("policies", policy), ("policybindings", binding)] {
+        let path = format!("/apis/admissionregistration.k8s.io/v1/validatingadmission{resource}");
+        api.create(&path, with(named("a"), json!({"spec": spec}))).await;
+    }
+    for path in [format!("{SECRETS}/a"), SECRETS.into()] {
+        assert!(api.send(&format!("DELETE {path}"), NONE).await.text().contains("c2VzYW1l"));
+    }
     assert!(["sesame", "c2VzYW1l", token.as_str().unwrap()].iter().all(|text| !log.text().contains(text)));
 
     let refused = api.acting_as("bob", &[]).send(&format!("POST {SECRETS}"), named("b")).await;

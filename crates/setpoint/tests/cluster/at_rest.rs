@@ -4,6 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::api::CONFIG_MAPS;
 use crate::process::Home;
@@ -56,4 +57,27 @@ async fn the_audit_log_is_rotated_and_complete_after_a_stop() {
 
     home.write("policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Everything}]");
     assert!(home.spawn_up(flags).refusal().await.contains("--audit-policy-file: rules[0].level"));
+}
+
+#[tokio::test]
+async fn what_an_audit_webhook_repeats_stays_out_of_the_servers_log() {
+    let (home, hook) = (Home::new(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let cluster = json!({"server": format!("http://{}", hook.local_addr().unwrap())});
+    let (clusters, contexts) =
+        (json!([{"name": "a", "cluster": cluster}]), json!([{"name": "a", "context": {"cluster": "a"}}]));
+    home.write("hook.json", json!({"clusters": clusters, "contexts": contexts, "current-context": "a"}).to_string());
+    let rule = "{level: Request, verbs: [create], resources: [{resources: [secrets]}], omitStages: [RequestReceived]}";
+    home.write("policy.yaml", format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{rule}]"));
+    let flags = "--audit-policy-file=policy.yaml --audit-webhook-config-file=hook.json --audit-webhook-mode=blocking";
+    let (mut process, api) = home.up(&format!("{flags} -v=10")).await;
+    let refuse = async {
+        let (mut call, _) = hook.accept().await.unwrap();
+        call.read_u8().await.unwrap();
+        call.write_all(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 8\r\n\r\nc2VzYW1l").await.unwrap();
+        call
+    };
+    let secret = json!({"metadata": {"name": "a"}, "data": {"k": "c2VzYW1l"}});
+    let _open = tokio::join!(api.create("/api/v1/namespaces/default/secrets", secret), refuse);
+    process.stop(Signal::TERM).await;
+    assert!(process.stderr().contains("it answered 400") && !process.stderr().contains("c2VzYW1l"));
 }
