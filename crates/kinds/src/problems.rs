@@ -271,8 +271,47 @@ struct Quoted<'a>(&'a dyn Debug);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&cut(format_args!("{:?}", self.0), MAX_QUOTED))
+        formatter.write_str(&unwrapped(&cut(format_args!("{:?}", self.0), MAX_QUOTED)))
     }
+}
+
+/// A value's `Debug` text as its author wrote it: without the variants of `Option` and `IntOrString`, at any depth.
+fn unwrapped(mut text: &str) -> String {
+    // For each open parenthesis, whether it is shown.
+    let (mut plain, mut open, mut is_quoted) = (String::new(), Vec::new(), false);
+    while let Some(first) = text.chars().next() {
+        let wrapper = ["Some(", "Int(", "String("].into_iter().find(|wrapper| text.starts_with(wrapper));
+        let mut length = first.len_utf8();
+        let shown = match (first, wrapper) {
+            ('\\', _) if is_quoted => {
+                length = text.ceil_char_boundary(2);
+                &text[..length]
+            }
+            ('"', _) => {
+                is_quoted = !is_quoted;
+                "\""
+            }
+            _ if is_quoted => &text[..length],
+            (_, Some(wrapper)) => {
+                length = wrapper.len();
+                open.push(false);
+                ""
+            }
+            ('N', _) if text.starts_with("None") => {
+                length = "None".len();
+                "null"
+            }
+            ('(', _) => {
+                open.push(true);
+                "("
+            }
+            (')', _) if open.pop() == Some(false) => "",
+            _ => &text[..length],
+        };
+        plain.push_str(shown);
+        text = &text[length..];
+    }
+    plain
 }
 
 /// The first `limit` bytes of `text`. The rest is never formatted, so a large value costs no more than a small one.
@@ -306,6 +345,22 @@ mod tests {
         assert_eq!((&*cause.field, &*cause.reason), ("spec.containers[1].limits[cpu]", "FieldValueInvalid"));
         assert_eq!(cause.message, r#"Invalid value: "x": is no amount"#);
         assert_eq!(found.warnings, ["spec.node: is going away"]);
+    }
+
+    #[test]
+    fn a_value_is_shown_without_the_types_that_wrap_it() {
+        use setpoint_api::IntOrString::{Int, String};
+
+        let cases: [(&dyn Debug, &str); 5] = [
+            (&Some(3), "3"),
+            (&None::<i32>, "null"),
+            (&Some([Int(1), String("2%".into())]), r#"[1, "2%"]"#),
+            (&(Some("a"), Some((1, None::<bool>))), r#"("a", (1, null))"#),
+            (&Some(r#"é") Some(None) \"#), r#""é\") Some(None) \\""#),
+        ];
+        for (value, expected) in cases {
+            assert_eq!(Quoted(value).to_string(), expected);
+        }
     }
 
     #[test]
