@@ -25,7 +25,7 @@ impl Expect {
     }
 }
 
-/// Operations on distinct keys that all take effect under one revision, or not at all.
+/// Operations on distinct keys that all take effect, or not at all. They share one revision, but see [`Commit::then`].
 ///
 /// An object without a namespace has the empty one.
 #[derive(Clone, Default)]
@@ -42,6 +42,8 @@ pub(crate) struct Operation {
     pub(crate) key: Arc<str>,
     pub(crate) expect: Expect,
     pub(crate) action: Action,
+    /// Whether it takes a newer revision than the operations before it.
+    pub(crate) starts_revision: bool,
 }
 
 #[derive(Clone)]
@@ -57,7 +59,7 @@ pub(crate) enum Action {
 pub enum Outcome {
     /// It is on disk, and visible to every read.
     Committed {
-        /// The revision it took. A commit that only checks takes none, and gets the one it was checked at.
+        /// The last revision it took. A commit that only checks takes none, and gets the one it was checked at.
         revision: Revision,
         /// For each operation in order: the object that it put, deleted or found.
         objects: Vec<Option<Arc<Object>>>,
@@ -121,8 +123,20 @@ impl Commit {
         self.push(collection, namespace, name, expect, |_| Ok(Action::Check))
     }
 
+    /// Adds the operations of `next`, under a revision of their own, so that a watch can resume between the two.
+    ///
+    /// The limits are those of one commit, and all expectations are about the state before it.
+    pub fn then(mut self, next: Self) -> Self {
+        self.mistake = self.mistake.or(next.mistake);
+        for (position, mut operation) in next.operations.into_iter().enumerate() {
+            operation.starts_revision |= position == 0;
+            self = self.add(Ok(operation));
+        }
+        self
+    }
+
     fn push(
-        mut self,
+        self,
         collection: &Collection,
         namespace: &str,
         name: &str,
@@ -132,28 +146,28 @@ impl Commit {
         if self.mistake.is_some() {
             return self;
         }
-        let operation = self.unused_key(collection, namespace, name).and_then(|key| {
-            let action = action(&key)?;
-            Ok(Operation { collection: collection.clone(), key, expect, action })
-        });
-        match operation {
-            Ok(operation) => self.operations.push(operation),
-            Err(mistake) => self.mistake = Some(mistake),
-        }
-        self
-    }
-
-    fn unused_key(&self, collection: &Collection, namespace: &str, name: &str) -> Result<Arc<str>, String> {
-        if self.operations.len() == Self::MAX_OPERATIONS {
-            return Err(format!("it has more than {} operations", Self::MAX_OPERATIONS));
-        }
         let key = key::join(namespace, name).ok_or_else(|| {
             format!("the name {name:?} in namespace {namespace:?} is empty, or one of them has a slash")
-        })?;
-        if self.operations.iter().any(|other| other.collection.id() == collection.id() && *other.key == *key) {
-            return Err(format!("it names {}{key} twice", collection.prefix()));
+        });
+        self.add(key.and_then(|key| {
+            let action = action(&key)?;
+            Ok(Operation { collection: collection.clone(), key: key.into(), expect, action, starts_revision: false })
+        }))
+    }
+
+    fn add(mut self, operation: Result<Operation, String>) -> Self {
+        match operation {
+            _ if self.mistake.is_some() => {}
+            Err(mistake) => self.mistake = Some(mistake),
+            Ok(_) if self.operations.len() == Self::MAX_OPERATIONS => {
+                self.mistake = Some(format!("it has more than {} operations", Self::MAX_OPERATIONS));
+            }
+            Ok(operation) if self.operations.iter().any(|other| other.clashes_with(&operation)) => {
+                self.mistake = Some(format!("it names {}{} twice", operation.collection.prefix(), operation.key));
+            }
+            Ok(operation) => self.operations.push(operation),
         }
-        Ok(key.into())
+        self
     }
 
     /// The operations and their size in bytes, if they are fit for the store that `mirror` belongs to.
@@ -172,6 +186,12 @@ impl Commit {
 }
 
 impl Operation {
+    /// A key may be checked any number of times.
+    fn clashes_with(&self, other: &Self) -> bool {
+        let both_check = matches!((&self.action, &other.action), (Action::Check, Action::Check));
+        !both_check && self.collection.id() == other.collection.id() && self.key == other.key
+    }
+
     fn bytes(&self) -> usize {
         let value = match &self.action {
             Action::Put { draft, persisted, .. } => {

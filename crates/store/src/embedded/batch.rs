@@ -49,8 +49,12 @@ impl Batch {
             objects.push(current);
         }
 
-        let revision = self.revision.next();
-        for (Operation { collection, key, action, .. }, object) in operations.into_iter().zip(&mut objects) {
+        let mut revision = self.revision.next();
+        for (operation, object) in operations.into_iter().zip(&mut objects) {
+            let Operation { collection, key, action, starts_revision, .. } = operation;
+            if starts_revision {
+                revision = self.revision.next();
+            }
             let before = object.clone();
             // All versions of an object share one allocation for their key.
             let key = before.as_ref().map_or(key, |before| before.shared_key().clone());

@@ -44,6 +44,7 @@ impl Schedule {
             key: key.clone(),
             expect: Expect::At(*revision),
             action: Action::Delete,
+            starts_revision: false,
         })
     }
 }

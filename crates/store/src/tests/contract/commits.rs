@@ -15,6 +15,7 @@ on_every_back_end!(
     an_unmet_expectation_is_a_conflict,
     one_conflict_stops_the_whole_commit,
     a_commit_spans_collections_under_one_revision,
+    joined_commits_keep_their_own_revisions_and_share_their_fate,
     a_commit_that_only_checks_takes_no_revision,
     racing_writers_lose_nothing_and_see_what_beat_them,
     a_reader_never_sees_half_a_commit,
@@ -81,6 +82,20 @@ async fn a_commit_spans_collections_under_one_revision(open: Open) {
     assert_eq!(outcome, Outcome::Committed { revision, objects: vec![pods.get("a/b"), deleted, checked, None] });
     assert_eq!([pods.collection.changed_at(), nodes.collection.changed_at()], [revision; 2]);
     assert_eq!(nodes.contents(), ["kept=1"]);
+}
+
+async fn joined_commits_keep_their_own_revisions_and_share_their_fate(open: Open) {
+    let Fixture { store, pods, nodes, .. } = &open(Options::default());
+    let before = nodes.put("n", "1").await;
+    let part = |key, expect| pods.putting(key, "1", None).check(&nodes.collection, "", "n", expect);
+    let joined = |key, expect| Commit::new().then(part("a/b", Expect::At(before))).then(part(key, expect));
+    assert_eq!(store.commit(joined("a/c", Expect::Absent)).await, Outcome::Conflict { operation: 3 });
+    assert!(matches!(store.commit(joined("a/b", Expect::At(before))).await, Outcome::Failed(Failure::Invalid(_))));
+    assert_eq!(store.revision(), before);
+
+    let last = committed(store.commit(joined("a/c", Expect::At(before))).await);
+    let [first, second] = ["a/b", "a/c"].map(|key| pods.get(key).unwrap().revision());
+    assert!(before < first && first < second && second == last, "{before} {first} {second} {last}");
 }
 
 async fn a_commit_that_only_checks_takes_no_revision(open: Open) {
