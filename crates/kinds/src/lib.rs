@@ -51,3 +51,5 @@ pub use ownership::reset_fields;
 pub use problems::{Findings, Problems, Refusal};
 pub use rules::Habits;
 pub use scheduling::SYSTEM_CLASSES;
+
+pub use self::core::pod::is_mirror;

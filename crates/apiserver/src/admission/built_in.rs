@@ -7,12 +7,11 @@ use quick_cache::sync::Cache;
 use setpoint_api::Object;
 use setpoint_api::core::v1::{Pod, ServiceAccount};
 use setpoint_api::table::Resource;
-use setpoint_kinds::Refusal;
 use setpoint_kinds::admission::{self, DEFAULT_ACCOUNT, Lookup};
+use setpoint_kinds::{Refusal, is_mirror};
 use setpoint_store::{Revision, Scope};
 
 use super::{Plugin, Request};
-use crate::authz::is_mirror;
 use crate::error::ApiError;
 use crate::registry::{Handler, Served};
 use crate::server::Shared;
@@ -35,7 +34,7 @@ impl Default for Decoded {
 pub(super) async fn mutate(plugin: Plugin, request: &Request<'_>, sent: &mut dyn Object) -> Result<(), ApiError> {
     if plugin == Plugin::ServiceAccount
         && request.old.is_none()
-        && let Some(pod) = sent.downcast_ref::<Pod>().filter(|pod| !is_mirror(pod))
+        && let Some(pod) = sent.downcast_ref::<Pod>().filter(|pod| !is_mirror(&pod.metadata))
         && ["", DEFAULT_ACCOUNT].contains(&&*pod.spec.service_account_name)
     {
         wait_for_default_account(request).await;

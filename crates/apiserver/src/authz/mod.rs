@@ -12,7 +12,7 @@ mod webhook;
 pub(crate) use chain::rules_of;
 pub use config::{Authorization, AuthorizationWebhook};
 pub(crate) use escalation::prevent_escalation;
-pub(crate) use node::{LEASE_NAMESPACE, Nodes, is_mirror, node_name};
+pub(crate) use node::{LEASE_NAMESPACE, Nodes, node_name};
 pub(crate) use rbac::Rbac;
 use setpoint_kinds::rbac::Access;
 

@@ -1,11 +1,10 @@
 //! A node reports on its own pods and removes them. It creates only mirror pods.
 
 use setpoint_api::core::v1::{Node, Pod, Volume};
-use setpoint_kinds::uses;
+use setpoint_kinds::{is_mirror, uses};
 
 use super::{Verdict, Write};
 use crate::admission::Operation;
-use crate::authz::is_mirror;
 
 pub(super) fn check(write: &Write) -> Verdict {
     let request = write.request;
@@ -32,7 +31,8 @@ fn check_status(write: &Write, old: &Pod, sent: &Pod) -> Verdict {
 }
 
 fn check_new(write: &Write, pod: &Pod) -> Verdict {
-    write.require(is_mirror(pod), "can only create mirror pods, with the annotation kubernetes.io/config.mirror")?;
+    let otherwise = "can only create mirror pods, with the annotation kubernetes.io/config.mirror";
+    write.require(is_mirror(&pod.metadata), otherwise)?;
     check_own(write, pod)?;
     let [owner] = &pod.metadata.owner_references[..] else {
         return Err(write.refuse("must be the one owner of its mirror pods"));

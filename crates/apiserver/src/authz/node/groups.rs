@@ -4,6 +4,7 @@
 //! decoded only when a question reaches it, and then once for each version.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::OnceLock;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -37,11 +38,12 @@ impl<Fact: Ord> Groups<Fact> {
     /// Whether `test` passes for a fact about a member of `group`, in one namespace or in any. It is also given the
     /// member's namespace.
     pub(super) fn any(&self, group: &str, within: Option<&str>, test: impl Fn(&str, &Fact) -> bool) -> bool {
-        let index = self.current();
-        index.groups.get(group).into_iter().flatten().any(|(key, facts)| {
+        let (index, prefix) = (self.current(), within.map(|namespace| format!("{namespace}/")).unwrap_or_default());
+        let Some(members) = index.groups.get(group) else { return false };
+        let onward = members.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        onward.take_while(|(key, _)| key.starts_with(&prefix)).any(|(key, facts)| {
             let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-            within.is_none_or(|wanted| wanted == namespace)
-                && facts.get_or_init(|| self.read(group, namespace, name)).iter().any(|fact| test(namespace, fact))
+            facts.get_or_init(|| self.read(group, namespace, name)).iter().any(|fact| test(namespace, fact))
         })
     }
 

@@ -7,7 +7,7 @@ mod relations;
 
 use std::sync::LazyLock;
 
-pub(crate) use relations::{Nodes, is_mirror};
+pub(crate) use relations::Nodes;
 use setpoint_api::FieldSelector;
 use setpoint_api::rbac::v1::PolicyRule;
 use setpoint_kinds::rbac::{Access, allows, default_policy};

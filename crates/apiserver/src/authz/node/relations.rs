@@ -11,6 +11,7 @@ use setpoint_api::core::v1::{PersistentVolume, Pod};
 use setpoint_api::json;
 use setpoint_api::resource::v1::ResourceSlice;
 use setpoint_api::storage::v1::VolumeAttachment;
+use setpoint_kinds::is_mirror;
 use setpoint_kinds::uses::{self, Used};
 use setpoint_store::{Collection, Object};
 
@@ -24,11 +25,6 @@ pub(crate) struct Nodes {
     volumes: Groups<(Box<str>, Box<str>)>,
     attachments: Collection,
     slices: Collection,
-}
-
-/// Whether it only shows a pod that its node runs from a file.
-pub(crate) fn is_mirror(pod: &Pod) -> bool {
-    pod.metadata.annotations.contains_key("kubernetes.io/config.mirror")
 }
 
 impl Nodes {
@@ -81,8 +77,8 @@ fn node_of(pod: &Object) -> Option<String> {
 
 /// A node creates its mirror pods itself, so they earn it nothing.
 fn used_by(pod: &Object) -> Vec<(Used, Box<str>)> {
-    let Some(pod) = json::from_slice(pod.json()).ok().filter(|pod| !is_mirror(pod)) else { return Vec::new() };
-    uses::of_pod(&pod).into_iter().map(|(kind, name)| (kind, name.into())).collect()
+    let pod = json::from_slice::<Pod>(pod.json()).ok().filter(|pod| !is_mirror(&pod.metadata));
+    pod.iter().flat_map(uses::of_pod).map(|(kind, name)| (kind, name.into())).collect()
 }
 
 /// The key of the claim that a volume is bound to or kept for. This runs for every volume, so it reads no more.

@@ -66,7 +66,8 @@ fn has_profiles(annotations: &Map<String>) -> bool {
 }
 
 /// Whether the pod stands for one that a node runs from a file.
-pub(crate) fn is_mirror(meta: &ObjectMeta) -> bool {
+/// Whether a pod only shows one that its node runs from a file.
+pub fn is_mirror(meta: &ObjectMeta) -> bool {
     meta.annotations.contains_key(MIRROR)
 }
 

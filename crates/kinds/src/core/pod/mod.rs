@@ -39,7 +39,7 @@ use setpoint_api::meta::v1::TableRowCondition;
 
 pub(crate) use self::affinity::validate_node_selector;
 pub(crate) use self::amounts::peaks;
-pub(crate) use self::annotations::is_mirror;
+pub use self::annotations::is_mirror;
 pub(crate) use self::binding::{Bindings, PodBinding};
 pub(crate) use self::checks::{Seen, climbs};
 pub(crate) use self::defaults::{apply_to_template as default_template, fill, round};
