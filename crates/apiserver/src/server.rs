@@ -23,7 +23,7 @@ use crate::offload::Offload;
 use crate::registry::{Handler, Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
-use crate::write::{Claims, Turns};
+use crate::write::{Charges, Claims, Turns};
 use crate::{Authentication, BoxError, User, bootstrap};
 
 /// The server's settings.
@@ -108,6 +108,7 @@ pub(crate) struct Shared {
     pub(crate) webhooks: Webhooks,
     pub(crate) flow: Flow,
     pub(crate) turns: Turns,
+    pub(crate) charges: Charges,
     /// Held by an eviction that has lost a race, while it tries again.
     pub(crate) evictions: tokio::sync::Mutex<()>,
     pub(crate) offload: Offload,
@@ -155,6 +156,7 @@ impl Shared {
             webhooks: Webhooks::new(&registry, &config.admission),
             flow: Flow::new(&config.overload, &registry),
             turns: Turns::default(),
+            charges: Charges::default(),
             evictions: tokio::sync::Mutex::default(),
             offload: Offload::default(),
             rendered: RenderCache::default(),

@@ -6,6 +6,7 @@
 mod built_in;
 mod certificates;
 mod config;
+mod lifecycle;
 mod matching;
 mod node_restriction;
 mod owners;
@@ -19,6 +20,7 @@ mod expressions;
 use std::sync::Arc;
 
 pub(crate) use built_in::Decoded;
+pub(crate) use lifecycle::OpenNamespace;
 pub use plugins::Admission;
 pub(crate) use plugins::Plugin;
 pub(crate) use policies::Policies;
@@ -78,6 +80,7 @@ async fn mutate_once(
 ) -> Result<(), ApiError> {
     for &plugin in &request.server.config.admission.running {
         match (plugin, sent.as_deref_mut()) {
+            (Plugin::AlwaysDeny, sent) => deny(request, sent.map(|sent| &**sent))?,
             (Plugin::NodeRestriction, sent) => node_restriction::check(request, sent.map(|sent| &**sent)).await?,
             (Plugin::MutatingAdmissionWebhook, sent) => {
                 webhooks::mutate(request, sent.map_or(Draft::Nothing, Draft::Object), rounds).await?;
@@ -96,6 +99,7 @@ pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) ->
     }
     for &plugin in &request.server.config.admission.running {
         match (plugin, new) {
+            (Plugin::AlwaysDeny, new) => deny(request, new)?,
             (Plugin::PodSecurity, Some(new)) => pod_security::validate(request, new).await?,
             (Plugin::ValidatingAdmissionWebhook, new) => webhooks::validate(request, new).await?,
             (Plugin::OwnerReferencesPermissionEnforcement, Some(new)) => owners::validate(request, new).await?,
@@ -109,6 +113,11 @@ pub(crate) async fn validate(request: &Request<'_>, new: Option<&dyn Object>) ->
         }
     }
     Ok(())
+}
+
+/// AlwaysDeny. It spares only what the server needs to start.
+fn deny(request: &Request, object: Option<&dyn Object>) -> Result<(), ApiError> {
+    if request.user.is_server() { Ok(()) } else { Err(request.forbid(object, "AlwaysDeny refuses every write")) }
 }
 
 /// Both steps, for a connection. `options` are the request's at first, and only webhooks change them.

@@ -21,7 +21,7 @@ use setpoint_api::reflect::Struct;
 use setpoint_api::table::Resource;
 use setpoint_api::{Kind, Object, json};
 
-use crate::admission::{self, Operation};
+use crate::admission::{self, OpenNamespace, Operation};
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
 use crate::media::Form;
@@ -120,6 +120,10 @@ impl Ask {
         options: &WriteOptions,
         complete: impl FnOnce(&mut K) -> Result<(), ApiError>,
     ) -> Result<K, ApiError> {
+        // An eviction or a token counts as new content in its namespace, and a review does not.
+        if !self.place.subresource.is_empty() {
+            OpenNamespace::find(&self.server, &self.place.resource, &self.namespace, &self.name)?;
+        }
         let (request, mut sent) = (self.admission(Operation::Create(options)), Box::new(sent) as Box<dyn Object>);
         admission::mutate(&request, Some(&mut sent)).await?;
         let sent = sent.downcast_mut().ok_or_else(|| ApiError::internal("admission changed the object's kind"))?;

@@ -1,7 +1,5 @@
 //! The checks that a write passes before its kind's own rules, and that are the same for all kinds.
 
-use std::sync::Arc;
-
 use setpoint_api::Object;
 use setpoint_api::core::v1::Namespace;
 use setpoint_api::meta::v1::ObjectMeta;
@@ -26,31 +24,6 @@ pub(super) fn at_address(call: &Call, sent: &mut ObjectMeta) -> Result<(), ApiEr
     }
     sent.namespace.clone_from(&call.namespace);
     Ok(())
-}
-
-/// Refuses to add to a namespace that is missing or being deleted.
-///
-/// Gives the Namespace for the commit to depend on, so that nothing slips in behind its deletion.
-pub(super) fn into_namespace(
-    call: &Call,
-    name: &str,
-    adds: bool,
-) -> Result<Option<Arc<setpoint_store::Object>>, ApiError> {
-    if !adds || !call.served.resource().namespaced {
-        return Ok(None);
-    }
-    let (namespaces, namespace) = (call.server.registry.of::<Namespace>(), &call.namespace);
-    let found = namespaces.collection().get("", namespace);
-    let found = found.ok_or_else(|| ApiError::not_found(About::object(namespaces.resource(), namespace)))?;
-    let phase = namespaces.stored().field_position("status.phase").and_then(|position| found.index().field(position));
-    if phase == Some("Terminating") {
-        // Clients match on the sentence and on the cause.
-        let why = format_args!("unable to create new content in namespace {namespace} because it is being terminated");
-        let error = ApiError::forbidden(About::object(call.served.resource(), name), why);
-        let cause = format_args!("namespace {namespace} is being terminated");
-        return Err(error.because("NamespaceTerminating", "metadata.namespace", cause));
-    }
-    Ok(Some(found))
 }
 
 /// The value of a label of the call's namespace.

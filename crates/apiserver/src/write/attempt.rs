@@ -2,8 +2,6 @@
 //!
 //! The long steps do no I/O, so a large object can take them on a thread of its own. Admission comes between them.
 
-use std::sync::Arc;
-
 use setpoint_api::{Object, Time, names};
 use setpoint_kinds::{Context, Refusal};
 use setpoint_schema::ownership::ignore_mere_times;
@@ -12,7 +10,7 @@ use super::commit::{Current, Effect, Found, Step};
 use super::ownership::{Ownership, misfit};
 use super::versions::Conversions;
 use super::{Write, admit, deletion, missing};
-use crate::admission::{self, Operation, Request};
+use crate::admission::{self, OpenNamespace, Operation, Request};
 use crate::authz::prevent_escalation;
 use crate::error::{About, ApiError};
 use crate::route::Verb;
@@ -31,8 +29,7 @@ struct Attempt<'a> {
 struct Proposal {
     sent: Box<dyn Object>,
     current: Option<Current>,
-    /// A Namespace that must not change before the commit.
-    namespace: Option<Arc<setpoint_store::Object>>,
+    namespace: Option<OpenNamespace>,
 }
 
 pub(super) async fn decide(write: &Write, call: &Call) -> Result<Step, ApiError> {
@@ -99,8 +96,12 @@ impl Attempt<'_> {
         }
         let meta = sent.metadata();
         let name = if meta.name.is_empty() { &meta.generate_name } else { &meta.name };
-        let namespace = admit::into_namespace(call, name, old.is_none() || *verb == Verb::Create)?;
+        let namespace = if old.is_none() || *verb == Verb::Create { self.open_namespace(name)? } else { None };
         Ok(Proposal { sent, current, namespace })
+    }
+
+    fn open_namespace(self, name: &str) -> Result<Option<OpenNamespace>, ApiError> {
+        OpenNamespace::find(&self.call.server, self.call.served.resource(), &self.call.namespace, name)
     }
 
     /// What the client has sent, in the URL's namespace, and the stored object that it concerns.
@@ -138,6 +139,9 @@ impl Attempt<'_> {
         }
         let may_create = is_apply || call.served.stored().habits().create_on_update;
         if current.is_none() && (call.served.is_action || !may_create) {
+            if self.acts() {
+                self.open_namespace(&metadata.name)?;
+            }
             return Err(missing(call, &metadata.name));
         }
         Ok((sent, current))

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use setpoint_api::Object;
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
-use setpoint_api::core::v1::Namespace;
 use setpoint_store::{Commit, Expect, Outcome};
 
 use super::charge;
+use crate::admission::OpenNamespace;
 use crate::admission::quota::Demand;
 use crate::error::ApiError;
 use crate::render::{Item, present};
@@ -52,10 +52,10 @@ pub(super) struct Step {
     pub(super) current: Option<Current>,
     pub(super) new: Box<dyn Object>,
     pub(super) effect: Effect,
-    /// A Namespace that must not have changed.
-    pub(super) namespace: Option<Arc<setpoint_store::Object>>,
+    /// Where something is added, which must still be open by then.
+    pub(super) namespace: Option<OpenNamespace>,
     /// What the namespace's quotas are to be charged.
-    pub(super) demand: Option<Box<Demand>>,
+    pub(super) demand: Option<Arc<Demand>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,10 +99,6 @@ impl Step {
             return Ok(Some(Item::unsaved(&*new)));
         }
 
-        if let Some(namespace) = namespace {
-            let namespaces = server.registry.of::<Namespace>().collection();
-            commit = commit.check(namespaces, "", namespace.name(), Expect::At(namespace.revision()));
-        }
         if let (Some(custom), Effect::Store) = (&served.custom, effect) {
             let (definitions, record) = (server.registry.of::<CustomResourceDefinition>().collection(), &custom.record);
             commit = commit.check(definitions, "", record.name(), Expect::At(record.revision()));
@@ -114,9 +110,10 @@ impl Step {
         let released = (effect == Effect::Release).then(|| Item::unsaved(&*new));
         drop(new);
 
-        let outcome = match demand.filter(|_| !removes) {
-            Some(demand) => Box::pin(charge::commit(call, &demand, commit)).await?,
-            None => server.store.commit(commit).await,
+        let demand = demand.filter(|_| !removes);
+        let outcome = match namespace {
+            Some(namespace) => send_into(namespace, call, &name, demand.as_ref(), &commit).await?,
+            None => send(call, demand.as_ref(), commit).await?,
         };
         match outcome {
             Outcome::Committed { revision, objects } => match objects.first() {
@@ -130,5 +127,30 @@ impl Step {
                 Err(ApiError::timeout(format_args!("the write may or may not have taken effect: {failure}")))
             }
         }
+    }
+}
+
+async fn send(call: &Call, demand: Option<&Arc<Demand>>, commit: Commit) -> Result<Outcome, ApiError> {
+    match demand {
+        Some(demand) => Box::pin(charge::commit(call, demand.clone(), commit)).await,
+        None => Ok(call.server.store.commit(commit).await),
+    }
+}
+
+/// A race that is lost only to an edit of the Namespace is run again here, so that no webhook is asked twice.
+async fn send_into(
+    mut namespace: OpenNamespace,
+    call: &Call,
+    name: &str,
+    demand: Option<&Arc<Demand>>,
+    commit: &Commit,
+) -> Result<Outcome, ApiError> {
+    loop {
+        let outcome = send(call, demand, namespace.guard(&call.server, commit.clone())).await?;
+        if outcome != (Outcome::Conflict { operation: commit.operations() }) {
+            return Ok(outcome);
+        }
+        let Some(renewed) = namespace.renewed(&call.server, call.served.resource(), name)? else { return Ok(outcome) };
+        namespace = renewed;
     }
 }

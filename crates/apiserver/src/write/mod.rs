@@ -23,6 +23,7 @@ mod versions;
 
 use std::borrow::Cow;
 
+pub(crate) use charge::Charges;
 pub(crate) use claims::Claims;
 pub(crate) use decode::Content;
 pub(crate) use decode::PATCH_TYPES;
@@ -30,6 +31,7 @@ pub(crate) use delete::{check_preconditions, delete, delete_all, delete_collecti
 use http::StatusCode;
 pub(crate) use options::{WriteOptions, validate_delete_options};
 use setpoint_api::Object;
+use setpoint_api::core::v1::ResourceQuota;
 pub(crate) use turns::Turns;
 pub(crate) use unstored::read_unstored;
 
@@ -81,6 +83,10 @@ impl Write {
         loop {
             let step = attempt::decide(self, &call).await?;
             let is_new = step.current.is_none();
+            // A new quota may be charged to the others, which takes the very turn that its writer would be holding.
+            if step.demand.is_some() && call.served.is::<ResourceQuota>() {
+                turn = None;
+            }
             if let Some(item) = step.carry_out(&call, self.options.dry_run).await? {
                 return Ok((item, is_new));
             }

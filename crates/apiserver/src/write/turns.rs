@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use setpoint_api::core::v1::ResourceQuota;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use super::charge;
 use crate::error::ApiError;
 use crate::server::Call;
 
@@ -43,6 +45,9 @@ impl Turns {
             *call = Cow::Owned(call.redefined().await?);
         } else if turn.is_some() {
             tokio::task::yield_now().await;
+        } else if call.served.is::<ResourceQuota>() {
+            // Else a stream of charges could keep a quota from being edited or deleted.
+            *turn = Some(self.take(charge::turn_key(&call.namespace)).await);
         } else {
             let key = format!("{}{}/{}", call.served.collection().prefix(), call.namespace, call.name);
             *turn = Some(self.take(key).await);

@@ -59,3 +59,24 @@ async fn watchers_see_why_an_evicted_pod_went() {
     let seen = watch.expect(&["ADDED p0", "MODIFIED p0", "DELETED p0"]).await;
     assert_eq!(seen[2]["status"]["conditions"][1]["reason"], "EvictionByEvictionAPI");
 }
+
+#[tokio::test]
+async fn a_closed_namespace_refuses_evictions_tokens_and_bindings_but_not_reviews() {
+    let api = Api::start().await;
+    api.create("/api/v1/namespaces", named("closing")).await;
+    api.create("ns/closing/serviceaccounts", named("default")).await;
+    api.create("ns/closing/pods", pod("a")).await;
+    api.expect(200, "DELETE /api/v1/namespaces/closing", NONE).await;
+    for (namespace, code, phrase) in [("closing", 403, "being terminated"), ("absent", 404, "namespaces \"absent\"")] {
+        for (path, body) in [
+            ("pods/a/eviction", named("a")),
+            ("pods/a/binding", with(named("a"), json!({"target": {"name": "one"}}))),
+            ("serviceaccounts/default/token", json!({})),
+        ] {
+            let status = api.expect(code, &format!("POST ns/{namespace}/{path}"), body).await;
+            assert!(status["message"].as_str().unwrap().contains(phrase), "{status}");
+        }
+        let reviews = format!("/apis/authorization.k8s.io/v1/namespaces/{namespace}/localsubjectaccessreviews");
+        api.create(&reviews, json!({"spec": {"user": "ann", "resourceAttributes": {"namespace": namespace}}})).await;
+    }
+}

@@ -80,6 +80,35 @@ async fn concurrent_creates_fill_every_quota_exactly_and_pass_admission_once() {
     assert_eq!(remote.calls().len(), 60);
 }
 
+/// On one thread, all of them are in line before the first is charged.
+#[tokio::test]
+async fn writes_that_are_charged_together_keep_their_own_versions_and_fates() {
+    let api = Api::start().await;
+    limit(&api, "maps", json!({"hard": {"configmaps": "4"}})).await;
+    let sent = ["a", "b", "a", "c", "b", "d", "e"];
+    let replies = join_all(sent.map(|name| api.send("POST cm", named(name)))).await;
+    let codes = Vec::from_iter(replies.iter().map(|reply| reply.code));
+    let winners = sent.iter().zip(&codes).filter(|(_, code)| **code == 201).map(|(name, _)| *name);
+    assert_eq!(Vec::from_iter(winners), ["a", "b", "c", "d"], "{codes:?}");
+    assert!(codes.iter().all(|code| [201, 403, 409].contains(code)), "{codes:?}");
+
+    let mut versions = Vec::new();
+    for path in ["cm/a", "cm/b", "cm/c", "cm/d", &format!("{QUOTAS}/maps")] {
+        versions.push(api.get(path).await["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap());
+    }
+    assert!(versions[..4].is_sorted_by(|a, b| a < b) && versions[3] == versions[4], "{versions:?}");
+    assert_eq!(used(&api, "maps").await, json!({"configmaps": "4"}));
+}
+
+#[tokio::test]
+async fn racing_new_quotas_are_charged_to_another_once_each() {
+    let api = Api::start().await;
+    limit(&api, "count", json!({"hard": {"resourcequotas": "9"}})).await;
+    let replies = join_all(["a", "a", "b"].map(|name| api.send("POST ns/default/resourcequotas", named(name)))).await;
+    assert_eq!(Vec::from_iter(replies.iter().map(|reply| reply.code)), [201, 409, 201]);
+    assert_eq!(used(&api, "count").await, json!({"resourcequotas": "2"}));
+}
+
 #[tokio::test]
 async fn only_a_write_that_is_stored_is_charged() {
     let api = Api::start().await;

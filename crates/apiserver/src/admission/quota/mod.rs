@@ -40,7 +40,7 @@ pub(crate) struct Quota {
 }
 
 /// Refuses `new` if it does not fit. Gives what its commit must be charged, or `None` if nothing.
-pub(crate) fn admit(request: &Request, new: &dyn Object) -> Result<Option<Box<Demand>>, ApiError> {
+pub(crate) fn admit(request: &Request, new: &dyn Object) -> Result<Option<Arc<Demand>>, ApiError> {
     let (server, settings) = (request.server, &request.server.config.admission);
     let is_unlimited = settings.limited.is_empty();
     let has_none = server.registry.of::<ResourceQuota>().collection().changed_at().get() == 0;
@@ -54,7 +54,7 @@ pub(crate) fn admit(request: &Request, new: &dyn Object) -> Result<Option<Box<De
     let Some(demand) = Demand::of(request, new) else { return Ok(None) };
     let is_charged = !demand.charge(&quotas)?.is_empty();
     settings.limited.check(&demand, &quotas)?;
-    Ok(is_charged.then(|| Box::new(demand)))
+    Ok(is_charged.then(|| Arc::new(demand)))
 }
 
 /// Whether a write of this sort can add to what a namespace uses.
@@ -105,15 +105,16 @@ impl Demand {
         Some(Self { resource, name: object.metadata().name.clone(), new, old, unspecified, is_report })
     }
 
-    /// Those of `quotas` that it adds to, each with its new `status.used`.
-    pub(crate) fn charge<'a>(&self, quotas: &'a [Quota]) -> Result<Vec<(&'a Quota, Map<Quantity>)>, ApiError> {
+    /// The positions of those of `quotas` that it adds to, each with the new `status.used`.
+    pub(crate) fn charge(&self, quotas: &[Quota]) -> Result<Vec<(usize, Map<Quantity>)>, ApiError> {
         // If a new quota's name has just been taken, its commit is about to find that out.
         let is_itself = |quota: &ResourceQuota| {
             counted(&self.resource) == Counted::of::<ResourceQuota>() && quota.metadata.name == self.name
         };
         let mut charges = Vec::new();
-        for quota in quotas.iter().filter(|quota| !is_itself(&quota.object)) {
-            charges.extend(self.used_after(&quota.object).map_err(|why| self.refuse(why))?.map(|used| (quota, used)));
+        for (position, quota) in quotas.iter().enumerate().filter(|(_, quota)| !is_itself(&quota.object)) {
+            let used = self.used_after(&quota.object).map_err(|why| self.refuse(why))?;
+            charges.extend(used.map(|used| (position, used)));
         }
         if charges.len() > MAX_CHARGED {
             return Err(self.refuse(format_args!("over {MAX_CHARGED} quotas count it; merge or delete some of them")));

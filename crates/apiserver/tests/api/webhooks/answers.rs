@@ -89,3 +89,33 @@ async fn the_first_review_version_that_is_known_is_used() {
     assert_eq!(api.create("cm", named("a")).await["data"]["a"], "b");
     assert_eq!(hooks.remote.calls()[0].body["apiVersion"], "admission.k8s.io/v1beta1");
 }
+
+#[tokio::test]
+async fn a_change_to_the_namespace_asks_again_only_if_it_is_another_one() {
+    const SHOP: &str = "/api/v1/namespaces/shop";
+    let (edit, delete) =
+        ((format!("MERGE {SHOP}"), json!({"metadata": {"labels": {"a": "b"}}})), format!("DELETE {SHOP}"));
+    let replace = vec![
+        (delete.clone(), NONE),
+        (format!("PUT {SHOP}/finalize"), named("shop")),
+        ("POST /api/v1/namespaces".into(), named("shop")),
+    ];
+    for (meanwhile, code, calls) in [(vec![edit], 201, 1), (vec![(delete, NONE)], 403, 1), (replace, 201, 2)] {
+        let api = Api::start().await;
+        api.create("/api/v1/namespaces", named("shop")).await;
+        let (rival, meanwhile) = (api.clone(), Mutex::new(meanwhile));
+        let remote = Remote::start(move |called| {
+            let (rival, steps) = (rival.clone(), std::mem::take(&mut *meanwhile.lock()));
+            async move {
+                for (line, body) in steps {
+                    rival.send(&line, body).await;
+                }
+                answer(200, reply_to(&called.body, json!({})))
+            }
+        })
+        .await;
+        register(&api, VALIDATING, [hook_at(&remote, "v", rule("", "v1", "configmaps"))]).await;
+        api.expect(code, "POST ns/shop/configmaps", named("a")).await;
+        assert_eq!(remote.calls().len(), calls, "{code}");
+    }
+}

@@ -53,6 +53,34 @@ async fn a_webhook_behind_a_service_is_called_with_the_credentials_for_its_name(
 }
 
 #[tokio::test]
+async fn a_webhook_behind_a_service_follows_its_ready_endpoints() {
+    let (hooks, mut config) = (Hooks::start().await, config());
+    config.aggregation.routes_to_endpoints = true;
+    let api = Api::on(Store::in_memory(), config).await;
+    let target =
+        json!({"clientConfig": {"url": null, "service": {"namespace": "default", "name": "hook", "path": "/v"}}});
+    register(&api, VALIDATING, [hooks.hook("v", with(target, rule("", "v1", "secrets")))]).await;
+    let assert_fails = async |cause| {
+        let status = api.expect(500, "POST ns/default/secrets", named("a")).await;
+        assert!(message(&status).contains(cause), "{status}");
+    };
+    assert_fails("there is no Service").await;
+    api.create("svc", with(named("hook"), json!({"spec": {"ports": [{"port": 443}]}}))).await;
+    // Only as a name may an endpoint be on loopback.
+    let endpoints = |ready| json!([{"addresses": ["127.0.0.1"], "conditions": {"ready": ready}}]);
+    let slice = json!({
+        "metadata": {"name": "a", "labels": {"kubernetes.io/service-name": "hook"}}, "addressType": "FQDN",
+        "ports": [{"port": hooks.remote.port}], "endpoints": endpoints(false),
+    });
+    let slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+    api.create(slices, slice).await;
+    assert_fails("no endpoints available").await;
+    api.expect(200, &format!("MERGE {slices}/a"), json!({"endpoints": endpoints(true)})).await;
+    api.create("ns/default/secrets", named("a")).await;
+    assert_eq!(hooks.order(), "v");
+}
+
+#[tokio::test]
 async fn a_plugin_that_is_turned_off_asks_nobody() {
     let admission = Admission::new(&[], &["MutatingAdmissionWebhook".into()], None).unwrap();
     let (hooks, api) = (Hooks::start().await, Api::on(Store::in_memory(), Config { admission, ..config() }).await);
