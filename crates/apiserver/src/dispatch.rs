@@ -146,8 +146,7 @@ impl Inquiry<'_> {
 
     fn question<'a>(&'a self, user: &'a User) -> Question<'a> {
         let Some(route) = &self.route else { return Question::new(user, "", self.access()) };
-        let selects = matches!(route.verb, Verb::List | Verb::Watch | Verb::DeleteCollection);
-        let selector = |name| if selects { self.query.text(name) } else { "" };
+        let selector = |name| if route.selects { self.query.text(name) } else { "" };
         Question {
             version: route.version,
             field_selector: selector("fieldSelector"),

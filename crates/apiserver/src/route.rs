@@ -51,6 +51,8 @@ pub(crate) struct Route<'a> {
     pub(crate) subresource: &'a str,
     /// Whether the path has an empty segment, or goes on past a subresource other than `proxy`.
     pub(crate) is_malformed: bool,
+    /// Whether authorizers are shown its selectors. As in Kubernetes, those of the old `/watch/` paths earn nothing.
+    pub(crate) selects: bool,
     /// The one name that a list or watch selects, so that a role limited to that name allows it.
     selected_name: Option<String>,
 }
@@ -89,8 +91,9 @@ impl<'a> Route<'a> {
             Method::DELETE => Verb::Delete,
             _ => Verb::Unknown,
         };
+        let selects = !is_watch_path && matches!(verb, Verb::List | Verb::Watch | Verb::DeleteCollection);
         let selected_name = match (verb, query.find("fieldSelector")) {
-            (Verb::List | Verb::Watch, Some(selector)) if name.is_empty() => name_in(selector),
+            (Verb::List | Verb::Watch, Some(selector)) if selects => name_in(selector),
             _ => None,
         };
         let is_malformed = (rest.len() > 3 && part(2) != "proxy") || segments.contains(&"");
@@ -103,6 +106,7 @@ impl<'a> Route<'a> {
             name,
             subresource: part(2),
             is_malformed,
+            selects,
             selected_name,
         })
     }
@@ -148,6 +152,7 @@ mod tests {
             ("GET /api/v1/namespaces/a/pods/b?watch=1", "get :pods/ b in a"),
             ("GET /api/v1/watch/namespaces/a/pods/b", "watch :pods/ b in a"),
             ("GET /api/v1/namespaces/a/pods?fieldSelector=metadata.name=b", "list :pods/ b in a"),
+            ("GET /api/v1/watch/pods?fieldSelector=metadata.name=b", "watch :pods/  in "),
             ("GET /api/v1/namespaces/a/pods?fieldSelector=metadata.name!=b", "list :pods/  in a"),
             ("DELETE /api/v1/namespaces/a/pods?fieldSelector=metadata.name=b", "deletecollection :pods/  in a"),
             ("PUT /apis/apps/v1/namespaces/a/deployments/b/scale", "update apps:deployments/scale b in a"),
