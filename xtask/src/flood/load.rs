@@ -20,7 +20,7 @@ const QUIET: &str = "/api/v1/namespaces/default/podtemplates";
 /// How many objects, of how many bytes.
 const SMALL_OBJECTS: (usize, usize) = (1000, 4 << 10);
 const LARGE_OBJECTS: (usize, usize) = (8, 512 << 10);
-const STALLED: [(&str, usize); 2] = [(QUIET, 1000), (BUSY, 100)];
+const STALLED: [(&str, usize); 2] = [(QUIET, 900), (BUSY, 100)];
 /// How many connections, with how many requests at a time on each.
 const FLOOD: [(Protocol, usize, usize); 2] = [(Protocol::Http2, 20, 50), (Protocol::Http1, 60, 1)];
 const WEBSOCKET: &[(&str, &str)] = &[

@@ -21,7 +21,7 @@ const READ_ROOM: usize = 4 * cost::MAX_BYTES;
 const WRITE_ROOM: usize = 2 * cost::MAX_BYTES;
 const WAITING_READS: usize = 1024;
 /// Fewer, since each has the start of its body in memory.
-const WAITING_WRITES: usize = 64;
+const WAITING_WRITES: usize = 48;
 const MAX_WATCHES: usize = 10_000;
 /// A user gets a burst of refusals at once, and then one this often. A client that ignores `Retry-After` would else
 /// spend all its user's turns on being refused.

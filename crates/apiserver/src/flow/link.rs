@@ -17,7 +17,7 @@ use crate::User;
 /// Past this, the account's oldest connection is closed. To refuse the newest would let strangers lock everyone out.
 const MAX_LINKS: usize = 4096;
 /// While an account has more bytes of requests that have yet to run, its connections are not read.
-const MAX_UNSTARTED: usize = 4 << 20;
+const MAX_UNSTARTED: usize = 2 << 20;
 /// In bytes, for requests that wait to be identified, for room or for a seat, and those that run.
 const MAX_IN_HAND: usize = 16 << 20;
 /// What a request is taken to hold, beside its headers and its body.

@@ -72,20 +72,21 @@ impl Renderer {
         })
     }
 
-    fn write_json_item(&self, item: &Item, out: &mut Vec<u8>) -> Result<(), ApiError> {
+    /// Writes the start of an item, and gives the rest.
+    fn write_json_item(&self, item: &Item, out: &mut Vec<u8>) -> Result<Bytes, ApiError> {
         match self.form.shape {
             Shape::Table(api_version) => {
-                json::write(&self.row(item, &*self.call.served.decode(&item.json)?, api_version)?, out)
+                json::write(&self.row(item, &*self.call.served.decode(&item.json)?, api_version)?, out);
+                Ok(Bytes::new())
             }
             // The items of a built-in list do not repeat their kind.
             Shape::Whole if self.call.served.custom.is_none() => {
                 let whole = self.shown_json(item)?;
                 out.push(b'{');
-                out.extend_from_slice(from_metadata(&whole).unwrap_or(b"}"));
+                Ok(from_metadata(&whole).map_or(Bytes::from_static(b"}"), |rest| whole.slice_ref(rest)))
             }
-            _ => out.extend_from_slice(&self.json(item, false)?),
+            _ => self.json(item, false),
         }
-        Ok(())
     }
 
     async fn protobuf_list<I: Iterator<Item = Item>>(
@@ -106,8 +107,7 @@ impl Renderer {
         protobuf::write_list_tail(&mut tail);
         Ok(chunked(head, measured.into_iter(), tail, move |(length, held, item), out| {
             protobuf::write_list_item_prefix(length, out);
-            out.extend_from_slice(&held.map_or_else(|| self.message(&item), Ok)?);
-            Ok(())
+            held.map_or_else(|| self.message(&item), Ok)
         }))
     }
 
@@ -119,23 +119,29 @@ impl Renderer {
     }
 }
 
-/// `head`, what `write` makes of each item, and `tail`. Other tasks get a turn between chunks.
-fn chunked<I: Iterator, W: FnMut(I::Item, &mut Vec<u8>) -> Result<(), ApiError>>(
+/// `head`, what `write` writes and returns for each item, and `tail`. Other tasks get a turn between chunks.
+fn chunked<I: Iterator, W: FnMut(I::Item, &mut Vec<u8>) -> Result<Bytes, ApiError>>(
     head: Vec<u8>,
     mut items: I,
     tail: Vec<u8>,
     mut write: W,
 ) -> impl Stream<Item = Result<Bytes, ApiError>> + use<I, W> {
-    let mut pending = Some(head);
+    let (mut pending, mut large) = (Some(head), None);
     let chunks = std::iter::from_fn(move || {
+        if let Some(large) = large.take() {
+            return Some((Ok(large), true));
+        }
         let mut out = pending.take()?;
-        while out.len() < CHUNK_BYTES {
+        while out.len() < CHUNK_BYTES && large.is_none() {
             let Some(item) = items.next() else {
                 out.extend_from_slice(&tail);
                 return Some((Ok(out.into()), false));
             };
-            if let Err(error) = write(item, &mut out) {
-                return Some((Err(error), false));
+            match write(item, &mut out) {
+                // It is a chunk of its own, and needs no copy.
+                Ok(rest) if rest.len() > CHUNK_BYTES => large = Some(rest),
+                Ok(rest) => out.extend_from_slice(&rest),
+                Err(error) => return Some((Err(error), false)),
             }
         }
         pending = Some(Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 4));

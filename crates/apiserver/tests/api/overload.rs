@@ -125,6 +125,16 @@ async fn a_schema_counts_at_once_by_precedence_and_name_unless_it_dangles() {
         let reply = api.acting_as("ann", &["dev"]).send("GET /version", NONE).await;
         assert_eq!(class(&api, &reply).await, [expected, "system"]);
     }
+    let mut watch = api.watch(&format!("{SCHEMAS}?watch=1&fieldSelector=metadata.name=dangling")).await;
+    let mut becomes = async |status: &str| {
+        while watch.event().await.unwrap()["object"]["status"]["conditions"][0]["status"] != status {}
+    };
+    becomes("True").await;
+    let spec = json!({"type": "Limited", "limited": {"limitResponse": {"type": "Reject"}}});
+    api.create(LEVELS, with(named("missing"), json!({"spec": spec}))).await;
+    let reply = api.acting_as("ann", &["dev"]).send("GET /version", NONE).await;
+    assert_eq!(class(&api, &reply).await, ["dangling", "missing"]);
+    becomes("False").await;
 }
 
 #[tokio::test]

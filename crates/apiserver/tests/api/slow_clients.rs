@@ -7,7 +7,7 @@ use setpoint_store::Store;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Api, NONE, config, named, with};
+use crate::harness::{Api, NONE, config, named, names, with};
 use crate::https::Listening;
 
 const MAPS: &str = "https://localhost/api/v1/namespaces/default/configmaps";
@@ -81,11 +81,12 @@ async fn a_quiet_watch_is_not_an_idle_connection() {
 }
 
 #[tokio::test]
-async fn events_of_any_size_arrive_as_they_do_inside_the_process() {
+async fn objects_of_any_size_arrive_as_they_do_inside_the_process() {
     let (api, server) = with_maps(150, 500).await;
     for (name, bytes) in [("map-1-large", 300_000), ("map-5-large", 70_000)] {
         api.create("cm", with(named(name), json!({"data": {"a": "a".repeat(bytes)}}))).await;
     }
+    assert_eq!(names(&api.get("cm").await).len(), 152);
     let events = api.send("GET cm?watch=1&timeoutSeconds=1", NONE).await.text();
     assert_eq!(events.lines().filter(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()).count(), 152);
     for (protocol, accept) in [("h2", "application/json"), ("http/1.1", "application/vnd.kubernetes.protobuf")] {
