@@ -13,12 +13,10 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::catalog::Catalog;
-use super::headers;
+use super::{Aggregation, headers};
 use crate::User;
-use crate::outbound::{CallError, Client, Credentials, ServicePort, Trusted};
+use crate::outbound::{CallError, Client, ServicePort, Trusted};
 
-/// How many requests may be under way to one back end, watches and upgraded connections included.
-pub(super) const MAX_REQUESTS: usize = 2048;
 /// How long each of the server's own questions may take.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -37,15 +35,15 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    pub(super) fn new(spec: &APIServiceSpec, credentials: Credentials) -> Option<Self> {
+    pub(super) fn new(spec: &APIServiceSpec, settings: &Aggregation) -> Option<Self> {
         let service = spec.service.as_ref().map(|it| ServicePort::new(&it.namespace, &it.name, it.port))?;
         let trusted = if spec.insecure_skip_tls_verify { Trusted::Anyone } else { Trusted::bundle(&spec.ca_bundle.0) };
         Some(Self {
             spec: spec.clone(),
             group_version: format!("{}/{}", spec.group, spec.version),
-            client: Client::new(trusted, Some(service.dns_name()), credentials),
+            client: Client::new(trusted, Some(service.dns_name()), settings.credentials.clone()),
             service,
-            room: Semaphore::new(MAX_REQUESTS).into(),
+            room: Semaphore::new(settings.max_requests.into()).into(),
             catalog: RwLock::default(),
             is_monitored: AtomicBool::default(),
             doubted: Notify::new(),

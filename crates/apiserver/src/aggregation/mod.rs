@@ -22,12 +22,11 @@ use setpoint_store::{Collection, Object, Revision};
 pub use settings::Aggregation;
 
 use crate::bootstrap::api_services::AVAILABLE;
-use crate::outbound::Credentials;
 
 /// The APIServices, brought up to date by whoever asks.
 pub(crate) struct Aggregator {
     records: Collection,
-    credentials: Credentials,
+    settings: Aggregation,
     table: RwLock<Arc<Table>>,
 }
 
@@ -54,7 +53,7 @@ pub(crate) struct Registered {
 
 impl Aggregator {
     pub(crate) fn new(records: Collection, settings: &Aggregation) -> Self {
-        Self { records, credentials: settings.credentials.clone(), table: RwLock::default() }
+        Self { records, settings: settings.clone(), table: RwLock::default() }
     }
 
     pub(crate) fn table(&self) -> Arc<Table> {
@@ -105,7 +104,7 @@ impl Aggregator {
         let backend = match earlier.filter(|earlier| earlier.spec == spec) {
             Some(earlier) => earlier.backend.clone(),
             None if is_local(&spec) => None,
-            None => Backend::new(&spec, self.credentials.clone()).map(Arc::new),
+            None => Backend::new(&spec, &self.settings).map(Arc::new),
         };
         let available = status.conditions.iter().find(|it| it.type_ == AVAILABLE && it.status == "True");
         let (is_available, is_reported_local) = (available.is_some(), available.is_some_and(|it| it.reason == "Local"));

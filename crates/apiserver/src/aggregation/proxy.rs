@@ -13,7 +13,6 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::backend::MAX_REQUESTS;
 use super::{Registered, headers};
 use crate::audit::AUDIT_ID;
 use crate::body::RequestBody;
@@ -77,8 +76,8 @@ impl Passage {
             headers.extend(upgrading_to(protocol.clone()));
         }
         let place = backend.room.clone().try_acquire_owned().map_err(|_| {
-            let name = &backend.group_version;
-            ApiError::too_many_requests(format_args!("{MAX_REQUESTS} requests for {name} are under way already"))
+            let (most, name) = (server.config.aggregation.max_requests, &backend.group_version);
+            ApiError::too_many_requests(format_args!("{most} requests for {name} are under way already"))
         })?;
         let exchange = async {
             let request = backend.service.request(server, &target)?.method(&inquiry.head.method);
@@ -104,13 +103,13 @@ impl Passage {
         }
     }
 
-    /// The path is the one that was authorized, so that the back end cannot read another into it.
+    /// The path and the query as they were authorized, so that the back end cannot read others into them.
     fn target(&self, inquiry: &Inquiry) -> Result<String, ApiError> {
         if inquiry.path.split('/').any(|segment| matches!(segment, "." | "..")) {
             return Err(ApiError::bad_request("the path must not have . or .. as a segment"));
         }
         let path = utf8_percent_encode(inquiry.path, ESCAPED);
-        let query = inquiry.head.uri.query().filter(|_| self.keeps_query);
+        let query = Some(inquiry.query.encoded()).filter(|query| self.keeps_query && !query.is_empty());
         Ok(query.map_or_else(|| path.to_string(), |query| format!("{path}?{query}")))
     }
 }

@@ -6,13 +6,22 @@ use crate::config_file::{ConfigError, ConfigFile};
 use crate::outbound::{Credentials, Source};
 
 /// How the server reaches aggregated APIs, and webhooks behind Services.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Aggregation {
     /// Whether a Service is called at one of its ready endpoints, and not at its cluster IP.
     pub routes_to_endpoints: bool,
     /// The authorities that sign users' certificates, as PEM. They are published for aggregated APIs to trust too.
     pub client_authorities: String,
+    /// How many requests may be under way to one back end, watches and upgraded connections included.
+    pub max_requests: u16,
     pub(super) credentials: Credentials,
+}
+
+impl Default for Aggregation {
+    fn default() -> Self {
+        let (client_authorities, credentials) = Default::default();
+        Self { routes_to_endpoints: false, client_authorities, max_requests: 2048, credentials }
+    }
 }
 
 impl Aggregation {

@@ -9,7 +9,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use setpoint_apiserver::Config;
+use setpoint_apiserver::{Config, Settings};
 use setpoint_store::Store;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -19,7 +19,7 @@ use crate::https::Listening;
 use crate::remote::{Answer, Called, Remote, answer};
 
 const REGISTERED: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
-const ROOT: &str = "/apis/far.example/v1";
+pub(crate) const ROOT: &str = "/apis/far.example/v1";
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 /// A back end with one resource, and with plain discovery only.
@@ -84,7 +84,7 @@ async fn until_reason(api: &Api, version: &str, reason: &str) -> String {
     }
 }
 
-async fn register(api: &Api, remote: &Remote) {
+pub(crate) async fn register(api: &Api, remote: &Remote) {
     add_service(api).await;
     api.create(REGISTERED, registration(remote, "v1")).await;
     until_reason(api, "v1", "Passed").await;
@@ -128,7 +128,7 @@ async fn a_back_end_is_told_who_was_authorized_and_nothing_that_the_caller_claim
     ];
     let caller = claims.into_iter().fold(api, |api, (header, value)| api.with(header, value));
     let reply = caller.send(&format!("POST {ROOT}/things/a%2Fb%3F?x=%20"), json!({"n": 1})).await;
-    let echo = json!({"path": format!("{ROOT}/things/a/b%3F"), "query": "x=%20", "body": {"n": 1}});
+    let echo = json!({"path": format!("{ROOT}/things/a/b%3F"), "query": "x=+", "body": {"n": 1}});
     assert_eq!((reply.code, reply.json()), (202, echo));
 
     let called = remote.calls().into_iter().find(|called| called.method == "POST").unwrap();
@@ -140,6 +140,19 @@ async fn a_back_end_is_told_who_was_authorized_and_nothing_that_the_caller_claim
     let expected = ["extra-a%2fb: c", "group: system:authenticated", "group: system:masters", "uid: 7", "user: ann"];
     assert_eq!(told, expected.map(|line| format!("x-remote-{line}")));
     assert!(called.has_certificate && called.headers["audit-id"] == reply.headers["audit-id"]);
+}
+
+#[tokio::test]
+async fn the_selector_that_was_authorized_cannot_get_lost_on_the_way() {
+    let (api, _remote) = start(config()).await;
+    let rule =
+        json!({"apiGroups": ["far.example"], "resources": ["things"], "verbs": ["list"], "resourceNames": ["a"]});
+    let ann = api.granting(json!([rule])).await;
+    // As they stand, Go would drop these selectors and list everything.
+    for (value, encoded) in [(";", "%3B"), ("%zz", "%25zz")] {
+        let echo = ann.expect(202, &format!("GET {ROOT}/things?fieldSelector=metadata.name=a,b!={value}"), NONE).await;
+        assert_eq!(echo["query"], format!("fieldSelector=metadata.name%3Da%2Cb%21%3D{encoded}"));
+    }
 }
 
 #[tokio::test]
@@ -267,6 +280,27 @@ async fn availability_follows_the_service_its_endpoints_and_the_certificate() {
 }
 
 #[tokio::test]
+async fn without_routing_to_endpoints_the_cluster_ip_is_called() {
+    let remote = Remote::start(serve_things).await;
+    // Wide enough that the server's own Service does not take the loopback address.
+    let settings = Settings { service_ranges: vec!["126.0.0.0/7".parse().unwrap()], ..Settings::default() };
+    let api = Api::on(Store::in_memory(), Config { settings, ..config() }).await;
+    let spec = json!({"clusterIP": "127.0.0.1", "ports": [{"port": remote.port}]});
+    api.create("svc", with(named("hook"), json!({"spec": spec}))).await;
+    api.create(REGISTERED, registration(&remote, "v1")).await;
+    until_reason(&api, "v1", "EndpointsNotFound").await;
+    let unused = Remote::start(serve_things).await;
+    let slice = json!({
+        "metadata": {"name": "a", "labels": {"kubernetes.io/service-name": "hook"}}, "addressType": "FQDN",
+        "ports": [{"port": unused.port}], "endpoints": [{"addresses": ["127.0.0.1"]}],
+    });
+    api.create("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", slice).await;
+    until_reason(&api, "v1", "Passed").await;
+    api.expect(202, &format!("GET {ROOT}/things"), NONE).await;
+    assert_eq!(remote.calls().pop().unwrap().headers["host"], format!("hook.default.svc:{}", remote.port));
+}
+
+#[tokio::test]
 async fn a_back_end_is_taken_up_when_it_starts_to_answer_and_dropped_when_it_dies() {
     let is_up = Arc::new(AtomicBool::new(false));
     let shared = is_up.clone();
@@ -309,6 +343,21 @@ async fn requests_that_hang_in_a_back_end_hold_no_seat() {
     tokio::select! {
         reply = hanging => panic!("{}", reply.text()),
         () = others => {}
+    }
+}
+
+#[tokio::test]
+async fn a_back_end_has_only_so_many_requests_under_way_and_each_that_ends_makes_room() {
+    let mut config = config();
+    config.aggregation.max_requests = 2;
+    let (api, _remote) = start(config).await;
+    let (watch, list) = (format!("{ROOT}/things?watch=1"), format!("GET {ROOT}/things"));
+    let (first, _second) = (api.watch(&watch).await, api.watch(&watch).await);
+    let refusal = api.send(&list, NONE).await;
+    assert!(refusal.code == 429 && refusal.headers.contains_key("retry-after"), "{}", refusal.text());
+    drop(first);
+    for _ in 0..3 {
+        api.expect(202, &list, NONE).await;
     }
 }
 
