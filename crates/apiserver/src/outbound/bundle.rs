@@ -1,7 +1,8 @@
 //! Whom a `caBundle` vouches for.
 //!
 //! Go also trusts a server whose own certificate is in the bundle, whoever signed it. envtest relies on that, and so
-//! does every webhook with a self-signed certificate.
+//! does every webhook with a self-signed certificate. And Go lets a server show a certificate that is marked as an
+//! authority's, which is what `openssl req -x509 -CA` makes by default.
 
 use std::sync::Arc;
 
@@ -11,6 +12,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::parse_x509_certificate;
 
 use crate::BoxError;
 use crate::transport::crypto;
@@ -32,6 +35,19 @@ impl Bundle {
         let as_authorities = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto()).build()?;
         Ok(Self { certificates, as_authorities })
     }
+
+    /// Whether an authority in the bundle that has no name constraints signed it, with nobody between.
+    fn has_signed(&self, shown: &X509Certificate) -> bool {
+        let algorithms = crypto().signature_verification_algorithms.all;
+        let (content, signature) = (shown.tbs_certificate.as_ref(), &shown.signature_value.data);
+        self.certificates.iter().filter_map(|der| parse_x509_certificate(der).ok()).any(|(_, issuer)| {
+            let key = &issuer.public_key().subject_public_key.data;
+            issuer.is_ca()
+                && issuer.subject().as_raw() == shown.issuer().as_raw()
+                && matches!(issuer.name_constraints(), Ok(None))
+                && algorithms.iter().any(|it| it.verify_signature(key, content, signature).is_ok())
+        })
+    }
 }
 
 impl ServerCertVerifier for Bundle {
@@ -43,10 +59,11 @@ impl ServerCertVerifier for Bundle {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if !self.certificates.contains(shown) {
+        let is_vouched_for =
+            |it: &X509Certificate| self.certificates.contains(shown) || (it.is_ca() && self.has_signed(it));
+        let Some((_, parsed)) = parse_x509_certificate(shown).ok().filter(|(_, it)| is_vouched_for(it)) else {
             return self.as_authorities.verify_server_cert(shown, issuers, name, ocsp, now);
-        }
-        let (_, parsed) = x509_parser::parse_x509_certificate(shown).or(Err(CertificateError::BadEncoding))?;
+        };
         let purposes = parsed.extended_key_usage().or(Err(CertificateError::BadEncoding))?;
         match i64::try_from(now.as_secs()).unwrap_or(i64::MAX) {
             now if now < parsed.validity().not_before.timestamp() => Err(CertificateError::NotValidYet.into()),
@@ -127,7 +144,10 @@ mod tests {
     use std::time::Duration;
 
     use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
-    use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, date_time_ymd};
+    use rcgen::{
+        BasicConstraints, CertificateParams, DnType, GeneralSubtree, IsCa, Issuer, KeyPair, NameConstraints,
+        date_time_ymd,
+    };
 
     use super::*;
 
@@ -139,7 +159,13 @@ mod tests {
         let (mut root, root_key) = (params.clone(), key());
         root.distinguished_name.push(DnType::CommonName, "root");
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let (mut marked, mut constrained) = (root.clone(), root.clone());
+        marked.distinguished_name.push(DnType::CommonName, "hook");
+        let permitted_subtrees = vec![GeneralSubtree::DnsName("other".into())];
+        constrained.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+        let (constrained, namesake) = (constrained.self_signed(&root_key).unwrap(), root.self_signed(&key()).unwrap());
         let (authority, issuer) = (root.self_signed(&root_key).unwrap(), Issuer::new(root, root_key));
+        let marked = marked.signed_by(&key(), &issuer).unwrap();
         let [server, sibling, client] = [ServerAuth, ServerAuth, ClientAuth].map(|purpose| {
             params.extended_key_usages = vec![purpose];
             params.signed_by(&key(), &issuer).unwrap()
@@ -149,6 +175,11 @@ mod tests {
             (&authority, &server, "hook", 1985, true),
             (&server, &server, "hook", 1985, true),
             (&authority, &authority, "hook", 1985, true),
+            (&authority, &marked, "hook", 1985, true),
+            (&authority, &marked, "other", 1985, false),
+            (&authority, &marked, "hook", 1995, false),
+            (&namesake, &marked, "hook", 1985, false),
+            (&constrained, &marked, "hook", 1985, false),
             (&server, &sibling, "hook", 1985, false),
             (&server, &server, "other", 1985, false),
             (&server, &server, "hook", 1975, false),
