@@ -6,9 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Value, json};
 use setpoint_api::table;
+use setpoint_apiserver::{Admission, Config};
 use setpoint_store::{Codec, CodecError, Commit, Draft, Expect, Index, Outcome, Store};
 use tempfile::TempDir;
 
+use crate::aggregation;
 use crate::audit::Log;
 use crate::custom::{DEFINITIONS, definition, version_of, widget, widgets};
 use crate::harness::*;
@@ -41,6 +43,10 @@ impl Way {
         format!("{} {}", self.method, self.path)
     }
 
+    fn is_aggregated(&self) -> bool {
+        self.path.starts_with(aggregation::ROOT)
+    }
+
     fn is_write(&self) -> bool {
         !["get", "list", "watch"].contains(&&*self.verb) || CONNECTIONS.contains(&&*self.subresource)
     }
@@ -52,6 +58,20 @@ async fn define_widgets(api: &Api) {
     let version = with(version, json!({"subresources": {"status": {}, "scale": scale}}));
     api.create(DEFINITIONS, definition("widgets", "Widget", json!([version]))).await;
     api.create(&widgets("v1", ""), widget("v1", NAME, json!({"size": 1}))).await;
+}
+
+/// An aggregated API that offers every verb, and grants whatever reaches it.
+async fn aggregate_things(api: &Api) -> Remote {
+    let verbs = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+    let resources = [("things", &verbs[..]), ("things/status", &["get", "update", "patch"]), ("things/exec", &["get"])]
+        .map(|(name, verbs)| json!({"name": name, "kind": "Thing", "namespaced": true, "verbs": verbs}));
+    let remote = Remote::answering(move |_| json!({"resources": resources})).await;
+    aggregation::register(api, &remote).await;
+    remote
+}
+
+fn calls_about_things(remote: &Remote) -> usize {
+    remote.calls().iter().filter(|called| called.path.contains("/things")).count()
 }
 
 async fn walk(api: &Api) -> Vec<Way> {
@@ -114,7 +134,9 @@ async fn walk(api: &Api) -> Vec<Way> {
 async fn every_route_refuses_the_anonymous_and_those_without_rights() {
     let api = Api::start().await;
     define_widgets(&api).await;
+    let remote = aggregate_things(&api).await;
     let (ways, server) = (walk(&api).await, Listening::on(api.server.clone()).await);
+    assert!(ways.iter().any(Way::is_aggregated));
     for way in &ways {
         let method = if way.verb == "patch" { "PATCH" } else { way.method };
         let request = http::Request::builder().method(method).uri(format!("https://localhost{}", way.path));
@@ -123,6 +145,7 @@ async fn every_route_refuses_the_anonymous_and_those_without_rights() {
         let is_refused = reply.code == 403 && reply.text().contains(&format!("cannot {} resource", way.verb));
         assert_eq!(is_refused, !ABOUT_ONESELF.contains(&&*way.resource), "{way:?}: {}", reply.text());
     }
+    assert_eq!(calls_about_things(&remote), 0);
 
     let mut open = BTreeSet::new();
     for path in api.get("/").await["paths"].as_array().unwrap().iter().map(|path| path.as_str().unwrap()) {
@@ -141,6 +164,7 @@ async fn every_write_reaches_admission_and_the_audit_log() {
     store_samples(&folder).await;
     let api = Api::on(Store::open(folder.path()).unwrap(), log.config()).await;
     define_widgets(&api).await;
+    let remote = aggregate_things(&api).await;
     let guard = Remote::answering(|called| {
         let response = json!({"uid": called.body["request"]["uid"], "allowed": false, "status": {"message": REFUSAL}});
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
@@ -151,9 +175,10 @@ async fn every_write_reaches_admission_and_the_audit_log() {
         "clientConfig": {"url": guard.url("/"), "caBundle": guard.ca_bundle()},
         "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]}],
     });
-    // No webhook is asked about webhooks and policies, or a broken one could never be removed.
-    let (exempt, writes): (Vec<_>, Vec<_>) =
-        walk(&api).await.into_iter().filter(Way::is_write).partition(|way| way.path.starts_with(REGISTRATION));
+    // No webhook is asked about webhooks and policies, or a broken one could never be removed. A back end has its own
+    // admission.
+    let is_exempt = |way: &Way| way.path.starts_with(REGISTRATION) || way.is_aggregated();
+    let (exempt, writes): (Vec<_>, Vec<_>) = walk(&api).await.into_iter().filter(Way::is_write).partition(is_exempt);
 
     let mut sent = Vec::new();
     for step in ["mutating", "validating"] {
@@ -171,6 +196,7 @@ async fn every_write_reaches_admission_and_the_audit_log() {
     for way in &exempt {
         sent.push((way, api.send(&way.line(), way.body.clone()).await));
     }
+    assert_eq!(calls_about_things(&remote), exempt.iter().filter(|way| way.is_aggregated()).count());
 
     let events = log.events();
     for (way, reply) in sent {
@@ -178,6 +204,49 @@ async fn every_write_reaches_admission_and_the_audit_log() {
         let event = event.unwrap_or_else(|| panic!("not recorded: {way:?}"));
         let recorded = [&event["verb"], &event["objectRef"]["resource"], &event["responseStatus"]["code"]];
         assert_eq!(recorded, [&json!(way.verb), &json!(way.resource), &json!(reply.code)]);
+    }
+}
+
+#[tokio::test]
+async fn no_kind_is_spared_the_plugins_not_even_webhooks_and_policies() {
+    let folder = TempDir::new().unwrap();
+    store_samples(&folder).await;
+    let store = Store::open(folder.path()).unwrap();
+    define_widgets(&Api::on(store.clone(), config()).await).await;
+    store.close().await;
+    let admission = Admission::new(&["AlwaysDeny".into()], &[], None).unwrap();
+    let api = Api::on(Store::open(folder.path()).unwrap(), Config { admission, ..config() }).await;
+    let writes = Vec::from_iter(walk(&api).await.into_iter().filter(Way::is_write));
+    assert!(writes.iter().any(|way| way.path.starts_with(REGISTRATION)));
+    for way in &writes {
+        let reply = api.send(&way.line(), with_version(&api, way).await).await;
+        assert!(reply.code == 403 && reply.text().contains("AlwaysDeny"), "{way:?}: {}", reply.text());
+    }
+}
+
+#[tokio::test]
+async fn a_policy_judges_every_write_to_a_webhook_configuration() {
+    let folder = TempDir::new().unwrap();
+    store_samples(&folder).await;
+    let api = Api::on(Store::open(folder.path()).unwrap(), config()).await;
+    define_widgets(&api).await;
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]});
+    let refuse = json!({"expression": "false", "message": REFUSAL});
+    for (resource, spec) in [
+        (
+            "validatingadmissionpolicies",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refuse]}),
+        ),
+        ("validatingadmissionpolicybindings", json!({"policyName": "guard", "validationActions": ["Deny"]})),
+    ] {
+        api.create(&format!("{REGISTRATION}/{resource}"), with(named("guard"), json!({"spec": spec}))).await;
+    }
+    let mut ways = walk(&api).await;
+    ways.retain(|way| way.is_write() && way.resource.ends_with("webhookconfigurations"));
+    assert!(!ways.is_empty());
+    for way in &ways {
+        let reply = api.send(&way.line(), with_version(&api, way).await).await;
+        assert!(reply.text().contains(REFUSAL), "{way:?}: {}", reply.text());
     }
 }
 

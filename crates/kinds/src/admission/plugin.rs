@@ -81,7 +81,7 @@ plugins! {
     ValidatingAdmissionPolicy: On,
     ValidatingAdmissionWebhook: On,
     ResourceQuota: On,
-    AlwaysDeny: Unbuilt,
+    AlwaysDeny: Off,
 }
 
 impl Plugin {
