@@ -15,7 +15,7 @@ pub(super) enum Flaw {
     Malformed(&'static str),
     #[error("its signature is not by its own key")]
     Forged,
-    #[error("its key must be RSA of 2048 to 8192 bits, ECDSA on P-256 or P-384, or Ed25519")]
+    #[error("its key must be RSA of 2048 to 8192 bits, Ed25519, or P-256 or P-384 signing with SHA-256 or SHA-384")]
     UnknownAlgorithm,
 }
 
