@@ -6,6 +6,7 @@
 mod built_in;
 mod certificates;
 mod config;
+mod expressions;
 mod lifecycle;
 mod matching;
 mod node_restriction;
@@ -15,7 +16,6 @@ mod pod_security;
 mod policies;
 pub(crate) mod quota;
 mod webhooks;
-mod expressions;
 
 use std::sync::Arc;
 

@@ -16,6 +16,11 @@ pub(super) fn pull_always(sent: &mut dyn Object, request: &Request) -> Verdict {
     let Some(Pod { spec, .. }) = sent.downcast_mut().filter(|pod: &&mut Pod| has_new_image(pod, request)) else {
         return Ok(());
     };
+    if let Some(earlier) = earlier_debuggers(request) {
+        let all = spec.ephemeral_containers.iter_mut().map(|it| &mut it.ephemeral_container_common);
+        all.filter(|it| !earlier.contains(&it.name)).for_each(|it| it.image_pull_policy = ALWAYS.into());
+        return Ok(());
+    }
     let planned = spec.init_containers.iter_mut().chain(spec.containers.iter_mut().flatten());
     let ephemeral = spec.ephemeral_containers.iter_mut().map(|it| &mut it.ephemeral_container_common.image_pull_policy);
     let volumes = spec.volumes.iter_mut().flat_map(|it| &mut it.volume_source.image).map(|it| &mut it.pull_policy);
@@ -26,7 +31,15 @@ pub(super) fn pull_always(sent: &mut dyn Object, request: &Request) -> Verdict {
 /// A webhook may have changed a policy since.
 pub(super) fn require_pulls(new: &dyn Object, request: &Request) -> Verdict {
     let Some(pod) = new.downcast_ref().filter(|pod| has_new_image(pod, request)) else { return Ok(()) };
-    match images(&pod.spec).find(|(_, policy)| *policy != ALWAYS) {
+    let is_lax = |(_, policy): &(&str, &str)| *policy != ALWAYS;
+    let lax = match earlier_debuggers(request) {
+        None => images(&pod.spec).find(is_lax),
+        Some(earlier) => {
+            let all = pod.spec.ephemeral_containers.iter().map(|it| &it.ephemeral_container_common);
+            all.filter(|it| !earlier.contains(&it.name)).map(|it| (&*it.image, &*it.image_pull_policy)).find(is_lax)
+        }
+    };
+    match lax {
         Some((image, policy)) => forbid(format_args!("the pull policy for {image:?} must be Always, not {policy:?}")),
         None => Ok(()),
     }
@@ -38,6 +51,12 @@ fn has_new_image(pod: &Pod, request: &Request) -> bool {
     let known = BTreeSet::from_iter(images(&old.spec).map(|(image, _)| image));
     ["", "ephemeralcontainers"].contains(&request.subresource)
         && images(&pod.spec).any(|(image, _)| !known.contains(image))
+}
+
+/// In a write that adds ephemeral containers, and can change no other: the names of those that were there.
+fn earlier_debuggers<'a>(request: &'a Request) -> Option<BTreeSet<&'a String>> {
+    let old = request.old::<Pod>().filter(|_| request.subresource == "ephemeralcontainers")?;
+    Some(old.spec.ephemeral_containers.iter().map(|it| &it.ephemeral_container_common.name).collect())
 }
 
 /// Each with its pull policy.

@@ -290,6 +290,20 @@ fn only(plugin: Plugin, sent: &Value, old: Option<&Value>) -> Result<Value, Stri
 }
 
 #[test]
+fn a_pod_from_before_images_were_always_pulled_can_be_debugged() {
+    let lax = |name: &str| json!({"name": name, "image": name, "imagePullPolicy": "Never"});
+    let debugged = |added: Value| decode(&pod(json!({"containers": [lax("app")], "ephemeralContainers": added})));
+    let (old, mut sent) = (debugged(json!([lax("a")])), debugged(json!([lax("a"), lax("b")])));
+    let request = Request { subresource: "ephemeralcontainers", old: Some(&*old), lookup: &Cluster(vec![]) };
+    assert!(validate(Plugin::AlwaysPullImages, &*sent, &request).is_err());
+    mutate(Plugin::AlwaysPullImages, &mut *sent, &request).unwrap();
+    validate(Plugin::AlwaysPullImages, &*sent, &request).unwrap();
+    let spec = &json::to_value(&*sent)["spec"];
+    let all = [&spec["containers"][0], &spec["ephemeralContainers"][0], &spec["ephemeralContainers"][1]];
+    assert_eq!(all.map(|container| &container["imagePullPolicy"]), ["Never", "Never", "Always"]);
+}
+
+#[test]
 fn every_new_image_is_always_pulled() {
     let running = |image: &str| {
         let container = json!({"name": "app", "image": image, "imagePullPolicy": "Never"});
