@@ -200,6 +200,10 @@ async fn parameters_are_found_by_name_or_selector_in_the_right_namespace() {
         enforce(&api, with_params("v1", kind, "params.kind + ' ' + params.metadata.name"), binding).await;
         assert_refusal(&refusal(&api).await, expected);
     }
+    let managers = with_params("v1", "Namespace", "'managed: ' + string(has(params.metadata.managedFields))");
+    assert!(api.get("ns/default").await["metadata"]["managedFields"].is_array());
+    enforce(&api, managers, referring(json!({"name": "default"}))).await;
+    assert_refusal(&refusal(&api).await, "managed: false");
     enforce(&api, with(with_params("v1", "Secret", "1"), on(rule("namespaces"))), referring(json!({"name": "near"})))
         .await;
     assert!(api.send("POST ns", named("shop")).await.text().contains("no params found"));

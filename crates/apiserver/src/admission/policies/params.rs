@@ -76,13 +76,17 @@ impl Source {
         if found.is_empty() && !wanted.may_be_absent { Err(ParamError::NotFound) } else { Ok(found) }
     }
 
-    /// A parameter, as a client would get it.
+    /// A parameter, as a client would get it. As in Kubernetes, a built-in kind shows no field managers.
     pub(super) async fn read(&self, stored: &Object) -> Result<Json, ApiError> {
         let (Call { server, served, .. }, mut item) = (&self.0, Item::of(stored));
         present(&self.0, [&mut item]).await?;
         let decode = || match served.custom {
             Some(_) => serde_json::from_slice(&item.json).map_err(ApiError::internal),
-            None => Ok(json::to_value(&*served.show(&item.json)?)),
+            None => {
+                let mut shown = served.show(&item.json)?;
+                shown.metadata_mut().managed_fields = Default::default();
+                Ok(json::to_value(&*shown))
+            }
         };
         server.offload.run(item.json.len(), decode).await
     }
