@@ -13,7 +13,11 @@ pub(crate) const SCHEDULER: &str = "kube-scheduler";
 const NODE: &str = "kubelet";
 
 /// Returns their caches, for other roles to share.
-pub(crate) fn start_controllers(api: &ApiServer, mut config: setpoint_controllers::Config, tasks: &mut Tasks) -> Caches {
+pub(crate) fn start_controllers(
+    api: &ApiServer,
+    mut config: setpoint_controllers::Config,
+    tasks: &mut Tasks,
+) -> Caches {
     config.secret_signer.get_or_insert_with(|| secret_signer(api.token_signer()));
     let caches = Caches::new(client(api, CONTROLLER_MANAGER, "system:kube-controller-manager", &[]), tasks.token());
     let api = api.clone();
