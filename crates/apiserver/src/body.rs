@@ -116,16 +116,17 @@ impl RequestBody {
         if self.announced() > MAX_REQUEST {
             return Err(too_large());
         }
-        let (mut chunks, mut length) = (Vec::new(), 0);
+        // Chunks are not kept, since a tiny one can hold on to a whole buffer of the connection.
+        let (announced, mut whole) = (self.announced(), Vec::new());
         while let Some(chunk) = self.next().await {
             let chunk = chunk.map_err(|cause| ApiError::bad_request(format_args!("cannot read the body: {cause}")))?;
-            length += chunk.len();
-            if length > MAX_REQUEST {
+            if whole.len() + chunk.len() > MAX_REQUEST {
                 return Err(too_large());
             }
-            chunks.push(chunk);
+            whole.reserve_exact(announced.saturating_sub(whole.len()));
+            whole.extend_from_slice(&chunk);
         }
-        Ok(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })
+        Ok(whole.into())
     }
 
     /// All that is left, to be passed on as it arrives. It has no limit, since none of it is held.

@@ -14,10 +14,12 @@ use crate::collection::CollectionId;
 use crate::kept::Kept;
 use crate::object::CheckedDraft;
 use crate::snapshot::Map;
-use crate::{Change, Codec, Collection, Failure, LoadError, Revision, Snapshot};
+use crate::{Change, Codec, Collection, Failure, LoadError, Object, Revision, Snapshot};
 
 /// The share of the history budget that is freed at once, so that the search for the largest ring is rare.
 const EVICTIONS_PER_BUDGET: usize = 64;
+/// History takes no more memory than the live objects do, once it has this much.
+const LEAST_HISTORY: usize = 16 << 20;
 
 /// A persisted object.
 pub(crate) struct Row {
@@ -70,6 +72,8 @@ struct Registry {
     collections: Vec<Collection>,
     /// The sum over all their rings.
     history_bytes: usize,
+    /// The sum over all their objects.
+    live_bytes: usize,
 }
 
 impl Mirror {
@@ -118,13 +122,15 @@ impl Mirror {
         mut changed_at: Revision,
         rows: impl Iterator<Item = Result<Row, LoadError>>,
     ) -> Result<Collection, LoadError> {
-        let mut objects = Map::new();
+        let (mut objects, mut bytes) = (Map::new(), 0);
         for row in rows {
             let Row { key, revision, expires_at, value } = row?;
             let whole_key = [prefix, &key].concat();
             let draft = codec.decode(&whole_key, value).and_then(CheckedDraft::new);
             let draft = draft.map_err(|cause| LoadError::Decode { key: whole_key, cause })?;
-            objects.insert(key.clone(), draft.into_object(key, revision, expires_at));
+            let object = draft.into_object(key.clone(), revision, expires_at);
+            bytes += object.footprint();
+            objects.insert(key, object);
             changed_at = changed_at.max(revision);
         }
 
@@ -136,6 +142,7 @@ impl Mirror {
         }
         let collection = Collection::new(prefix, codec, self.shared.clone(), objects, changed_at);
         registry.collections.push(collection.clone());
+        registry.live_bytes += bytes;
         Ok(collection)
     }
 
@@ -145,7 +152,7 @@ impl Mirror {
         changes: impl Iterator<Item = (&'a Collection, &'a Change)> + Clone,
         revision: Revision,
     ) {
-        self.make_room(changes.clone().map(|(_, change)| change.cost()).sum());
+        self.make_room(changes.clone().map(|(_, change)| change));
 
         // No reader holds two collections' locks, so the order of taking them does not matter.
         let mut locked = BTreeMap::new();
@@ -162,12 +169,18 @@ impl Mirror {
     }
 
     /// Evicts from whichever ring is largest, so that a busy collection cannot push out a quiet one's history.
-    fn make_room(&self, incoming: usize) {
-        let mut registry = self.registry.lock();
-        while registry.history_bytes > self.history_budget.saturating_sub(incoming) {
+    fn make_room<'a>(&self, changes: impl Iterator<Item = &'a Change>) {
+        let (mut registry, mut incoming) = (self.registry.lock(), 0);
+        for change in changes {
+            let [before, after] = [&change.before, &change.after].map(|it| it.as_deref().map_or(0, Object::footprint));
+            registry.live_bytes = (registry.live_bytes + after).saturating_sub(before);
+            incoming += change.cost();
+        }
+        let budget = self.history_budget.min(registry.live_bytes.max(LEAST_HISTORY));
+        while registry.history_bytes > budget.saturating_sub(incoming) {
             let largest = registry.collections.iter().max_by_key(|collection| collection.state().read().ring.bytes());
             let Some(largest) = largest else { break };
-            let evicted = largest.state().write().ring.evict(self.history_budget / EVICTIONS_PER_BUDGET + 1);
+            let evicted = largest.state().write().ring.evict(budget / EVICTIONS_PER_BUDGET + 1);
             registry.history_bytes -= evicted.iter().map(Change::cost).sum::<usize>();
         }
         registry.history_bytes += incoming;

@@ -12,8 +12,9 @@ use crate::{Codec, Collection, Commit, Failure, LoadError, OpenError, Outcome, R
 /// A store's settings.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The memory for recent changes, shared by all collections: 32 MiB by default. It decides how far back a watch
-    /// or a snapshot can start. The last batch of writes is held even if it is larger.
+    /// The most memory for recent changes, shared by all collections: 32 MiB by default. It decides how far back a
+    /// watch or a snapshot can start. Above 16 MiB it is used only as far as the live objects take as much. The last
+    /// batch of writes is held even if it is larger.
     pub history_bytes: usize,
 }
 
