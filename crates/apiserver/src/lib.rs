@@ -3,10 +3,11 @@
 //! Every request takes the same road, whether it came over TLS or from inside the process:
 //!
 //! ```text
-//! transport ─▶ route ─▶ authorize ─┬▶ read   get, list, watch ─────────┬▶ render
-//! (who calls)                      ├▶ write  create, update, patch,    │
-//!                                  │         delete                    │
-//!                                  └▶ system discovery, health, OpenAPI┘
+//! transport ─▶ authn ─▶ audit ─▶ flow ─▶ authz ─┬▶ read         get, list, watch
+//!                                               ├▶ write        create, update, patch, delete ─▶ admission
+//!                                               ├▶ special      reviews, tokens, eviction     ─▶ admission
+//!                                               ├▶ aggregation  another server's API
+//!                                               └▶ system       discovery, health, OpenAPI
 //! ```
 //!
 //! The server knows kinds only through [`setpoint_kinds`]. Objects leave the store as the JSON that they were written
@@ -46,9 +47,11 @@ mod user;
 mod write;
 
 pub use admission::Admission;
-pub use authn::{Authentication, FrontProxy, Oidc, OidcFlags, ServiceAccountTokens, TokenFile, TokenKeys, TokenSigner, TokenWebhook};
 pub use aggregation::Aggregation;
 pub use audit::{Audit, AuditBatching, AuditDelivery, AuditRotation};
+pub use authn::{
+    Authentication, FrontProxy, Oidc, OidcFlags, ServiceAccountTokens, TokenFile, TokenKeys, TokenSigner, TokenWebhook,
+};
 pub use authz::{Authorization, AuthorizationWebhook};
 pub use body::Body;
 pub use config_file::ConfigError;

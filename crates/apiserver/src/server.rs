@@ -9,7 +9,7 @@ use setpoint_api::apiregistration::v1::APIService;
 use setpoint_kinds::Settings;
 use setpoint_store::{LoadError, Store};
 
-use crate::admission::{Admission, Decoded, Webhooks, Policies};
+use crate::admission::{Admission, Decoded, Policies, Webhooks};
 use crate::aggregation::{Aggregation, Aggregator};
 use crate::audit::{Audit, Auditor};
 use crate::authn::service_account::Issuer;

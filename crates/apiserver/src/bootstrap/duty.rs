@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use http::StatusCode;
-use setpoint_api::{Kind, Time};
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::apiregistration::v1::APIService;
 use setpoint_api::core::v1::{ConfigMap, Endpoints, Namespace, Service};
 use setpoint_api::discovery::v1::EndpointSlice;
 use setpoint_api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use setpoint_api::networking::v1::ServiceCIDR;
+use setpoint_api::{Kind, Time};
 use setpoint_store::{Collection, Ended, Revision, Scope};
 
 use super::ensure::{Failed, ensure_all};

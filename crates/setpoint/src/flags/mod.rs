@@ -1,12 +1,12 @@
 //! The commands and their flags, which have upstream's names wherever upstream has the setting.
 
-mod authentication;
-mod authorization;
 mod admission;
 mod aggregation;
+mod audit;
+mod authentication;
+mod authorization;
 mod front_proxy;
 mod issuers;
-mod audit;
 mod overload;
 mod server;
 mod signing;
@@ -19,9 +19,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{
-    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
-};
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 pub(crate) use server::Server;
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;

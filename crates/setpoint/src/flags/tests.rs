@@ -19,7 +19,10 @@ fn the_definition_is_consistent() {
 #[test]
 fn defaults_are_those_of_the_roles() {
     let up = up("");
-    assert_eq!(format!("{:?}", up.controllers.config().unwrap()), format!("{:?}", setpoint_controllers::Config::default()));
+    assert_eq!(
+        format!("{:?}", up.controllers.config().unwrap()),
+        format!("{:?}", setpoint_controllers::Config::default())
+    );
     assert_eq!(format!("{:?}", up.server.settings()), format!("{:?}", Settings::default()));
 }
 

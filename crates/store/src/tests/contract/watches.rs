@@ -18,6 +18,7 @@ on_every_back_end!(
     a_watch_with_nothing_unread_never_falls_behind,
     a_busy_collection_leaves_a_quiet_one_its_history,
     the_history_frees_what_it_evicts,
+    the_history_grows_with_the_live_objects,
     a_reader_racing_the_writer_misses_nothing,
     closing_ends_a_watch_after_its_last_change,
 );
@@ -169,6 +170,22 @@ async fn the_history_frees_what_it_evicts(open: Open) {
     // Each version holds its value twice, and two of them are live.
     let held = versions.iter().filter(|version| version.strong_count() > 0).count() - 2;
     assert!((4..=SMALL_HISTORY.history_bytes / 2000).contains(&held), "{held} old versions are held");
+}
+
+async fn the_history_grows_with_the_live_objects(open: Open) {
+    let Fixture { store, pods, .. } = &open(Options::default());
+    // Each version holds its value twice, so it takes 2 MiB.
+    let large = "x".repeat(1 << 20);
+    for (objects, is_remembered) in [(1, false), (12, true)] {
+        for number in 0..objects {
+            pods.put(&number.to_string(), &large).await;
+        }
+        let start = store.revision();
+        for _ in 0..10 {
+            pods.put("0", &large).await;
+        }
+        assert_eq!(pods.collection.changes_since(start).is_ok(), is_remembered, "{objects} objects");
+    }
 }
 
 async fn a_reader_racing_the_writer_misses_nothing(open: Open) {
