@@ -19,7 +19,7 @@ use crate::{Change, Codec, Collection, Failure, LoadError, Object, Revision, Sna
 /// The share of the history budget that is freed at once, so that the search for the largest ring is rare.
 const EVICTIONS_PER_BUDGET: usize = 64;
 /// History takes no more memory than the live objects do, once it has this much.
-const LEAST_HISTORY: usize = 16 << 20;
+const LEAST_HISTORY: usize = 12 << 20;
 
 /// A persisted object.
 pub(crate) struct Row {

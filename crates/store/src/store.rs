@@ -13,7 +13,7 @@ use crate::{Codec, Collection, Commit, Failure, LoadError, OpenError, Outcome, R
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The most memory for recent changes, shared by all collections: 32 MiB by default. It decides how far back a
-    /// watch or a snapshot can start. Above 16 MiB it is used only as far as the live objects take as much. The last
+    /// watch or a snapshot can start. Above 12 MiB it is used only as far as the live objects take as much. The last
     /// batch of writes is held even if it is larger.
     pub history_bytes: usize,
 }

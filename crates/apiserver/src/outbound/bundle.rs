@@ -14,6 +14,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
+use x509_parser::x509::X509Version;
 
 use crate::BoxError;
 use crate::transport::crypto;
@@ -21,33 +22,43 @@ use crate::transport::crypto;
 #[derive(Debug)]
 pub(super) struct Bundle {
     certificates: Vec<CertificateDer<'static>>,
-    as_authorities: Arc<WebPkiServerVerifier>,
+    /// Only for the handshake's signatures.
+    signatures: Arc<WebPkiServerVerifier>,
 }
 
 impl Bundle {
     pub(super) fn new(pem: &[u8]) -> Result<Self, BoxError> {
         let certificates = Vec::from_iter(CertificateDer::pem_slice_iter(pem).flatten());
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        if roots.is_empty() {
-            return Err("its caBundle holds no certificate".into());
-        }
-        let as_authorities = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto()).build()?;
-        Ok(Self { certificates, as_authorities })
+        let signatures = trusting(certificates.iter()).ok_or("its caBundle holds no certificate")?;
+        Ok(Self { certificates, signatures })
+    }
+
+    /// Those that may sign at `now`. The web's rules would take any of them as a bare key.
+    fn authorities(&self, now: i64) -> impl Iterator<Item = (&CertificateDer<'static>, X509Certificate<'_>)> {
+        let parsed = self.certificates.iter().filter_map(|der| Some((der, parse_x509_certificate(der).ok()?.1)));
+        parsed.filter(move |(_, it)| {
+            let (from, until) = (it.validity().not_before.timestamp(), it.validity().not_after.timestamp());
+            (it.is_ca() || it.version() == X509Version::V1) && (from..=until).contains(&now)
+        })
     }
 
     /// Whether an authority in the bundle that has no name constraints signed it, with nobody between.
-    fn has_signed(&self, shown: &X509Certificate) -> bool {
+    fn has_signed(&self, shown: &X509Certificate, now: i64) -> bool {
         let algorithms = crypto().signature_verification_algorithms.all;
         let (content, signature) = (shown.tbs_certificate.as_ref(), &shown.signature_value.data);
-        self.certificates.iter().filter_map(|der| parse_x509_certificate(der).ok()).any(|(_, issuer)| {
+        self.authorities(now).any(|(_, issuer)| {
             let key = &issuer.public_key().subject_public_key.data;
-            issuer.is_ca()
-                && issuer.subject().as_raw() == shown.issuer().as_raw()
+            issuer.subject().as_raw() == shown.issuer().as_raw()
                 && matches!(issuer.name_constraints(), Ok(None))
                 && algorithms.iter().any(|it| it.verify_signature(key, content, signature).is_ok())
         })
     }
+}
+
+fn trusting<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>) -> Option<Arc<WebPkiServerVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.cloned());
+    WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto()).build().ok()
 }
 
 impl ServerCertVerifier for Bundle {
@@ -59,13 +70,15 @@ impl ServerCertVerifier for Bundle {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let seconds = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
         let is_vouched_for =
-            |it: &X509Certificate| self.certificates.contains(shown) || (it.is_ca() && self.has_signed(it));
+            |it: &X509Certificate| self.certificates.contains(shown) || (it.is_ca() && self.has_signed(it, seconds));
         let Some((_, parsed)) = parse_x509_certificate(shown).ok().filter(|(_, it)| is_vouched_for(it)) else {
-            return self.as_authorities.verify_server_cert(shown, issuers, name, ocsp, now);
+            let web = trusting(self.authorities(seconds).map(|(der, _)| der)).ok_or(CertificateError::UnknownIssuer)?;
+            return web.verify_server_cert(shown, issuers, name, ocsp, now);
         };
         let purposes = parsed.extended_key_usage().or(Err(CertificateError::BadEncoding))?;
-        match i64::try_from(now.as_secs()).unwrap_or(i64::MAX) {
+        match seconds {
             now if now < parsed.validity().not_before.timestamp() => Err(CertificateError::NotValidYet.into()),
             now if now > parsed.validity().not_after.timestamp() => Err(CertificateError::Expired.into()),
             _ if purposes.is_some_and(|it| !it.value.server_auth && !it.value.any) => {
@@ -83,7 +96,7 @@ impl ServerCertVerifier for Bundle {
         shown: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.as_authorities.verify_tls12_signature(message, shown, signature)
+        self.signatures.verify_tls12_signature(message, shown, signature)
     }
 
     fn verify_tls13_signature(
@@ -92,11 +105,11 @@ impl ServerCertVerifier for Bundle {
         shown: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.as_authorities.verify_tls13_signature(message, shown, signature)
+        self.signatures.verify_tls13_signature(message, shown, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.as_authorities.supported_verify_schemes()
+        self.signatures.supported_verify_schemes()
     }
 }
 
@@ -163,6 +176,9 @@ mod tests {
         marked.distinguished_name.push(DnType::CommonName, "hook");
         let permitted_subtrees = vec![GeneralSubtree::DnsName("other".into())];
         constrained.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+        let (mut expired, mut plain) = (root.clone(), root.clone());
+        (expired.not_after, plain.is_ca) = (date_time_ymd(1982, 1, 1), IsCa::ExplicitNoCa);
+        let [expired, plain] = [expired, plain].map(|params| params.self_signed(&root_key).unwrap());
         let (constrained, namesake) = (constrained.self_signed(&root_key).unwrap(), root.self_signed(&key()).unwrap());
         let (authority, issuer) = (root.self_signed(&root_key).unwrap(), Issuer::new(root, root_key));
         let marked = marked.signed_by(&key(), &issuer).unwrap();
@@ -180,6 +196,10 @@ mod tests {
             (&authority, &marked, "hook", 1995, false),
             (&namesake, &marked, "hook", 1985, false),
             (&constrained, &marked, "hook", 1985, false),
+            (&expired, &server, "hook", 1981, true),
+            (&expired, &server, "hook", 1985, false),
+            (&expired, &marked, "hook", 1985, false),
+            (&plain, &server, "hook", 1985, false),
             (&server, &sibling, "hook", 1985, false),
             (&server, &server, "other", 1985, false),
             (&server, &server, "hook", 1975, false),
