@@ -1,7 +1,7 @@
 //! What the steps of one request note down: warnings for the caller, and facts for the audit log.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use http::header::WARNING;
@@ -9,6 +9,8 @@ use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use setpoint_api::meta::v1::{ObjectMeta, TypeMeta};
 use setpoint_api::{Object, json};
+
+use crate::flow::Place;
 
 /// Clients and proxies limit the size of a reply's headers, so warnings are cut to these: each, and together.
 const MAX_WARNING_BYTES: (usize, usize) = (1024, 8192);
@@ -23,6 +25,7 @@ struct Noted {
     warning_bytes: usize,
     /// `None` unless the request is audited.
     audit: Option<ForAudit>,
+    place: Weak<Place>,
 }
 
 #[derive(Clone, Default)]
@@ -63,6 +66,16 @@ impl Notes {
             let value = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes());
             headers.extend(value.map(|value| (WARNING, value)));
         }
+    }
+
+    /// The room that the request has in its user's budget.
+    pub(crate) fn takes(&self, place: &Arc<Place>) {
+        self.0.lock().place = Arc::downgrade(place);
+    }
+
+    /// The request is about to wait on a webhook, which may itself need that room.
+    pub(crate) fn calls_out(&self) {
+        self.0.lock().place.upgrade().inspect(|place| place.make_way());
     }
 
     /// From now on annotations are kept, and with `keeps_object`, what is sent too.

@@ -5,24 +5,24 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::cost::{self, Cost, Span};
 use super::pace::Pace;
+use super::room::{Room, Size};
 use super::tally::Tally;
 use crate::user::ANONYMOUS;
 
 /// A request of up to this many bytes needs no room: the seats bound those.
 const SMALL: usize = 16 << 10;
-const READ_ROOM: usize = 4 * cost::MAX_BYTES;
-/// It also bounds what one user can put ahead of a Lease in the store's queue.
-const WRITE_ROOM: usize = 2 * cost::MAX_BYTES;
-const WAITING_READS: usize = 1024;
-/// Fewer, since each has the start of its body in memory.
-const WAITING_WRITES: usize = 48;
-const MAX_WATCHES: usize = 10_000;
+const READS: Size = Size { room: 4 * cost::MAX_BYTES, annex: 12 * cost::MAX_BYTES, line: 1024 };
+/// The room also bounds what one user can put ahead of a Lease in the store's queue. The line is shorter, since each
+/// request in it has the start of its body in memory.
+const WRITES: Size = Size { room: 2 * cost::MAX_BYTES, annex: 16 * cost::MAX_BYTES, line: 48 };
+const WATCHES: Size = Size { room: 10_000, annex: 0, line: 0 };
+/// A user with this many requests waiting for room is not modest.
+const MODEST_WAITING: usize = 128;
 /// A user gets a burst of refusals at once, and then one this often. A client that ignores `Retry-After` would else
 /// spend all its user's turns on being refused.
 const REFUSAL_EVERY: Duration = Duration::from_millis(5);
@@ -87,9 +87,9 @@ impl Account {
             in_hand: Tally::default(),
             unsent: Tally::default(),
             refused_until: Mutex::new(Instant::now()),
-            reads: Room::new("large reads", READ_ROOM, WAITING_READS),
-            writes: Room::new("large writes", WRITE_ROOM, WAITING_WRITES),
-            watches: Room::new("watches and streams", MAX_WATCHES, 0),
+            reads: Room::new("large reads", READS),
+            writes: Room::new("large writes", WRITES),
+            watches: Room::new("watches and streams", WATCHES),
         }
     }
 
@@ -106,6 +106,13 @@ impl Account {
         backlog.saturating_sub(REFUSAL_BURST)
     }
 
+    /// Whether it asks no more than a busy client would. If so it is allowed more of each thing, since it is not
+    /// taking all of them at once.
+    pub(super) fn is_modest(&self) -> bool {
+        self.reads.waiting() + self.writes.waiting() < MODEST_WAITING
+            && self.refused_until.lock().saturating_duration_since(Instant::now()) < REFUSAL_BURST
+    }
+
     /// The room that a request needs, and how much of it.
     pub(super) fn room_for(&self, cost: Cost, span: Span) -> Option<(&Room, u32)> {
         match cost {
@@ -117,33 +124,26 @@ impl Account {
     }
 }
 
-/// A bounded amount, with a bounded line for it.
-pub(super) struct Room {
-    pub(super) what: &'static str,
-    space: Arc<Semaphore>,
-    waiting: Tally,
-    max_waiting: usize,
-}
-
-impl Room {
-    fn new(what: &'static str, size: usize, max_waiting: usize) -> Self {
-        Self { what, space: Arc::new(Semaphore::new(size)), waiting: Tally::default(), max_waiting }
-    }
-
-    pub(super) fn try_take(&self, size: u32) -> Option<OwnedSemaphorePermit> {
-        self.space.clone().try_acquire_many_owned(size).ok()
-    }
-
-    /// `None` if the line is full.
-    pub(super) async fn take(&self, size: u32) -> Option<OwnedSemaphorePermit> {
-        let _place = (self.waiting.get() < self.max_waiting).then(|| self.waiting.add(1))?;
-        self.space.clone().acquire_many_owned(size).await.ok()
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_line_for_writes_is_longer_for_a_user_who_heeds_refusals() {
+        for (refusals, expected) in [(0, MODEST_WAITING), (200, WRITES.line)] {
+            let account = Account::new(None);
+            (0..refusals).for_each(|_| _ = account.pause_for_refusal());
+            let _all = account.writes.try_take(WRITES.room as u32).unwrap();
+            let mut line = Vec::new();
+            for _ in 0..300 {
+                let mut write = Box::pin(account.writes.take(1, account.is_modest()));
+                line.extend(tokio::task::unconstrained(&mut write).now_or_never().is_none().then_some(write));
+            }
+            assert_eq!(line.len(), expected);
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_long_run_of_refusals_is_held_back() {

@@ -12,6 +12,7 @@ mod delivery;
 mod level;
 mod link;
 mod pace;
+mod room;
 mod schema;
 mod seats;
 mod table;
@@ -26,10 +27,10 @@ pub(crate) use delivery::{Deliveries, Metered, Tether};
 use http_body::Body as _;
 pub(crate) use link::{Arrival, Busy, Link, UNREAD_BODY};
 pub(crate) use pace::Paced;
+pub(crate) use room::Place;
 pub(crate) use schema::Schema;
 use seats::Seat;
 use table::Table;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use crate::dispatch::{Inquiry, Origin};
@@ -101,7 +102,7 @@ impl Flow {
 pub(crate) struct Pass {
     seat: Option<Seat>,
     /// The account is kept, or the user's next connection would find a new and empty one.
-    room: Option<(OwnedSemaphorePermit, Arc<Account>)>,
+    room: Option<(Arc<Place>, Arc<Account>)>,
     span: Span,
 }
 
@@ -127,12 +128,13 @@ pub(crate) async fn admit(
     if let Some(account) = account.filter(|_| !class.is_exempt)
         && let Some((room, size)) = account.room_for(cost, span)
     {
-        let permit = match room.try_take(size) {
-            Some(permit) => Some(permit),
-            None => wait.on(room.take(size)).await.flatten(),
+        let place = match room.try_take(size) {
+            Some(place) => Some(place),
+            None => wait.on(room.take(size, account.is_modest())).await.flatten(),
         };
-        let permit = permit.ok_or_else(|| busy(format_args!("this user has too many {} open", room.what)))?;
-        pass.room = Some((permit, account));
+        let place = place.ok_or_else(|| busy(format_args!("this user has too many {} open", room.what)))?;
+        inquiry.notes.takes(&place);
+        pass.room = Some((place, account));
     }
     if let Some(level) = class.level {
         let full = || busy(format_args!("the priority level {level:?} is full"));
@@ -171,6 +173,11 @@ impl Pass {
     /// user's count of watches and streams still applies.
     pub(crate) fn step_aside(self) -> Self {
         Self { seat: None, room: self.room.filter(|_| self.span != Span::Brief), span: self.span }
+    }
+
+    /// For a reply that waits on its client. In a flood all replies are slow, and more at once would not help.
+    fn make_way(&self) {
+        self.room.iter().filter(|(_, account)| account.is_modest()).for_each(|(place, _)| place.make_way());
     }
 
     /// Hands `response` what must last until it is sent. Only a reply that is still to be written keeps its seat.

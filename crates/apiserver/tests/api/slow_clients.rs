@@ -98,15 +98,17 @@ async fn objects_of_any_size_arrive_as_they_do_inside_the_process() {
 }
 
 #[tokio::test]
-async fn stalled_lists_hold_up_only_their_own_users_large_reads_and_only_for_a_while() {
+async fn many_stalled_lists_hold_up_only_their_own_users_large_reads_and_only_for_a_while() {
     let (_api, server) = with_maps(24, 1_000_000).await;
     let get = async |user, rest: &str| {
         let request = Request::get(format!("{MAPS}{rest}"));
         server.send("h2", Some(server.authority.issue(user, "dev")), request).await.unwrap()
     };
     let mut stalled = Vec::new();
-    for _ in 0..4 {
+    // Four fill the room. The rest start only because those before them make way.
+    for _ in 0..16 {
         stalled.push(get("ann", "").await);
+        assert_eq!(stalled.last().unwrap().status(), 200);
     }
     for (user, rest, expected) in [("ann", "/map-0?timeout=2s", 429), ("ann", "/none", 404), ("bob", "/map-0", 200)] {
         assert_eq!(get(user, rest).await.status(), expected, "{user} {rest}");

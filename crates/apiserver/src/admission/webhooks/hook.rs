@@ -116,6 +116,7 @@ impl Hook {
     }
 
     async fn call(&self, request: &Request<'_>, view: &View, role: Role) -> Result<AdmissionResponse, BoxError> {
+        request.notes.calls_out();
         let (uid, raw) =
             (uuid::Uuid::new_v4().to_string(), |value: &Value| RawJson::parse(value.to_string().as_bytes()));
         let asked = AdmissionRequest {

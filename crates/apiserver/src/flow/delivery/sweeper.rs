@@ -14,6 +14,8 @@ use super::{MAX_UNSENT, Meter, Source};
 const TICK: Duration = Duration::from_millis(200);
 /// How long a reply may go unread while it costs memory that nothing else bounds.
 pub(super) const SHORT_PATIENCE: Duration = TICK.saturating_mul(2);
+/// A reply that is still on its way after this long is taken to have a slow link.
+const SLOW: Duration = Duration::from_secs(3);
 
 /// All the replies of one listener.
 pub(crate) struct Deliveries {
@@ -80,6 +82,9 @@ impl Deliveries {
         }
 
         let is_stalled = unread_for >= SHORT_PATIENCE;
+        if is_stalled || (followed.stuck.is_some() && now - followed.began >= SLOW) {
+            source.iter().flat_map(|source| &source.pass).for_each(|pass| pass.make_way());
+        }
         let hoards = is_stalled && meter.account.unsent.get() > MAX_UNSENT;
         let is_outdated = || source.as_ref().and_then(|it| it.tether.as_ref()).is_some_and(|it| it.is_outdated());
         let is_late = unread_for >= self.patience || (is_brief && now - followed.began >= self.patience);

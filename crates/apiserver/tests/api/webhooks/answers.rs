@@ -3,6 +3,7 @@
 use tokio::sync::Barrier;
 
 use super::*;
+use crate::https::Listening;
 use crate::remote::answer;
 
 #[tokio::test]
@@ -117,5 +118,31 @@ async fn a_change_to_the_namespace_asks_again_only_if_it_is_another_one() {
         register(&api, VALIDATING, [hook_at(&remote, "v", rule("", "v1", "configmaps"))]).await;
         api.expect(code, "POST ns/shop/configmaps", named("a")).await;
         assert_eq!(remote.calls().len(), calls, "{code}");
+    }
+}
+
+#[tokio::test]
+async fn large_writes_that_wait_on_a_webhook_hold_up_none_of_their_users_others() {
+    const WRITES: usize = 12;
+    let (api, all_here) = (Api::start().await, Arc::new(Barrier::new(WRITES)));
+    let remote = Remote::start(move |called| {
+        let all_here = all_here.clone();
+        async move {
+            all_here.wait().await;
+            answer(200, reply_to(&called.body, json!({})))
+        }
+    });
+    let (remote, server) = (remote.await, Listening::on(api.server.clone()).await);
+    let (role, user) =
+        (json!({"kind": "ClusterRole", "name": "cluster-admin"}), json!({"kind": "User", "name": "ann"}));
+    api.create("bindings", with(named("ann"), json!({"roleRef": role, "subjects": [user]}))).await;
+    register(&api, VALIDATING, [hook_at(&remote, "v", json!({"timeoutSeconds": 30}))]).await;
+    let body = &*json!({"metadata": {"generateName": "a"}, "data": {"a": "a".repeat(300_000)}}).to_string().leak();
+    let writes = (0..WRITES).map(|_| {
+        let request = http::Request::post("https://localhost/api/v1/namespaces/default/configmaps");
+        server.send_with("h2", Some(server.authority.issue("ann", "dev")), request, body)
+    });
+    for reply in futures_util::future::join_all(writes).await {
+        assert_eq!(reply.unwrap().status(), 201);
     }
 }
