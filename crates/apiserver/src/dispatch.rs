@@ -138,6 +138,11 @@ impl Inquiry<'_> {
         self.route.as_ref().map_or(Access::Path { verb, path: self.path }, Route::access)
     }
 
+    /// The namespace that goes with [`Self::access`]. Empty for what concerns the whole cluster.
+    pub(crate) fn scope(&self) -> &str {
+        self.route.as_ref().map_or("", Route::scope)
+    }
+
     /// Whether its reply may go on for as long as the client likes.
     pub(crate) fn is_long_running(&self) -> bool {
         let streams = |route: &Route| ["attach", "exec", "log", "portforward", "proxy"].contains(&route.subresource);

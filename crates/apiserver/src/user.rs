@@ -10,6 +10,7 @@ pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-
 pub(crate) const ANONYMOUS: &str = "system:anonymous";
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const UNAUTHENTICATED: &str = "system:unauthenticated";
+const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 /// Its members may do anything, whatever the roles say, so that a cluster cannot be locked for good.
 pub(crate) const MASTERS: &str = "system:masters";
 
@@ -27,6 +28,16 @@ struct Identity {
     is_server: bool,
 }
 
+/// The user name of a ServiceAccount.
+pub(crate) fn account_name(namespace: &str, name: &str) -> String {
+    format!("{ACCOUNT_PREFIX}{namespace}:{name}")
+}
+
+/// The reverse of [`account_name`]. Neither part is checked.
+pub(crate) fn split_account(user_name: &str) -> Option<(&str, &str)> {
+    user_name.strip_prefix(ACCOUNT_PREFIX)?.split_once(':')
+}
+
 impl User {
     /// A user in `groups`, and in `system:authenticated`.
     pub fn new(name: impl Into<String>, groups: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -41,7 +52,7 @@ impl User {
     /// A ServiceAccount, in the groups that follow from its name.
     pub(crate) fn service_account(namespace: &str, name: &str) -> Self {
         let groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
-        Self::exactly(format!("system:serviceaccount:{namespace}:{name}"), groups)
+        Self::exactly(account_name(namespace, name), groups)
     }
 
     pub(crate) fn anonymous() -> Self {

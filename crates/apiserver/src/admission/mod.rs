@@ -143,7 +143,7 @@ impl<'a> Request<'a> {
 
     /// Whether the resource in its URL is that of the built-in kind `K`.
     pub(crate) fn is<K: Kind>(&self) -> bool {
-        self.place.resource.plural == K::RESOURCE.plural && self.place.resource.group == K::RESOURCE.group
+        self.place.resource.is::<K>()
     }
 
     pub(crate) fn is_dry_run(&self) -> bool {

@@ -98,7 +98,7 @@ impl Trail {
 
     fn consult_policy(&mut self, inquiry: &Inquiry, user: &User) -> Option<&mut Record> {
         let State::Waiting(auditor, received) = std::mem::replace(&mut self.state, State::Off) else { return None };
-        let (namespace, notes) = (inquiry.route.as_ref().map_or("", |route| route.scope()), inquiry.notes.clone());
+        let (namespace, notes) = (inquiry.scope(), inquiry.notes.clone());
         let Some(detail) = auditor.policy.detail(user, namespace, &inquiry.access()) else {
             notes.end_audit();
             return None;

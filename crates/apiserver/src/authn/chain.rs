@@ -30,7 +30,7 @@ pub(crate) struct Bearer {
 /// What a source says: `None` if the token is none of its own, or why it refuses it. The caller is told the reason.
 pub(crate) type Verdict = Result<Option<Bearer>, String>;
 
-/// What tables and caches know a token by. It reveals nothing, so neither does the time that a look-up takes.
+/// What tables and caches know a token or a review by. It reveals nothing, so neither does the time that a look-up takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint([u8; 32]);
 

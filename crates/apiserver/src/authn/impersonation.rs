@@ -9,7 +9,7 @@ use crate::User;
 use crate::authz::Question;
 use crate::error::ApiError;
 use crate::server::Shared;
-use crate::user::{ANONYMOUS, UNAUTHENTICATED};
+use crate::user::{ANONYMOUS, UNAUTHENTICATED, split_account};
 
 const HEADER_PREFIX: &str = "impersonate-";
 /// The group and version of the resources `uids` and `userextras`. Users and groups are in the core group.
@@ -82,6 +82,6 @@ impl<'a> Wish<'a> {
 
 /// The namespace and name, if this is a ServiceAccount's user name.
 fn service_account(user: &str) -> Option<(&str, &str)> {
-    let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, name) = split_account(user)?;
     (names::dns_label(namespace).is_ok() && names::dns_subdomain(name).is_ok()).then_some((namespace, name))
 }

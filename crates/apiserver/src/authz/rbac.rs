@@ -14,6 +14,7 @@ use setpoint_store::{Collection, Object, Revision};
 use super::Question;
 use crate::User;
 use crate::registry::Registry;
+use crate::user::account_name;
 
 /// A refusal names at most this many missing roles.
 const MAX_LISTED: usize = 10;
@@ -192,7 +193,7 @@ impl Grants {
                 "ServiceAccount" => {
                     let home = if subject.namespace.is_empty() { namespace } else { &subject.namespace };
                     let account = Subject::Account(format!("{name}/{home}"));
-                    (&mut self.users, format!("system:serviceaccount:{home}:{name}"), account)
+                    (&mut self.users, account_name(home, name), account)
                 }
                 _ => continue,
             };

@@ -8,6 +8,7 @@ use setpoint_kinds::rbac::Access;
 
 use super::seats::LevelName;
 use crate::User;
+use crate::user::split_account;
 
 const UID_HEADERS: [HeaderName; 2] = [
     HeaderName::from_static("x-kubernetes-pf-flowschema-uid"),
@@ -80,7 +81,7 @@ fn is_subject(user: &User, subject: &Subject) -> bool {
         "User" => subject.user.as_ref().is_some_and(|it| it.name == "*" || it.name == user.name()),
         "Group" => subject.group.as_ref().is_some_and(|it| it.name == "*" || user.is_in(&it.name)),
         _ => {
-            let account = user.name().strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+            let account = split_account(user.name());
             account.zip(subject.service_account.as_ref()).is_some_and(|((namespace, name), wanted)| {
                 wanted.namespace == namespace && (wanted.name == "*" || wanted.name == name)
             })

@@ -89,7 +89,7 @@ impl Table {
             (Mode::Plain { writes, .. }, Span::Brief) => return unmatched(Some(writes.clone())),
             _ => return unmatched(None),
         };
-        let (namespace, access) = (inquiry.route.as_ref().map_or("", |route| route.scope()), inquiry.access());
+        let (namespace, access) = (inquiry.scope(), inquiry.access());
         let schemas = stored.current(&self.seats);
         // None matches for the moment that it takes to put a deleted `catch-all` back.
         let Some(schema) = schemas.all.iter().find(|schema| schema.matches(user, namespace, &access)) else {

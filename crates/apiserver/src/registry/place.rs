@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use setpoint_api::Kind;
 use setpoint_api::meta::v1::TypeMeta;
 use setpoint_api::table::{Resource, Subresource};
 
@@ -36,6 +37,11 @@ pub(crate) struct Place {
 }
 
 impl Names {
+    /// Whether these are the names of the built-in kind `K`, in any version.
+    pub(crate) fn is<K: Kind>(&self) -> bool {
+        self.plural == K::RESOURCE.plural && self.group == K::RESOURCE.group
+    }
+
     pub(super) fn of(resource: &Resource) -> Self {
         let strings = |words: &[&str]| words.iter().map(ToString::to_string).collect();
         let deprecation = match (resource.api_version, resource.kind) {

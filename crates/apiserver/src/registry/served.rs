@@ -48,7 +48,7 @@ impl Served {
 
     /// Whether the resource in its URL is that of the built-in kind `K`.
     pub(crate) fn is<K: Kind>(&self) -> bool {
-        self.resource().plural == K::RESOURCE.plural && self.resource().group == K::RESOURCE.group
+        self.resource().is::<K>()
     }
 
     /// Whether clients send and get custom objects here.

@@ -11,10 +11,10 @@ use bytes::Bytes;
 pub(super) use conditions::Conditions;
 use quick_cache::sync::Cache;
 pub(super) use review::Version;
-use ring::digest::{SHA256, digest};
 use tokio::time::{Instant, sleep};
 
 use super::{Decision, Question, Verdict};
+use crate::authn::Fingerprint;
 use crate::outbound::{CallError, Remote};
 
 pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +49,7 @@ impl Default for Ttls {
 pub(super) struct Webhook {
     settings: Settings,
     /// By a digest of the review, whose own size is up to the caller. Each has the time at which it was asked for.
-    answers: Cache<Box<[u8]>, (Instant, Arc<Decision>)>,
+    answers: Cache<Fingerprint, (Instant, Arc<Decision>)>,
     /// So that an outage is logged once.
     is_failing: AtomicBool,
 }
@@ -82,8 +82,8 @@ impl Webhook {
             return Ok(Decision::default());
         }
         let (body, now) = (Bytes::from(version.review(spec)), Instant::now());
-        let key = digest(&SHA256, &body);
-        if let Some((asked_at, answer)) = self.answers.get(key.as_ref())
+        let key = Fingerprint::of(&body);
+        if let Some((asked_at, answer)) = self.answers.get(&key)
             && now.saturating_duration_since(asked_at) < self.ttl(&answer)
         {
             return Ok(Decision::clone(&answer));
@@ -91,7 +91,7 @@ impl Webhook {
         let reply = self.call(body).await.map_err(|cause| cause.to_string())?;
         let answer = review::decision(&reply)?;
         if !self.ttl(&answer).is_zero() {
-            self.answers.insert(key.as_ref().into(), (now, answer.clone().into()));
+            self.answers.insert(key, (now, answer.clone().into()));
         }
         Ok(answer)
     }
