@@ -3,7 +3,7 @@
 //! A controller's module has two halves. `decide` is a plain function from objects and the time to a
 //! [`Decision`](setpoint_reconcile::Decision), and holds all the rules. `run` takes the `Context`, says which changes
 //! wake which key, waits for its caches, and hands `decide` to a [`Driver`]. To add a controller, write its module and
-//! give it a line in [`run`].
+//! give it a line in `roster.rs`.
 
 mod certificates;
 mod claim;
@@ -14,11 +14,13 @@ mod garbage;
 mod inventory;
 mod namespace;
 mod node;
+mod pods;
 mod policy_status;
 mod protection;
 mod quota;
 mod replica_set;
 mod role_aggregation;
+mod roster;
 mod service_account;
 mod token_secrets;
 
@@ -28,6 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use certificates::{Issuer, Signing};
+use inventory::Inventory;
 use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
 pub use token_secrets::SecretSigner;
 use tokio::task::JoinSet;
@@ -72,30 +75,13 @@ pub async fn run(
     clients: impl Fn(&str) -> Client + Send + Sync + 'static,
     shutdown: CancellationToken,
 ) {
-    let context = Context { config, caches, clients: Arc::new(clients) };
+    let context = Context { config, caches, clients: Arc::new(clients), inventory: Inventory::default() };
     let mut controllers = JoinSet::new();
-    controllers.spawn(service_account::run(context.clone()));
-    controllers.spawn(token_secrets::run(context.clone()));
-    controllers.spawn(replica_set::run(context.clone()));
-    controllers.spawn(deployment::run(context.clone()));
-    controllers.spawn(node::heartbeat::run(context.clone()));
-    controllers.spawn(node::readiness::run(context.clone()));
-    controllers.spawn(node::taints::run(context.clone()));
-    controllers.spawn(node::eviction::run(context.clone()));
-    controllers.spawn(node::stranded::run(context.clone()));
-    controllers.spawn(role_aggregation::run(context.clone()));
-    controllers.spawn(protection::run_for_claims(context.clone()));
-    controllers.spawn(protection::run_for_volumes(context.clone()));
-    controllers.spawn(protection::run_for_classes(context.clone()));
-    controllers.spawn(certificates::approver::run(context.clone()));
-    controllers.spawn(certificates::signer::run(context.clone()));
-    controllers.spawn(policy_status::run(context.clone()));
+    for part in roster::ROSTER.iter().flat_map(|controller| controller.parts) {
+        controllers.spawn(part(context.clone()));
+    }
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
-    let inventory = inventory::Inventory::default();
-    controllers.spawn(garbage::run(context.clone(), inventory.clone()));
-    controllers.spawn(namespace::run(context.clone(), inventory.clone()));
-    controllers.spawn(quota::run(context.clone(), inventory.clone()));
-    controllers.spawn(inventory.run(context));
+    controllers.spawn(context.inventory.clone().run(context));
     shutdown.cancelled().await;
     controllers.shutdown().await;
 }
@@ -106,6 +92,7 @@ struct Context {
     config: Config,
     caches: Caches,
     clients: Arc<dyn Fn(&str) -> Client + Send + Sync>,
+    inventory: Inventory,
 }
 
 impl Context {

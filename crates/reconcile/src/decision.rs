@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use setpoint_api::apps::v1 as apps;
+use setpoint_api::autoscaling::v2 as autoscaling;
+use setpoint_api::batch::v1 as batch;
 use setpoint_api::core::v1 as core;
+use setpoint_api::networking::v1 as networking;
+use setpoint_api::policy::v1 as policy;
 use setpoint_api::{Kind, MicroTime, Time};
 
 use crate::{Key, Note, Resource, Verb, Write};
@@ -176,10 +180,20 @@ macro_rules! has_status {
 }
 
 has_status! {
+    apps::DaemonSet => apps::DaemonSetStatus,
     apps::Deployment => apps::DeploymentStatus,
     apps::ReplicaSet => apps::ReplicaSetStatus,
+    apps::StatefulSet => apps::StatefulSetStatus,
+    autoscaling::HorizontalPodAutoscaler => autoscaling::HorizontalPodAutoscalerStatus,
+    batch::CronJob => batch::CronJobStatus,
+    batch::Job => batch::JobStatus,
     core::Namespace => core::NamespaceStatus,
     core::Node => core::NodeStatus,
+    core::PersistentVolume => core::PersistentVolumeStatus,
+    core::PersistentVolumeClaim => core::PersistentVolumeClaimStatus,
     core::Pod => core::PodStatus,
+    core::ReplicationController => core::ReplicationControllerStatus,
     core::ResourceQuota => core::ResourceQuotaStatus,
+    networking::ServiceCIDR => networking::ServiceCIDRStatus,
+    policy::PodDisruptionBudget => policy::PodDisruptionBudgetStatus,
 }

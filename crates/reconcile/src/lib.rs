@@ -54,7 +54,7 @@ mod key;
 mod queue;
 mod write;
 
-pub use cache::{Cache, Cached, Caches};
+pub use cache::{Cache, Cached, Caches, Index, Selectors};
 pub use client::{
     Client, ConnectError, Connection, Discovered, Discovery, Error, Query, RateLimit, Reply, RequestBody, Resource,
 };

@@ -4,9 +4,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use setpoint_api::core::v1::Pod;
+use setpoint_placement::NodeChoice;
 
 use crate::resources::Resources;
-use crate::rules::{Domain, HostPort, NodeChoice};
+use crate::rules::{Domain, HostPort};
 
 /// What a pod takes from its node for as long as it is there.
 #[derive(Clone, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use setpoint_api::{Kind, json, names};
 
 use super::plan::Plan;
 use super::revision;
-use crate::replica_set::MAX_NAME;
+use crate::pods::MAX_NAME;
 
 /// Keeps the pods of one Deployment's sets apart.
 pub(super) const HASH_LABEL: &str = "pod-template-hash";

@@ -43,7 +43,8 @@ struct Collector {
     owners: Queue<Place>,
 }
 
-pub(crate) async fn run(context: Context, inventory: Inventory) {
+pub(crate) async fn run(context: Context) {
+    let inventory = context.inventory.clone();
     let client = (context.clients)("generic-garbage-collector");
     let driver = || Driver::new("garbage-collector-controller", client.clone(), &context.caches);
     let (dependents, owners) = (driver(), driver());

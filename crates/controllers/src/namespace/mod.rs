@@ -17,7 +17,8 @@ use crate::inventory::{Inventory, Watched};
 /// time, and objects that go together cost one turn.
 const SETTLE: Duration = Duration::from_millis(100);
 
-pub(crate) async fn run(context: Context, inventory: Inventory) {
+pub(crate) async fn run(context: Context) {
+    let inventory = context.inventory.clone();
     let namespaces = context.caches.of::<Namespace>();
     let driver = context.driver("namespace-controller");
     let (queue, client) = (driver.queue().clone(), driver.client().clone());

@@ -16,14 +16,14 @@ use setpoint_api::core::v1::ResourceQuota;
 use setpoint_reconcile::{Decision, Key};
 
 use crate::Context;
-use crate::inventory::Inventory;
 
 /// What has been added is charged already, and a recount only confirms that. Additions within this time share one.
 const GATHER_CHARGED: Duration = Duration::from_millis(200);
 /// The same for what may have been freed, which somebody may be waiting for.
 const GATHER_FREED: Duration = Duration::from_millis(10);
 
-pub(crate) async fn run(context: Context, inventory: Inventory) {
+pub(crate) async fn run(context: Context) {
+    let inventory = context.inventory.clone();
     let (driver, quotas) = (context.driver("resourcequota-controller"), context.caches.of::<ResourceQuota>());
     let queue = driver.queue().clone();
     quotas.on_change(move |before, after| {

@@ -13,21 +13,15 @@ use std::time::Duration;
 
 use churn::Churn;
 use parking_lot::Mutex;
+use setpoint_api::MicroTime;
 use setpoint_api::apps::v1::ReplicaSet;
 use setpoint_api::core::v1::{Pod, ResourceQuota};
-use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
-use setpoint_api::{Kind, MicroTime};
-use setpoint_reconcile::{Cache, Decision, Key, Note, Turn, Write};
+use setpoint_api::meta::v1::LabelSelector;
+use setpoint_reconcile::{Cache, Decision, Key, Turn, Write};
 
 use crate::claim::{self, Selects};
+use crate::pods::{self, BURST, GATHER_READY, MinReady, is_live, ready_since};
 use crate::{Context, quota};
-
-/// How many pods one turn creates or deletes, so that a huge set notices a change of mind and lets others have a turn.
-const BURST: usize = 500;
-/// Pods that were made together become ready together. Waiting this long lets one status write report many of them.
-const GATHER_READY: Duration = Duration::from_millis(20);
-/// The longest name of a ReplicaSet or a pod.
-pub(crate) const MAX_NAME: usize = 253;
 
 pub(crate) async fn run(context: Context) {
     let (sets, pods) = (context.caches.of::<ReplicaSet>(), context.caches.of::<Pod>());
@@ -82,7 +76,7 @@ fn urgency(before: &Pod, after: &Pod) -> Option<Duration> {
     let (old, new) = (&before.metadata, &after.metadata);
     if is_live(before) != is_live(after) || old.labels != new.labels || old.owner_references != new.owner_references {
         Some(Duration::ZERO)
-    } else if status::ready_since(before) == status::ready_since(after) {
+    } else if ready_since(before) == ready_since(after) {
         None
     } else {
         Some(if after.is_ready() { GATHER_READY } else { Duration::ZERO })
@@ -118,12 +112,15 @@ pub(crate) fn decide(
         order::least_valuable_first(&mut live, set, &relatives(), turn.now);
     }
     let (doomed, kept) = live.split_at(surplus);
-    let writes =
-        if missing > 0 { vec![create(set); missing] } else { doomed.iter().map(|pod| delete(set, pod)).collect() };
+    let writes = if missing > 0 {
+        vec![pods::create(set, pods::from_template(set, &set.spec.template)); missing]
+    } else {
+        doomed.iter().map(|pod| pods::delete(set, pod)).collect()
+    };
 
     let failure = turn.failure.as_ref().filter(|failure| writes.first().map(Write::verb) == Some(failure.verb));
     let mut decision = Decision::new(writes)
-        .wake_after(status::next_available(set, &live, turn))
+        .wake_after(MinReady(set.spec.min_ready_seconds).next_available(live.iter().copied(), turn))
         .wake_after((!pause.is_zero()).then_some(pause));
     if let Some(failure) = failure {
         return decision.status(set, status::failing(set, &live, failure, turn.now));
@@ -138,32 +135,6 @@ pub(crate) fn decide(
 /// How many pods `set` should have.
 pub(crate) fn size(set: &ReplicaSet) -> i32 {
     set.spec.replicas.unwrap_or(1)
-}
-
-fn is_live(pod: &Pod) -> bool {
-    !pod.is_finished() && !pod.metadata.is_deleting()
-}
-
-fn create(set: &ReplicaSet) -> Write {
-    let (name, template) = (&set.metadata.name, &set.spec.template);
-    let metadata = ObjectMeta {
-        namespace: set.metadata.namespace.clone(),
-        generate_name: if name.len() < MAX_NAME { format!("{name}-") } else { name.clone() },
-        labels: template.metadata.labels.clone(),
-        annotations: template.metadata.annotations.clone(),
-        finalizers: template.metadata.finalizers.clone(),
-        owner_references: vec![set.controller_reference()],
-        ..ObjectMeta::default()
-    };
-    Write::create(Pod { metadata, spec: template.spec.clone(), ..Pod::default() })
-        .on_success_with_name(Note::normal(set, "SuccessfulCreate", "Created pod: "))
-        .on_failure(Note::warning(set, status::FAILED_CREATE, "Error creating: "))
-}
-
-fn delete(set: &ReplicaSet, pod: &Pod) -> Write {
-    Write::delete(pod)
-        .on_success_with_name(Note::normal(set, "SuccessfulDelete", "Deleted pod: "))
-        .on_failure(Note::warning(set, status::FAILED_DELETE, "Error deleting: "))
 }
 
 impl Selects for ReplicaSet {

@@ -8,7 +8,7 @@ use setpoint_api::apps::v1::ReplicaSet;
 use setpoint_api::core::v1::{ContainerStatus, Pod};
 use setpoint_api::{MicroTime, Time};
 
-use super::{is_live, status};
+use crate::pods::{MinReady, is_live, ready_since};
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -44,9 +44,9 @@ pub(super) fn least_valuable_first(pods: &mut [&Pod], set: &ReplicaSet, relative
         },
         is_ready: pod.is_ready(),
         deletion_cost: pod.metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
-        is_available: status::is_available(set, pod, now),
+        is_available: MinReady(set.spec.min_ready_seconds).is_available(pod, now),
         relatives_on_node: Reverse(crowds.get(pod.spec.node_name.as_str()).copied().unwrap_or(0)),
-        ready_for: status::ready_since(pod).and_then(|since| magnitude(since, now)),
+        ready_for: ready_since(pod).and_then(|since| magnitude(since, now)),
         restarts: Reverse(most_restarts(&pod.status.container_statuses)),
         sidecar_restarts: Reverse(most_restarts(sidecars(pod))),
         age: magnitude(pod.metadata.creation_timestamp, now),

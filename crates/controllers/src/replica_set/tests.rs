@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use setpoint_api::Kind;
 use setpoint_api::apps::v1::ReplicaSetStatus;
 use setpoint_api::json::to_value;
 use setpoint_reconcile::{Action, Patch, Verb};

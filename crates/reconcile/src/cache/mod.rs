@@ -1,6 +1,7 @@
 //! Local copies of the server's objects.
 
 mod feed;
+mod index;
 mod mirror;
 mod objects;
 mod registry;
@@ -10,6 +11,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use index::{Index, Selectors};
 pub(crate) use mirror::Mirror;
 use objects::{By, Shared};
 pub use registry::Caches;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use setpoint_api::core::v1::Pod;
@@ -17,7 +18,11 @@ pub(super) struct Objects {
     pub(super) by_key: BTreeMap<Key, Shared>,
     /// One for each [`By`], built on first use, so a cache pays only for what its readers ask.
     indexes: [OnceLock<Index>; 4],
+    /// Those that readers have added, also built on first use.
+    added: Vec<(Terms, OnceLock<Index>)>,
 }
+
+pub(super) type Terms = Box<dyn Fn(&dyn Object) -> Vec<String> + Send + Sync>;
 
 /// What objects can be looked up by.
 #[derive(Clone, Copy)]
@@ -63,14 +68,20 @@ fn label_term(key: &str, value: &str) -> String {
 struct Index(HashMap<String, BTreeSet<Key>>);
 
 impl Index {
-    fn add(&mut self, by: By, key: &Key, object: &dyn Object) {
-        for term in by.terms(object) {
+    fn of(objects: &BTreeMap<Key, Shared>, terms: impl Fn(&dyn Object) -> Vec<String>) -> Self {
+        let mut index = Self::default();
+        objects.iter().for_each(|(key, object)| index.add(key, terms(object.as_ref())));
+        index
+    }
+
+    fn add(&mut self, key: &Key, terms: Vec<String>) {
+        for term in terms {
             self.0.entry(term).or_default().insert(key.clone());
         }
     }
 
-    fn remove(&mut self, by: By, key: &Key, object: &dyn Object) {
-        for term in by.terms(object) {
+    fn remove(&mut self, key: &Key, terms: Vec<String>) {
+        for term in terms {
             if self.0.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
                 self.0.remove(&term);
             }
@@ -93,13 +104,34 @@ impl Objects {
                 continue;
             }
             if let Some(before) = &before {
-                index.remove(by, &key, before.as_ref());
+                index.remove(&key, by.terms(before.as_ref()));
             }
             if let Some(after) = after {
-                index.add(by, &key, after.as_ref());
+                index.add(&key, by.terms(after.as_ref()));
+            }
+        }
+        for (terms, index) in &mut self.added {
+            let Some(index) = index.get_mut() else { continue };
+            let [old, new] = [before.as_ref(), after].map(|object| object.map_or(Vec::new(), |it| terms(it.as_ref())));
+            if old != new {
+                index.remove(&key, old);
+                index.add(&key, new);
             }
         }
         before
+    }
+
+    /// Returns its position, for [`find_in`](Self::find_in).
+    pub(super) fn add_index(&mut self, terms: Terms) -> usize {
+        // A reader's fault must not leave the cache half changed.
+        let guarded = move |object: &dyn Object| catch_unwind(AssertUnwindSafe(|| terms(object))).unwrap_or_default();
+        self.added.push((Box::new(guarded), OnceLock::new()));
+        self.added.len() - 1
+    }
+
+    pub(super) fn find_in(&self, position: usize, term: &str) -> impl Iterator<Item = &Shared> {
+        let index = self.added.get(position).map(|(terms, index)| index.get_or_init(|| Index::of(&self.by_key, terms)));
+        index.and_then(|index| index.0.get(term)).into_iter().flatten().filter_map(|key| self.by_key.get(key))
     }
 
     pub(super) fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Shared> {
@@ -126,11 +158,7 @@ impl Objects {
     }
 
     fn index(&self, by: By) -> &Index {
-        self.indexes[by as usize].get_or_init(|| {
-            let mut index = Index::default();
-            self.by_key.iter().for_each(|(key, object)| index.add(by, key, object.as_ref()));
-            index
-        })
+        self.indexes[by as usize].get_or_init(|| Index::of(&self.by_key, |object| by.terms(object)))
     }
 }
 

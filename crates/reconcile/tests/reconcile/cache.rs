@@ -227,3 +227,43 @@ async fn contact_outlasts_a_watch_but_not_an_outage() {
     let _watch = server.expect_watch(1).await.stream(200);
     assert_eq!(seconds_after(3).await, 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_added_index_follows_changes_and_survives_a_fault_of_its_reader() {
+    let (mut server, cache, _) = start();
+    let by_version = cache.index(|pod| match pod.metadata.resource_version.as_str() {
+        "5" => panic!("planted"),
+        version => vec![version.into()],
+    });
+    let watch = server.serve_pods(1, &[pod("a", 1), pod("b", 1)]).await;
+    cache.synced().await;
+    assert_eq!(by_version.get("1").len(), 2);
+    watch.event("MODIFIED", &pod("a", 2)).await;
+    watch.event("DELETED", &pod("b", 3)).await;
+    watch.event("ADDED", &pod("c", 5)).await;
+    cache.reached(5).await;
+    assert_eq!(["1", "2", "5"].map(|term| by_version.get(term).len()), [0, 1, 0]);
+    assert_eq!(cache.all().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn selectors_are_found_by_what_they_match_within_their_namespace() {
+    let (mut server, cache, _) = start();
+    let selectors = cache.selectors(|pod| pod.metadata.annotations.get("selects")?.parse().ok());
+    let selecting = |name, selector: &str| {
+        let mut pod = pod(name, 1);
+        pod["metadata"]["annotations"] = json!({"selects": selector});
+        pod
+    };
+    let all = [("a", "app=web"), ("b", "app in (db,web),tier=front"), ("c", "app"), ("d", ""), ("e", "app=web,!tier")];
+    let _watch = server.serve_pods(1, &all.map(|(name, selector)| selecting(name, selector))).await;
+    cache.synced().await;
+    let found = |namespace| {
+        let mut target = setpoint_api::meta::v1::ObjectMeta::named(namespace, "x");
+        target.labels = [("app", "web"), ("tier", "front")].map(|(key, value)| (key.into(), value.into())).into();
+        let mut names: Vec<_> = selectors.matching(&target).iter().map(|pod| pod.metadata.name.clone()).collect();
+        names.sort();
+        names.concat()
+    };
+    assert_eq!([found("shop"), found("other")], ["abcd", ""]);
+}

@@ -12,7 +12,6 @@ pub(crate) mod unsupported;
 
 use std::fmt;
 
-pub(crate) use node_choice::NodeChoice;
 pub(crate) use ports::HostPort;
 pub(crate) use repellers::{Domain, Repellers};
 use setpoint_reconcile::Key;

@@ -1,0 +1,51 @@
+//! Every controller, under the names that Kubernetes gives it.
+
+use futures_util::future::BoxFuture;
+
+use crate::*;
+
+/// A loop that runs until it is dropped.
+pub(crate) type Part = fn(Context) -> BoxFuture<'static, ()>;
+
+pub(crate) struct Controller {
+    /// Its name, and then any older one that `--controllers` also takes.
+    pub(crate) names: &'static [&'static str],
+    pub(crate) parts: &'static [Part],
+}
+
+macro_rules! roster {
+    ($($($name:literal)|+ => $($part:path),+;)*) => {
+        &[$(Controller { names: &[$($name),+], parts: &[$(|context| Box::pin($part(context))),+] },)*]
+    };
+}
+
+pub(crate) const ROSTER: &[Controller] = roster! {
+    // Workloads
+    "deployment-controller" | "deployment" => deployment::run;
+    "replicaset-controller" | "replicaset" => replica_set::run;
+
+    // Nodes
+    "node-lifecycle-controller" | "nodelifecycle" => node::heartbeat::run, node::readiness::run, node::taints::run;
+    "taint-eviction-controller" => node::eviction::run;
+
+    // Services
+
+    // Storage
+    "persistentvolumeclaim-protection-controller" | "pvc-protection" => protection::run_for_claims;
+    "persistentvolume-protection-controller" | "pv-protection" => protection::run_for_volumes;
+    "volumeattributesclass-protection-controller" => protection::run_for_classes;
+
+    // Identity and policy
+    "serviceaccount-controller" | "serviceaccount" => service_account::run;
+    "serviceaccount-token-controller" | "serviceaccount-token" => token_secrets::run;
+    "clusterrole-aggregation-controller" | "clusterrole-aggregation" => role_aggregation::run;
+    "certificatesigningrequest-approving-controller" | "csrapproving" => certificates::approver::run;
+    "certificatesigningrequest-signing-controller" | "csrsigning" => certificates::signer::run;
+    "validatingadmissionpolicy-status-controller" => policy_status::run;
+    "resourcequota-controller" | "resourcequota" => quota::run;
+
+    // Housekeeping
+    "pod-garbage-collector-controller" | "podgc" => node::stranded::run;
+    "garbage-collector-controller" | "garbagecollector" => garbage::run;
+    "namespace-controller" | "namespace" => namespace::run;
+};
