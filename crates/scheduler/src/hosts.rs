@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use setpoint_api::core::v1::Node;
+use setpoint_api::core::v1::{Node, Pod};
+use setpoint_reconcile::Key;
 
 use crate::demand::Load;
 use crate::resources::Resources;
 use crate::rules::HostPort;
 
 /// The sum of the loads on one node.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Usage {
     pub requests: Resources,
     pub ports: Vec<HostPort>,
@@ -43,11 +44,18 @@ impl Usage {
     }
 }
 
+/// A pod that counts against a node.
+pub(crate) struct Resident {
+    pub key: Key,
+    pub pod: Arc<Pod>,
+}
+
 /// A node, as the rules see it.
 pub(crate) struct Host {
     pub node: Arc<Node>,
     pub allocatable: Resources,
     pub used: Usage,
+    pub residents: BTreeMap<Key, Resident>,
     /// When it last changed in a way that could let in a pod that it had turned away.
     opened: Epoch,
 }
@@ -103,7 +111,7 @@ impl Hosts {
         } else {
             let used = self.absent.remove(&name).unwrap_or_default();
             self.positions.insert(name.clone(), self.list.len());
-            self.list.push(Host { node, allocatable, used, opened: Epoch::default() });
+            self.list.push(Host { node, allocatable, used, residents: BTreeMap::new(), opened: Epoch::default() });
         }
         self.open(&name);
     }

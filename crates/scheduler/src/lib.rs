@@ -25,8 +25,10 @@ mod line;
 mod planner;
 mod report;
 mod resources;
+mod rule;
 mod rules;
 mod search;
+mod site;
 #[cfg(test)]
 mod tests;
 

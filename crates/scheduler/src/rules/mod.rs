@@ -18,6 +18,7 @@ use setpoint_reconcile::Key;
 
 use crate::demand::Demand;
 use crate::hosts::Host;
+use crate::rule::Rule;
 
 /// Adds to the list each reason why the node cannot take the pod.
 type Filter = for<'a> fn(&'a Demand, &'a Host, &mut Vec<Exclusion<'a>>);
@@ -25,6 +26,11 @@ type Filter = for<'a> fn(&'a Demand, &'a Host, &mut Vec<Exclusion<'a>>);
 /// A node is put down to the first of these that excludes it.
 const FILTERS: [Filter; 6] =
     [taints::cordon, taints::filter, node_choice::filter, ports::filter, room::filter, repellers::filter];
+
+/// The rules with state of their own. Their checks come after the plain filters.
+pub(crate) fn stateful() -> Vec<Box<dyn Rule>> {
+    Vec::new()
+}
 
 /// One way to rank nodes.
 pub(crate) struct Score {
@@ -69,6 +75,10 @@ pub(crate) enum Exclusion<'a> {
     Insufficient(&'a str),
     /// The node is in a domain that this pod keeps to itself.
     Repelled(&'a Key),
+    /// In these words, for a reason that the node's pods have no part in.
+    Unsuited(&'a str),
+    /// In these words, for a reason that preempting some of the node's pods could remove.
+    Occupied(&'a str),
 }
 
 /// Reads after a count of nodes. Alerts and autoscalers match on these phrases.
@@ -79,6 +89,7 @@ impl fmt::Display for Exclusion<'_> {
             Self::Taint { key, value } => write!(f, "node(s) had untolerated taint {{{key}: {value}}}"),
             Self::NotChosen(unmet) => write!(f, "node(s) didn't match Pod's node affinity/selector ({unmet})"),
             Self::PortTaken(port) => write!(f, "node(s) didn't have free ports for the requested pod ports ({port})"),
+            Self::Unsuited(words) | Self::Occupied(words) => f.write_str(words),
             Self::TooManyPods => f.write_str("Too many pods"),
             Self::Insufficient(resource) => write!(f, "Insufficient {resource}"),
             Self::Repelled(by) => write!(f, "node(s) didn't satisfy existing pods anti-affinity rules ({by})"),
