@@ -11,6 +11,7 @@ mod deployment;
 #[cfg(test)]
 mod fixtures;
 mod garbage;
+mod history;
 mod inventory;
 mod namespace;
 mod node;
@@ -22,6 +23,7 @@ mod replica_set;
 mod role_aggregation;
 mod roster;
 mod service_account;
+mod template_hash;
 mod token_secrets;
 
 use std::fmt::Debug;

@@ -1,17 +1,16 @@
 //! The tie between a Deployment's pod template and the ReplicaSet that runs it.
 
+use setpoint_api::Kind;
 use setpoint_api::apps::v1::{Deployment, ReplicaSet, ReplicaSetSpec};
 use setpoint_api::core::v1::PodTemplateSpec;
 use setpoint_api::meta::v1::ObjectMeta;
-use setpoint_api::{Kind, json, names};
 
 use super::plan::Plan;
 use super::revision;
-use crate::pods::MAX_NAME;
+use crate::template_hash;
 
 /// Keeps the pods of one Deployment's sets apart.
 pub(super) const HASH_LABEL: &str = "pod-template-hash";
-const HASH_LENGTH: usize = 10;
 
 /// Whether `set` runs the template of `deployment`.
 ///
@@ -48,19 +47,9 @@ pub(super) fn new_set(plan: &Plan<'_>, size: i64) -> ReplicaSet {
 
 /// The name that a new set would get.
 pub(super) fn set_name(deployment: &Deployment) -> String {
-    let name = &deployment.metadata.name;
-    let stem = &name[..name.floor_char_boundary(MAX_NAME - HASH_LENGTH - 1)];
-    // A cut may end in a dot, and no part of a name can begin with a dash.
-    format!("{}-{}", stem.trim_end_matches('.'), hash(deployment))
+    template_hash::name(&deployment.metadata.name, &hash(deployment))
 }
 
-/// FNV-1a of the template and the count of collisions, in letters that spell no words.
 fn hash(deployment: &Deployment) -> String {
-    let mut bytes = json::to_vec(&deployment.spec.template);
-    bytes.extend(deployment.status.collision_count.unwrap_or(0).to_le_bytes());
-    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
-    let hash = bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix);
-    let base = names::SAFE_ALPHABET.len() as u64;
-    let digits = std::iter::successors(Some(hash), |rest| Some(rest / base));
-    digits.take(HASH_LENGTH).map(|rest| char::from(names::SAFE_ALPHABET[(rest % base) as usize])).collect()
+    template_hash::of(&deployment.spec.template, deployment.status.collision_count)
 }
