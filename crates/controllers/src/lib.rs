@@ -6,8 +6,10 @@
 //! give it a line in `roster.rs`.
 
 mod certificates;
+mod churn;
 mod claim;
 mod deployment;
+mod disruption;
 #[cfg(test)]
 mod fixtures;
 mod garbage;
@@ -22,8 +24,11 @@ mod quota;
 mod replica_set;
 mod role_aggregation;
 mod roster;
+mod scale;
+mod selection;
 mod service_account;
 mod template_hash;
+mod supervise;
 mod token_secrets;
 
 use std::fmt::Debug;
@@ -33,13 +38,17 @@ use std::time::Duration;
 
 pub use certificates::{Issuer, Signing};
 use inventory::Inventory;
+pub use selection::{Selection, UnknownController};
 use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
+use supervise::keep_running;
 pub use token_secrets::SecretSigner;
 use tokio::task::JoinSet;
 
 /// The controllers' settings. The defaults are upstream's.
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// Which controllers run (`--controllers`).
+    pub controllers: Selection,
     /// How long a node must have been failing before it is tainted for eviction (`--node-monitor-period`).
     pub node_monitor_period: Duration,
     /// How long a node may be silent before it counts as unreachable (`--node-monitor-grace-period`).
@@ -57,6 +66,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            controllers: Selection::default(),
             node_monitor_period: Duration::from_secs(5),
             node_monitor_grace_period: Duration::from_secs(50),
             node_startup_grace_period: Duration::from_secs(60),
@@ -67,7 +77,7 @@ impl Default for Config {
     }
 }
 
-/// Runs all controllers until `shutdown`.
+/// Runs the chosen controllers until `shutdown`.
 ///
 /// They read from `caches`. `clients` gives the client that a controller writes through, from the name of its
 /// ServiceAccount in `kube-system`, such as `replicaset-controller`.
@@ -79,11 +89,14 @@ pub async fn run(
 ) {
     let context = Context { config, caches, clients: Arc::new(clients), inventory: Inventory::default() };
     let mut controllers = JoinSet::new();
-    for part in roster::ROSTER.iter().flat_map(|controller| controller.parts) {
-        controllers.spawn(part(context.clone()));
+    for controller in roster::ROSTER.iter().filter(|controller| context.config.controllers.includes(controller)) {
+        for part in controller.parts {
+            let context = context.clone();
+            controllers.spawn(keep_running(controller.name(), move || part(context.clone())));
+        }
     }
     // Last, so that the inventory finds the caches of the others and starts none of its own for those resources.
-    controllers.spawn(context.inventory.clone().run(context));
+    controllers.spawn(keep_running("inventory", move || context.inventory.clone().run(context.clone())));
     shutdown.cancelled().await;
     controllers.shutdown().await;
 }

@@ -13,6 +13,12 @@ pub(crate) struct Controller {
     pub(crate) parts: &'static [Part],
 }
 
+impl Controller {
+    pub(crate) fn name(&self) -> &'static str {
+        self.names.first().copied().unwrap_or_default()
+    }
+}
+
 macro_rules! roster {
     ($($($name:literal)|+ => $($part:path),+;)*) => {
         &[$(Controller { names: &[$($name),+], parts: &[$(|context| Box::pin($part(context))),+] },)*]
@@ -23,6 +29,8 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     // Workloads
     "deployment-controller" | "deployment" => deployment::run;
     "replicaset-controller" | "replicaset" => replica_set::run;
+    "replicationcontroller-controller" | "replicationcontroller" => replica_set::run_for_replication_controllers;
+    "disruption-controller" | "disruption" => disruption::run, disruption::stale::run;
 
     // Nodes
     "node-lifecycle-controller" | "nodelifecycle" => node::heartbeat::run, node::readiness::run, node::taints::run;

@@ -12,6 +12,7 @@
 //!   are one path.
 //! - A controller is a function from cached objects and the time to a [`Decision`]. The [`Driver`] carries decisions
 //!   out, retries them, and holds a key back until the caches show what was written for it.
+//! - An [`Election`] lets one of several copies work, and a [`Fence`] holds its writes back when that is in doubt.
 //! - A [`Recorder`] turns each [`Note`] into an Event, within limits and off the critical path.
 //!
 //! A whole controller, which keeps a ConfigMap in every namespace:
@@ -49,6 +50,7 @@ mod cache;
 mod client;
 mod decision;
 mod driver;
+mod election;
 mod events;
 mod key;
 mod queue;
@@ -60,6 +62,7 @@ pub use client::{
 };
 pub use decision::{Decision, Failure, HasStatus, Turn};
 pub use driver::Driver;
+pub use election::{Deposed, Election, Fence};
 pub use events::{Note, Recorder};
 pub use http::Method;
 pub use key::Key;

@@ -1,13 +1,12 @@
 //! Each command: which roles it runs.
 
-use setpoint_reconcile::{Caches, CancellationToken, Client, Connection};
+use setpoint_reconcile::{CancellationToken, Client};
 
 use crate::files::blocking;
-use crate::flags::{self, Command, Remote, Roles, Runtime};
-use crate::roles::{self, CONTROLLER_MANAGER, SCHEDULER};
+use crate::flags::{self, Command, Roles, Runtime};
 use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console, envtest, kubeconfig};
+use crate::{Error, apply, console, envtest, remote, roles};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
@@ -21,24 +20,12 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 Err(server.tasks.failure().await)
             }
             Command::Controllers { remote, use_service_account_credentials, controllers } => {
-                let mut config = controllers.config()?;
-                if config.root_ca.is_empty() {
-                    config.root_ca = kubeconfig::trusted_in(&remote.kubeconfig).unwrap_or_default();
-                }
-                let connection = connect(&remote, "controllers are").await?;
-                let caches = Caches::new(connection.client(CONTROLLER_MANAGER), roles.token());
-                let clients = move |account: &str| match use_service_account_credentials {
-                    true => connection.service_account(CONTROLLER_MANAGER, account),
-                    false => connection.client(CONTROLLER_MANAGER),
-                };
-                roles.spawn("the controllers", setpoint_controllers::run(config, caches, clients, roles.token()));
+                let config = controllers.config()?;
+                remote::start_controllers(&remote, config, use_service_account_credentials, &mut roles).await?;
                 Err(roles.failure().await)
             }
             Command::Scheduler { remote, scheduler } => {
-                let client = connect(&remote, "scheduler is").await?.client(SCHEDULER);
-                let caches = Caches::new(client.clone(), roles.token());
-                roles
-                    .spawn("the scheduler", setpoint_scheduler::run(scheduler.config(), caches, client, roles.token()));
+                remote::start_scheduler(&remote, scheduler.config(), &mut roles).await?;
                 Err(roles.failure().await)
             }
             Command::Envtest { folder } => {
@@ -56,12 +43,6 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
         server.stop().await;
     }
     outcome
-}
-
-async fn connect(remote: &Remote, subject: &str) -> Result<Connection, Error> {
-    let connection = Connection::from_kubeconfig(&remote.kubeconfig, remote.limit()).await?;
-    console::say(format_args!("Setpoint's {subject} running, for the cluster in {}.", remote.kubeconfig.display()));
-    Ok(connection)
 }
 
 /// Leaves what it has started in `roles` and `server`, for the caller to stop however this ends.

@@ -3,8 +3,9 @@
 //! As a library, this crate gives a test a cluster of its own: see [`TestCluster`].
 
 // The rest is the command line and the wiring. `flags` reads the arguments, `server` starts the API server on its
-// folder, port and certificates, `roles` gives each role its identity, and `commands` puts those together. `apply` is
-// one more client of the API, and `envtest` stands in for the programs that controller-runtime's tests start.
+// folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, and `commands` puts
+// those together. `apply` is one more client of the API, and `envtest` stands in for the programs that
+// controller-runtime's tests start.
 
 #![warn(missing_docs)]
 
@@ -19,6 +20,7 @@ mod kubeconfig;
 mod listen;
 mod pki;
 mod program;
+mod remote;
 mod roles;
 mod server;
 mod tasks;
@@ -51,6 +53,10 @@ enum Error {
     Serve(#[from] setpoint_apiserver::ServeError),
     #[error("{0}\n  Give --kubeconfig a file whose current context has a server and credentials.")]
     Connect(#[from] setpoint_reconcile::ConnectError),
+    #[error("{0}\n  Another copy does the work now. Start this one again to have it stand by.")]
+    Deposed(#[from] setpoint_reconcile::Deposed),
+    #[error(transparent)]
+    Controllers(#[from] setpoint_controllers::UnknownController),
     #[error(transparent)]
     Manifests(#[from] apply::ReadError),
     #[error(transparent)]

@@ -33,8 +33,14 @@ pub(super) struct Feed {
 
 enum Event {
     Stored(Shared),
-    Deleted { key: Key, version: String },
-    Bookmark { version: String },
+    Deleted {
+        key: Key,
+        version: String,
+    },
+    /// A bookmark, or a version of an object that cannot be read.
+    Bookmark {
+        version: String,
+    },
     Failed(Status),
 }
 
@@ -122,7 +128,14 @@ impl Feed {
     async fn list(&mut self) -> Result<String, Error> {
         let mut listed = BTreeMap::new();
         let keep = |item: &[u8]| {
-            let object = (self.decode)(item)?;
+            let object = match (self.decode)(item) {
+                Ok(object) => object,
+                Err(error) => {
+                    let (key, _) = self.pass_over(item, error)?;
+                    listed.extend(self.mirror.objects.read().by_key.get(&key).cloned().map(|held| (key, held)));
+                    return Ok(());
+                }
+            };
             let key = Key::of(object.as_ref());
             // Keeping the old copy of what has not changed stops a second list from doubling the memory.
             let held = self.mirror.objects.read().by_key.get(&key).filter(|held| is_same(held, &object)).cloned();
@@ -137,7 +150,10 @@ impl Feed {
 
     fn read(&self, type_: &[u8], object: &[u8]) -> Result<Event, Error> {
         Ok(match type_ {
-            b"ADDED" | b"MODIFIED" => Event::Stored((self.decode)(object)?),
+            b"ADDED" | b"MODIFIED" => match (self.decode)(object) {
+                Ok(object) => Event::Stored(object),
+                Err(error) => Event::Bookmark { version: self.pass_over(object, error)?.1 },
+            },
             b"DELETED" => {
                 let gone = Head::of(object)?.metadata;
                 Event::Deleted { key: Key::new(&gone.namespace, &gone.name), version: gone.resource_version.into() }
@@ -146,6 +162,17 @@ impl Feed {
             b"ERROR" => Event::Failed(json::from_slice(object).map_err(Error::reply)?),
             other => return Err(Error::reply(format_args!("a watch event has the type {}", other.escape_ascii()))),
         })
+    }
+
+    /// One object that cannot be read must not stop the cache. Its last readable version stays, since absence would
+    /// read as a deletion. Returns its key and version, or `error` if it is no object at all.
+    fn pass_over(&self, json: &[u8], error: Error) -> Result<(Key, String), Error> {
+        let Some(Head { metadata }) = Head::of(json).ok().filter(|head| !head.metadata.name.is_empty()) else {
+            return Err(error);
+        };
+        let key = Key::new(&metadata.namespace, &metadata.name);
+        tracing::warn!(resource = %self.resource, ?key, %error, "ignoring this version of an object");
+        Ok((key, metadata.resource_version.into()))
     }
 
     fn apply(&mut self, event: Event) -> Result<(), Error> {

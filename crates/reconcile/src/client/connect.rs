@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Client, Error, RateLimit, Resource, Shared};
-use crate::{Key, Write};
+use crate::{Fence, Key, Write};
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
@@ -34,6 +34,7 @@ pub struct Connection {
     /// Without the user's certificate, which the server would prefer to a token.
     anonymous: kube::Client,
     limit: Option<RateLimit>,
+    fence: Option<Fence>,
 }
 
 impl Connection {
@@ -51,14 +52,20 @@ impl Connection {
             }
             let user = config.clone().try_into()?;
             config.auth_info = AuthInfo::default();
-            Ok(Self { user, anonymous: config.try_into()?, limit })
+            Ok(Self { user, anonymous: config.try_into()?, limit, fence: None })
         };
         connect.await.map_err(|cause| ConnectError { path: path.into(), cause })
     }
 
+    /// The same way, for clients whose writes wait at `fence`.
+    #[must_use]
+    pub fn fenced(&self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
     /// A client that acts as the kubeconfig's user, and names itself `component`.
     pub fn client(&self, component: &str) -> Client {
-        Client(Arc::new(Shared::new(self.user.clone(), component, self.limit)))
+        Client(Arc::new(Shared { fence: self.fence.clone(), ..Shared::new(self.user.clone(), component, self.limit) }))
     }
 
     /// A client that acts as the ServiceAccount `account` in `kube-system`. On first use the kubeconfig's user creates
@@ -76,8 +83,9 @@ impl Client {
         issuer: Self,
         account: &str,
     ) -> Self {
+        let fence = issuer.0.fence.clone();
         let token = Token { issuer, account: Key::new(SYSTEM_NAMESPACE, account), current: Mutex::default() };
-        Self(Arc::new(Shared { token: Some(token), ..Shared::new(transport, component, limit) }))
+        Self(Arc::new(Shared { token: Some(token), fence, ..Shared::new(transport, component, limit) }))
     }
 }
 
@@ -90,6 +98,10 @@ pub(super) struct Token {
 }
 
 impl Token {
+    pub(super) fn fenced(&self, fence: &Fence) -> Self {
+        Self { issuer: self.issuer.fenced(fence.clone()), account: self.account.clone(), current: Mutex::default() }
+    }
+
     pub(super) async fn header(&self) -> Result<HeaderValue, Error> {
         let mut current = self.current.lock().await;
         match &*current {

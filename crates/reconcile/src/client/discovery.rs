@@ -29,6 +29,8 @@ pub struct Discovered {
     pub verbs: Vec<String>,
     /// True for exactly one version of each resource.
     pub preferred: bool,
+    /// Whether its objects have the `scale` subresource.
+    pub scalable: bool,
 }
 
 impl Discovered {
@@ -64,6 +66,7 @@ impl Discovery {
                     kind: kind.kind.clone(),
                     verbs: served.verbs().to_vec(),
                     preferred: seen.insert(&served.resource),
+                    scalable: served.subresources.iter().any(|part| part.subresource == "scale"),
                 });
             }
         }

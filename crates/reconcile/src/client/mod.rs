@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub use connect::{ConnectError, Connection};
 pub use discovery::{Discovered, Discovery};
 pub use error::Error;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -34,7 +34,7 @@ use tokio::time::Instant;
 use tower::{BoxError, Service};
 pub(crate) use watch::read_event;
 
-use crate::{Action, Key, Patch, Write};
+use crate::{Action, Fence, Key, Patch, Write};
 
 /// A little over the minute that servers give a request, so that their own answer comes first.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
@@ -54,6 +54,7 @@ struct Shared {
     user_agent: HeaderValue,
     limit: Option<(RateLimit, Mutex<Bucket>)>,
     token: Option<connect::Token>,
+    fence: Option<Fence>,
 }
 
 impl Shared {
@@ -65,6 +66,7 @@ impl Shared {
             user_agent: user_agent.unwrap_or(HeaderValue::from_static("setpoint")),
             limit: limit.map(|limit| (limit, Mutex::new(Bucket::full(Instant::now())))),
             token: None,
+            fence: None,
         }
     }
 }
@@ -109,6 +111,17 @@ impl Client {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         Self::new(kube::Client::new(service, "default"), component)
+    }
+
+    /// A client like this one, whose writes wait at `fence`.
+    pub fn fenced(&self, fence: Fence) -> Self {
+        let Shared { transport, user_agent, limit, token, .. } = &*self.0;
+        Self(Arc::new(Shared {
+            user_agent: user_agent.clone(),
+            token: token.as_ref().map(|token| token.fenced(&fence)),
+            fence: Some(fence),
+            ..Shared::new(transport.clone(), "", limit.as_ref().map(|(limit, _)| *limit))
+        }))
     }
 
     /// Reads an object as it is now; `None` if there is none.
@@ -253,6 +266,7 @@ impl Client {
         accept: &'static str,
         content: Content,
     ) -> Result<RequestBody, Error> {
+        let fence = self.0.fence.as_ref().filter(|_| method != Method::GET);
         let mut request = Request::builder()
             .method(method)
             .uri(url)
@@ -266,7 +280,10 @@ impl Client {
             None => request.body(RequestBody::empty()),
         };
         let request = request.map_err(|error| Error::Request(error.to_string()))?;
+        // Last of all, so that no wait lies between the check and the sending.
+        let passed = OptionFuture::from(fence.map(Fence::pass)).await;
         let response = self.0.transport.send(request).await.map_err(|error| Error::Transport(error.into()))?;
+        drop(passed);
         let (code, body) = (response.status(), response.into_body());
         if code.is_success() {
             return Ok(body);

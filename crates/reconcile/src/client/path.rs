@@ -62,6 +62,15 @@ impl Resource {
         push_segment(&mut path, key.name())?;
         Ok(path)
     }
+
+    /// The path of what lies `below` its objects in `namespace`, with those of `parameters` that are not empty.
+    pub fn url(&self, namespace: &str, below: &[&str], parameters: &[(&str, &str)]) -> Result<String, Error> {
+        let mut path = self.collection_path(namespace)?;
+        below.iter().try_for_each(|segment| push_segment(&mut path, segment))?;
+        let pairs = parameters.iter().filter(|(_, value)| !value.is_empty());
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        Ok(if query.is_empty() { path } else { format!("{path}?{query}") })
+    }
 }
 
 /// Servers decode and tidy a path before they route it, so escaping alone would let these address something else.
@@ -114,13 +123,15 @@ impl Query {
         Self { fields: FieldSelector::equal(field, value), ..Self::default() }
     }
 
+    /// The one object at `key`.
+    pub fn named(key: &Key) -> Self {
+        Self { namespace: key.namespace().into(), ..Self::field("metadata.name", key.name()) }
+    }
+
     /// The path and query string, with those of `parameters` that are not empty.
     pub(super) fn url(&self, resource: &Resource, parameters: &[(&str, &str)]) -> Result<String, Error> {
         let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
         let selectors = [("labelSelector", labels.as_str()), ("fieldSelector", fields.as_str())];
-        let pairs = selectors.iter().chain(parameters).filter(|(_, value)| !value.is_empty());
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let path = resource.collection_path(&self.namespace)?;
-        Ok(if query.is_empty() { path } else { format!("{path}?{query}") })
+        resource.url(&self.namespace, &[], &[&selectors, parameters].concat())
     }
 }

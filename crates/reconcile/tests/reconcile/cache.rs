@@ -95,6 +95,18 @@ async fn an_unreadable_event_leads_to_a_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unreadable_object_keeps_its_last_version_and_holds_no_other_up() {
+    let (mut server, cache, heard) = start();
+    let poison = |name, version| json!({"metadata": pod(name, version)["metadata"], "spec": 7});
+    let watch = server.serve_pods(2, &[pod("a", 1), poison("b", 2)]).await;
+    watch.event("MODIFIED", &poison("a", 3)).await;
+    cache.reached(3).await;
+    watch.event("ERROR", &json!({"kind": "Status", "code": 410})).await;
+    let _watch = server.serve_pods(4, &[poison("a", 3), pod("b", 4)]).await;
+    assert_eq!(heard.take(), ">a1 >b4");
+}
+
+#[tokio::test(start_paused = true)]
 async fn failures_in_a_row_are_retried_ever_more_slowly_and_without_a_list() {
     let (mut server, _, _) = start();
     drop(server.serve_pods(1, &[]).await);

@@ -6,6 +6,7 @@
 mod cache;
 mod client;
 mod driver;
+mod election;
 mod events;
 mod queue;
 mod server;

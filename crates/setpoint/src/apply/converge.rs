@@ -1,13 +1,14 @@
 //! Watches applied objects until each has settled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use setpoint_api::apps::v1::{Deployment, ReplicaSet};
-use setpoint_api::core::v1::Pod;
-use setpoint_api::meta::v1::LabelSelector;
-use setpoint_api::{Kind, Selector};
+use futures_util::future::BoxFuture;
+use setpoint_api::Kind;
+use setpoint_api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use setpoint_api::batch::v1::Job;
+use setpoint_api::core::v1::{Pod, ReplicationController};
 use setpoint_reconcile::{Cache, Caches, CancellationToken, Client, Key, Resource};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -15,12 +16,10 @@ use tokio::time::Instant;
 use super::display::Display;
 use super::health::{self, Health};
 use super::object::{self, Target};
-use crate::console;
+use super::workloads::Workload;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const DELETED: &str = "was deleted meanwhile";
-const WITHOUT_CONTROLLER: [&str; 5] =
-    ["cronjobs.batch", "daemonsets.apps", "jobs.batch", "replicationcontrollers", "statefulsets.apps"];
 
 pub(super) struct Applied {
     label: String,
@@ -33,10 +32,6 @@ pub(super) struct Applied {
 impl Applied {
     pub(super) fn new(target: &Target, generation: i64) -> Self {
         Self { label: target.label(), resource: target.resource.clone(), key: target.key.clone(), generation }
-    }
-
-    fn is<K: Kind>(&self) -> bool {
-        self.resource == Resource::of::<K>()
     }
 
     fn judge<K: Kind>(&self, cache: &Cache<K>, judge: impl FnOnce(&K) -> Health) -> Health {
@@ -65,11 +60,7 @@ impl Applied {
 pub(super) async fn follow(applied: Vec<Applied>, client: Client) {
     let mut pending = Vec::new();
     for object in applied {
-        if WITHOUT_CONTROLLER.contains(&object.resource.to_string().as_str()) {
-            console::warn(format_args!("{} is stored, but no controller makes its pods yet", object.label));
-        }
-        let is_followed = object.is::<Deployment>() || object.is::<ReplicaSet>() || object.is::<Pod>();
-        if is_followed || (object.is_custom() && object.judge_custom(&client).await.is_some()) {
+        if watcher(&object.resource).is_some() || (object.is_custom() && object.judge_custom(&client).await.is_some()) {
             pending.push(object);
         }
     }
@@ -79,30 +70,19 @@ pub(super) async fn follow(applied: Vec<Applied>, client: Client) {
     let stop = CancellationToken::new();
     let (caches, changed) = (Caches::new(client.clone(), stop.clone()), Arc::new(Notify::new()));
     let _stop_caches = stop.drop_guard();
-    let (deployments, sets, pods) = tokio::join!(
-        watch::<Deployment>(&caches, &changed),
-        watch::<ReplicaSet>(&caches, &changed),
-        watch::<Pod>(&caches, &changed)
-    );
-    for resource in BTreeSet::from_iter(pending.iter().filter(|object| object.is_custom()).map(|it| &it.resource)) {
-        // Filling the cache counts as a change, so none is missed for not waiting here.
-        let changed = Arc::clone(&changed);
-        caches.metadata(resource).on_change(move |_, _| changed.notify_one());
-    }
-    let health = async |object: &Applied| {
-        let selected = |selector: Option<&LabelSelector>| {
-            let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
-            selector.map(|selector| pods.select(object.key.namespace(), &selector)).unwrap_or_default()
-        };
-        if object.is::<Deployment>() {
-            object.judge(&deployments, |found| health::of_deployment(found, &selected(found.spec.selector.as_deref())))
-        } else if object.is::<ReplicaSet>() {
-            object.judge(&sets, |found| health::of_replica_set(found, &selected(found.spec.selector.as_deref())))
-        } else if object.is::<Pod>() {
-            object.judge(&pods, health::of_pod)
+    let mut judges = BTreeMap::new();
+    for resource in BTreeSet::from_iter(pending.iter().map(|object| object.resource.clone())) {
+        if let Some(watch) = watcher(&resource) {
+            judges.insert(resource, watch(&caches, &changed).await);
         } else {
-            object.judge_custom(&client).await.unwrap_or_else(|| Health::Settled("stored".into()))
+            // Filling a cache counts as a change, so none is missed for not waiting here.
+            let changed = Arc::clone(&changed);
+            caches.metadata(&resource).on_change(move |_, _| changed.notify_one());
         }
+    }
+    let health = async |object: &Applied| match judges.get(&object.resource) {
+        Some(judge) => judge(object),
+        None => object.judge_custom(&client).await.unwrap_or_else(|| Health::Settled("stored".into())),
     };
 
     let (began, mut display) = (Instant::now(), Display::for_stdout());
@@ -125,6 +105,34 @@ pub(super) async fn follow(applied: Vec<Applied>, client: Client) {
         tokio::time::sleep((began.elapsed() / 2).clamp(SHORTEST_PAUSE, display.longest_pause())).await;
         changed.notified().await;
     }
+}
+
+/// Says how an object stands.
+type Judge = Box<dyn Fn(&Applied) -> Health + Send + Sync>;
+type Watcher = for<'a> fn(&'a Caches, &'a Arc<Notify>) -> BoxFuture<'a, Judge>;
+
+/// How to follow `resource`, if it is a workload.
+fn watcher(resource: &Resource) -> Option<Watcher> {
+    fn of<K: Workload>() -> (Resource, Watcher) {
+        (Resource::of::<K>(), |caches, changed| Box::pin(judge_of::<K>(caches, changed)))
+    }
+    let all = [
+        of::<Pod>(),
+        of::<Deployment>(),
+        of::<ReplicaSet>(),
+        of::<ReplicationController>(),
+        of::<StatefulSet>(),
+        of::<DaemonSet>(),
+        of::<Job>(),
+    ];
+    all.into_iter().find_map(|(known, watcher)| (known == *resource).then_some(watcher))
+}
+
+async fn judge_of<K: Workload>(caches: &Caches, changed: &Arc<Notify>) -> Judge {
+    let (objects, pods) = tokio::join!(watch::<K>(caches, changed), watch::<Pod>(caches, changed));
+    Box::new(move |applied| {
+        applied.judge(&objects, |found| found.health(&|selector| pods.select(applied.key.namespace(), selector)))
+    })
 }
 
 async fn watch<K: Kind>(caches: &Caches, changed: &Arc<Notify>) -> Cache<K> {

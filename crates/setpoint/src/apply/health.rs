@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use setpoint_api::apps::v1::{Deployment, ReplicaSet};
 use setpoint_api::core::v1::{ContainerStatus, Pod};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -13,42 +12,7 @@ pub(super) enum Health {
     Waiting(String),
 }
 
-const UNSEEN: &str = "its controller has not seen this version yet";
-
-/// `pods` are those that its selector matches.
-pub(super) fn of_deployment(deployment: &Deployment, pods: &[Arc<Pod>]) -> Health {
-    let (wanted, status) = (deployment.spec.replicas.unwrap_or(1), &deployment.status);
-    if status.observed_generation < deployment.metadata.generation {
-        return Health::Waiting(UNSEEN.into());
-    }
-    if deployment.spec.paused {
-        return Health::Settled(format!("paused, with {}", available(status.available_replicas, wanted)));
-    }
-    let progress = match status.replicas.saturating_sub(status.updated_replicas) {
-        0 if status.replicas == wanted && status.available_replicas == wanted => {
-            return Health::Settled(available(wanted, wanted));
-        }
-        0 if status.replicas > wanted => format!("scaling down from {} pods to {wanted}", status.replicas),
-        0 => available(status.available_replicas, wanted),
-        old => format!("{} of {wanted} pods updated, {old} old left", status.updated_replicas),
-    };
-    let failure = status.conditions.iter().find(|found| found.type_ == "ReplicaFailure" && found.status == "True");
-    waiting(progress, failure.map(|failure| &failure.message), pods)
-}
-
-/// `pods` are those that its selector matches.
-pub(super) fn of_replica_set(set: &ReplicaSet, pods: &[Arc<Pod>]) -> Health {
-    let (wanted, status) = (set.spec.replicas.unwrap_or(1), &set.status);
-    if status.observed_generation < set.metadata.generation {
-        return Health::Waiting(UNSEEN.into());
-    }
-    let progress = available(status.available_replicas, wanted);
-    if status.replicas == wanted && status.available_replicas == wanted {
-        return Health::Settled(progress);
-    }
-    let failure = status.conditions.iter().find(|found| found.type_ == "ReplicaFailure" && found.status == "True");
-    waiting(progress, failure.map(|failure| &failure.message), pods)
-}
+pub(super) const UNSEEN: &str = "its controller has not seen this version yet";
 
 pub(super) fn of_pod(pod: &Pod) -> Health {
     match pod.status.phase.as_str() {
@@ -74,11 +38,8 @@ pub(super) fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> 
     object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)
 }
 
-fn available(count: i32, wanted: i32) -> String {
-    format!("{count} of {wanted} pods available")
-}
-
-fn waiting(progress: String, failure: Option<&String>, pods: &[Arc<Pod>]) -> Health {
+/// `progress`, with the failure or else the pod that is in most trouble.
+pub(super) fn waiting(progress: String, failure: Option<&String>, pods: &[Arc<Pod>]) -> Health {
     let unready = pods.iter().filter(|pod| !pod.is_ready() && !pod.is_finished() && !pod.metadata.is_deleting());
     let worst = unready.map(|pod| (obstacle(pod), &pod.metadata.name)).min();
     Health::Waiting(match (failure, worst) {
@@ -133,49 +94,24 @@ fn container_obstacle(container: &ContainerStatus) -> Option<(Stage, String)> {
     }
 }
 
-fn explain(what: &str, details: &[&str]) -> String {
+pub(super) fn explain(what: &str, details: &[&str]) -> String {
     [what].iter().chain(details).filter(|part| !part.is_empty()).copied().collect::<Vec<_>>().join(": ")
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use setpoint_api::json;
     use setpoint_api::reflect::Reflect;
     use setpoint_schema::yaml;
 
     use super::*;
 
-    fn object<T: Reflect + Default>(text: &str) -> T {
+    pub(in crate::apply) fn object<T: Reflect + Default>(text: &str) -> T {
         json::from_slice(&yaml::to_json(text.as_bytes()).unwrap()).unwrap()
     }
 
     fn pod(name: &str, status: &str) -> Arc<Pod> {
         Arc::new(object(&format!("{{metadata: {{name: {name}}}, spec: {{nodeName: one}}, status: {{{status}}}}}")))
-    }
-
-    fn deployment(status: &str) -> Deployment {
-        object(&format!(
-            "{{metadata: {{generation: 2}}, spec: {{replicas: 3}}, status: {{observedGeneration: {status}}}}}"
-        ))
-    }
-
-    #[test]
-    fn a_deployment_has_converged_when_only_new_pods_are_left_and_all_are_available() {
-        let done = deployment("2, replicas: 3, updatedReplicas: 3, availableReplicas: 3");
-        assert_eq!(of_deployment(&done, &[]), Health::Settled("3 of 3 pods available".into()));
-        let cases = [
-            ("1, replicas: 3, updatedReplicas: 3, availableReplicas: 3", UNSEEN),
-            ("2, replicas: 4, updatedReplicas: 3, availableReplicas: 3", "3 of 3 pods updated, 1 old left"),
-            ("2, replicas: 5, updatedReplicas: 5, availableReplicas: 3", "scaling down from 5 pods to 3"),
-            ("2, replicas: 3, updatedReplicas: 3, availableReplicas: 2", "2 of 3 pods available"),
-            (
-                "2, conditions: [{type: ReplicaFailure, status: 'True', message: denied}]",
-                "0 of 3 pods available; denied",
-            ),
-        ];
-        for (status, expected) in cases {
-            assert_eq!(of_deployment(&deployment(status), &[]), Health::Waiting(expected.into()));
-        }
     }
 
     #[test]
@@ -205,7 +141,7 @@ mod tests {
             pod("b", "containerStatuses: [{name: web, state: {waiting: {reason: CrashLoopBackOff}}}]"),
         ];
         let expected = "0 of 3 pods available; pod b cannot run container web: CrashLoopBackOff";
-        assert_eq!(of_deployment(&deployment("2"), &pods), Health::Waiting(expected.into()));
+        assert_eq!(waiting("0 of 3 pods available".into(), None, &pods), Health::Waiting(expected.into()));
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod manifests;
 mod merge;
 mod object;
 mod order;
+mod workloads;
 
 use std::collections::HashMap;
 

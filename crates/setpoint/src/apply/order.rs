@@ -61,6 +61,7 @@ pub(super) fn defined_by(manifest: &Manifest) -> Vec<Discovered> {
         kind: text(&spec["names"]["kind"]),
         verbs: super::VERBS.map(String::from).into(),
         preferred: false,
+        scalable: false,
     });
     discovered.collect()
 }

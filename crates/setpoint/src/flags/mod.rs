@@ -5,6 +5,7 @@ mod aggregation;
 mod audit;
 mod authentication;
 mod authorization;
+mod election;
 mod front_proxy;
 mod issuers;
 mod overload;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 pub(crate) use server::Server;
+use setpoint_controllers::{Selection, UnknownController};
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
 pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
@@ -53,7 +55,7 @@ pub(crate) enum Command {
         #[arg(long, action = ArgAction::Set, default_value_t = false)]
         use_service_account_credentials: bool,
         #[command(flatten)]
-        controllers: Controllers,
+        controllers: Box<Controllers>,
     },
     /// Run the scheduler alone, against any Kubernetes 1.34 API server
     Scheduler {
@@ -114,6 +116,9 @@ pub(crate) enum Runtime {
 #[command(next_help_heading = "Controllers")]
 #[group(skip)]
 pub(crate) struct Controllers {
+    /// Which controllers run: * for the usual ones, NAME to add one, -NAME to leave one out
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
+    controllers: Vec<String>,
     /// How long a node must have been failing before it is tainted for eviction
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "5s")]
     node_monitor_period: Duration,
@@ -130,9 +135,14 @@ pub(crate) struct Controllers {
 }
 
 impl Controllers {
+    fn selection(&self) -> Result<Selection, UnknownController> {
+        Selection::new(self.controllers.iter().map(String::as_str))
+    }
+
     /// Reads the files that the flags name.
     pub(crate) fn config(&self) -> Result<setpoint_controllers::Config, crate::Error> {
         let mut config = setpoint_controllers::Config {
+            controllers: self.selection()?,
             node_monitor_period: self.node_monitor_period,
             node_monitor_grace_period: self.node_monitor_grace_period,
             node_startup_grace_period: self.node_startup_grace_period,
@@ -171,9 +181,8 @@ pub(crate) struct Remote {
     /// How many requests may go at once before --kube-api-qps holds them back
     #[arg(long, value_name = "N", default_value_t = 30, requires = "kube_api_qps")]
     kube_api_burst: u32,
-    /// There is no leader election yet; false says that only one copy runs, and silences the warning
-    #[arg(long, action = ArgAction::Set, default_value_t = true)]
-    leader_elect: bool,
+    #[command(flatten)]
+    pub(crate) election: election::ElectionFlags,
 }
 
 impl Remote {
@@ -190,6 +199,10 @@ pub(crate) enum FlagError {
     Usage(#[from] clap::Error),
     #[error(transparent)]
     Unbuilt(#[from] unbuilt::Refusal),
+    #[error(transparent)]
+    Election(#[from] election::DurationsOutOfOrder),
+    #[error(transparent)]
+    Controllers(#[from] UnknownController),
     #[error("--nodes counts simulated nodes, and --runtime=none starts none\n  Remove one of the two flags.")]
     NodesWithoutRuntime,
 }
@@ -213,10 +226,13 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         Command::Up(Up { runtime: Runtime::Simulated, server, .. }) if !server.authorizers.serve_nodes() => {
             warnings.push("--authorization-mode lacks Node, so simulated nodes have only the rights you give".into());
         }
-        Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } if remote.leader_elect => {
-            warnings.push("ignoring --leader-elect: there is no leader election yet, so run one copy only".into());
-        }
+        Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } => remote.election.check()?,
         _ => {}
+    }
+    if let Command::Up(Up { controllers, .. }) | Command::Controllers { controllers, .. } = &line.command {
+        let selection = controllers.selection()?;
+        warnings
+            .extend(selection.unbuilt().iter().map(|name| format!("ignoring --controllers={name}: it is not built")));
     }
     Ok((line, warnings))
 }

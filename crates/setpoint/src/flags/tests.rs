@@ -65,7 +65,8 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
         ),
         ("up --leader-elect", "--leader-elect=true:"),
         ("up --use-service-account-credentials=false", "--use-service-account-credentials=false:"),
-        ("controllers --kubeconfig=k", "--leader-elect:"),
+        ("controllers --kubeconfig=k --controllers *,attachdetach,-route", "--controllers=attachdetach:"),
+        ("up --concurrent-gc-syncs=50", "--concurrent-gc-syncs:"),
         ("scheduler --kubeconfig=k --leader-elect=0 --secure-port=10259", "--secure-port=10259:"),
     ];
     for (line, expected) in cases {
@@ -98,7 +99,11 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("up --authorization-mode=RBAC --authorization-config=c", "--authorization-config"),
         ("up --authorization-policy-file=p", "--authorization-policy-file"),
         ("up --admission-control=PodSecurity", "--admission-control"),
-        ("controllers --kubeconfig=k --controllers=*,-garbagecollector", "--controllers=-garbagecollector"),
+        ("controllers --kubeconfig=k --controllers=*,-garbage", "--controllers names \"garbage\""),
+        ("scheduler --kubeconfig=k --leader-elect-lease-duration=10s", "--leader-elect-lease-duration must be longer"),
+        ("scheduler --kubeconfig=k --leader-elect-retry-period=1m", "--leader-elect-renew-deadline must be longer"),
+        ("scheduler --kubeconfig=k --leader-elect-resource-lock=endpoints", "--leader-elect-resource-lock"),
+        ("scheduler --kubeconfig=k --leader-elect-resource-name=a/b", "--leader-elect-resource-name"),
         ("up --runtime=cri", "'cri'"),
         ("up --runtime=none --nodes=2", "--nodes"),
         ("up --nodes=0", "--nodes"),

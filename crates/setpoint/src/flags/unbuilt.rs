@@ -28,8 +28,31 @@ const SERVER: &[&str] = &["up", "apiserver", KUBE_APISERVER];
 const CONTROLLERS: &[&str] = &["up", "controllers"];
 const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
 
+const ALONE: &str = "one process has the data folder, so there is no one to elect";
 const NO_ETCD: &str = "Setpoint has its own store, and nothing would be read from etcd or written to it";
 const ONLY_HTTPS: &str = "only HTTPS is served, as by Kubernetes since 1.20";
+
+const WORKERS: &[&str] = &[
+    "concurrent-cron-job-syncs",
+    "concurrent-daemonset-syncs",
+    "concurrent-deployment-syncs",
+    "concurrent-endpoint-syncs",
+    "concurrent-ephemeralvolume-syncs",
+    "concurrent-gc-syncs",
+    "concurrent-horizontal-pod-autoscaler-syncs",
+    "concurrent-job-syncs",
+    "concurrent-namespace-syncs",
+    "concurrent-rc-syncs",
+    "concurrent-replicaset-syncs",
+    "concurrent-resource-quota-syncs",
+    "concurrent-service-syncs",
+    "concurrent-service-endpoint-syncs",
+    "concurrent-serviceaccount-token-syncs",
+    "concurrent-statefulset-syncs",
+    "concurrent-ttl-after-finished-syncs",
+    "concurrent-validating-admission-policy-status-syncs",
+    "mirroring-concurrent-service-endpoint-syncs",
+];
 
 const fn warn(commands: &'static [&'static str], names: &'static [&'static str], why: &'static str) -> Unbuilt {
     Unbuilt { commands, names, values: Values::Any, refused: false, why }
@@ -110,17 +133,34 @@ const UNBUILT: &[Unbuilt] = &[
     warn(SERVER, &["profiling"], "there are no profiling endpoints").unless(Values::Switch(false)),
     warn(SERVER, &["feature-gates"], "there are no feature gates"),
     warn(&["controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
-    refuse(CONTROLLERS, &["controllers"], "all controllers run, including those that delete objects")
-        .unless(Values::Items(&["*"])),
+    refuse(CONTROLLERS, &["enable-garbage-collector"], "use --controllers=*,-garbage-collector-controller")
+        .unless(Values::Switch(true)),
+    warn(CONTROLLERS, WORKERS, "each controller works on 16 objects at once"),
+    warn(
+        CONTROLLERS,
+        &["min-resync-period", "namespace-sync-period", "resource-quota-sync-period", "controller-start-interval"],
+        "controllers start together and act on changes, with no timer",
+    ),
+    warn(
+        CONTROLLERS,
+        &[
+            "cloud-provider",
+            "cloud-config",
+            "cluster-name",
+            "external-cloud-volume-plugin",
+            "route-reconciliation-period",
+        ],
+        "no controller talks to a cloud",
+    ),
+    warn(CONTROLLERS, &["configure-cloud-routes"], "no controller talks to a cloud").unless(Values::Switch(false)),
+    refuse(CONTROLLERS, &["enable-leader-migration"], "no controller can be handed to a cloud's manager")
+        .unless(Values::Switch(false)),
+    warn(CLIENTS, &["kube-api-content-type"], "requests are sent as JSON").unless(Values::Items(&["application/json"])),
     warn(CONTROLLERS, &["cluster-cidr"], "pod ranges are not assigned to nodes yet"),
     warn(CONTROLLERS, &["allocate-node-cidrs"], "pod ranges are not assigned to nodes yet")
         .unless(Values::Switch(false)),
-    warn(
-        CLIENTS,
-        &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"],
-        "there is no leader election yet",
-    ),
-    warn(&["up"], &["leader-elect"], "there is no leader election yet").unless(Values::Switch(false)),
+    warn(&["up"], &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"], ALONE),
+    warn(&["up"], &["leader-elect"], ALONE).unless(Values::Switch(false)),
     warn(
         &["up"],
         &["kubeconfig"],

@@ -108,6 +108,10 @@ pub(super) fn plain_url(text: &str) -> Result<String, &'static str> {
     address.ok_or("use one http://HOST:PORT, since the stand-in for etcd has no peers, TLS or Unix sockets")
 }
 
+pub(super) fn object_name(text: &str) -> Result<String, names::NameError> {
+    names::dns_subdomain(text).map(|()| text.into())
+}
+
 pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate: &f64| rate.is_finite()).ok_or("use a number of requests per second")
 }

@@ -1,0 +1,82 @@
+//! The roles that run alone, against the API server that a kubeconfig names.
+
+use setpoint_reconcile::{Caches, CancellationToken, Connection};
+
+use crate::flags::Remote;
+use crate::roles::{CONTROLLER_MANAGER, SCHEDULER};
+use crate::tasks::Tasks;
+use crate::{Error, console, kubeconfig};
+
+pub(crate) async fn start_controllers(
+    remote: &Remote,
+    mut config: setpoint_controllers::Config,
+    as_service_accounts: bool,
+    tasks: &mut Tasks,
+) -> Result<(), Error> {
+    if config.root_ca.is_empty() {
+        config.root_ca = kubeconfig::trusted_in(&remote.kubeconfig).unwrap_or_default();
+    }
+    let role = Role { name: "the controllers", subject: "controllers are", program: CONTROLLER_MANAGER };
+    role.start(remote, tasks, move |connection, stop| {
+        let caches = Caches::new(connection.client(CONTROLLER_MANAGER), stop.clone());
+        let clients = move |account: &str| match as_service_accounts {
+            true => connection.service_account(CONTROLLER_MANAGER, account),
+            false => connection.client(CONTROLLER_MANAGER),
+        };
+        setpoint_controllers::run(config, caches, clients, stop)
+    })
+    .await
+}
+
+pub(crate) async fn start_scheduler(
+    remote: &Remote,
+    config: setpoint_scheduler::Config,
+    tasks: &mut Tasks,
+) -> Result<(), Error> {
+    let role = Role { name: "the scheduler", subject: "scheduler is", program: SCHEDULER };
+    role.start(remote, tasks, move |connection, stop| {
+        let client = connection.client(SCHEDULER);
+        setpoint_scheduler::run(config, Caches::new(client.clone(), stop.clone()), client, stop)
+    })
+    .await
+}
+
+#[derive(Clone, Copy)]
+struct Role {
+    name: &'static str,
+    subject: &'static str,
+    /// The Kubernetes program whose name and Lease it takes.
+    program: &'static str,
+}
+
+impl Role {
+    /// Calls `run` at once, or when this process is elected. So a standby holds no caches.
+    async fn start<F: Future<Output = ()> + Send + 'static>(
+        self,
+        remote: &Remote,
+        tasks: &mut Tasks,
+        run: impl FnOnce(Connection, CancellationToken) -> F + Send + 'static,
+    ) -> Result<(), Error> {
+        let connection = Connection::from_kubeconfig(&remote.kubeconfig, remote.limit()).await?;
+        let (subject, file) = (self.subject, remote.kubeconfig.display());
+        let running = format!("Setpoint's {subject} running, for the cluster in {file}.");
+        let Some(election) = remote.election.election(self.program) else {
+            console::say(running);
+            tasks.spawn(self.name, run(connection, tasks.token()));
+            return Ok(());
+        };
+        console::say(format_args!("Waiting for the Lease {}, as {}.", election.lease, election.identity));
+        let shutdown = tasks.token();
+        tasks.try_spawn(self.name, async move {
+            // The role outlives the signal, until its last writes are answered.
+            let stop = CancellationToken::new();
+            let _stop_at_the_end = stop.clone().drop_guard();
+            let leading = election.lead(connection.client(self.program), shutdown, |fence| {
+                console::say(running);
+                run(connection.fenced(fence), stop)
+            });
+            Ok(leading.await?)
+        });
+        Ok(())
+    }
+}
