@@ -8,12 +8,14 @@
 mod certificates;
 mod churn;
 mod claim;
+mod daemon_set;
 mod deployment;
 mod disruption;
 #[cfg(test)]
 mod fixtures;
 mod garbage;
 mod history;
+mod housekeeping;
 mod inventory;
 mod namespace;
 mod node;
@@ -27,9 +29,11 @@ mod roster;
 mod scale;
 mod selection;
 mod service_account;
+mod stateful_set;
 mod template_hash;
 mod supervise;
 mod token_secrets;
+mod volumes;
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -37,6 +41,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use certificates::{Issuer, Signing};
+pub use housekeeping::Housekeeping;
 use inventory::Inventory;
 pub use selection::{Selection, UnknownController};
 use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
@@ -61,6 +66,8 @@ pub struct Config {
     pub root_ca: Vec<u8>,
     /// Who signs approved certificate requests (`--cluster-signing-*`).
     pub signing: Signing,
+    /// When finished pods and unused tokens are removed.
+    pub housekeeping: Housekeeping,
 }
 
 impl Default for Config {
@@ -73,6 +80,7 @@ impl Default for Config {
             secret_signer: None,
             root_ca: Vec::new(),
             signing: Signing::default(),
+            housekeeping: Housekeeping::default(),
         }
     }
 }

@@ -1,28 +1,63 @@
 //! Keeps a finalizer on each claim, volume and volume attributes class, and lifts it once a deleted one is unused.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use setpoint_api::Kind;
 use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};
 use setpoint_api::storage::v1::VolumeAttributesClass;
-use setpoint_reconcile::{Cache, Decision, Driver, Key, Write};
+use setpoint_placement::volumes::{claim_name, claim_names, is_made_for};
+use setpoint_reconcile::{Cache, Decision, Driver, Key, Query, Write};
 
 use crate::Context;
+use crate::volumes::{RECHECK, Users, claim_keys};
 
+const CLAIM_FINALIZER: &str = "kubernetes.io/pvc-protection";
+
+/// The key is a namespace, so that claims which are deleted together share one fresh look at its pods.
 pub(crate) async fn run_for_claims(context: Context) {
-    let (driver, pods) = (context.driver("pvc-protection-controller"), context.caches.of::<Pod>());
-    let queue = driver.queue().clone();
-    pods.on_change(move |before, after| {
-        if let Some(pod) = before.filter(|_| after.is_none_or(|pod| is_shut_down(pod))) {
-            let names = pod.spec.volumes.iter().filter_map(|volume| claim_name(pod, volume));
-            names.for_each(|name| queue.add(Key::new(&pod.metadata.namespace, &name)));
+    let driver = context.driver::<String>("pvc-protection-controller");
+    let (claims, pods) = (context.caches.of::<PersistentVolumeClaim>(), context.caches.of::<Pod>());
+    let is_due = |claim: &PersistentVolumeClaim| is_unsettled(claim, CLAIM_FINALIZER);
+    let (for_claims, for_pods, known) = (driver.queue().clone(), driver.queue().clone(), claims.clone());
+    claims.on_change(move |_, after| {
+        if let Some(claim) = after.filter(|claim| is_due(claim)) {
+            for_claims.add(claim.metadata.namespace.clone());
         }
     });
-    pods.synced().await;
-    let is_used = move |claim: &PersistentVolumeClaim| {
-        pods.in_namespace(&claim.metadata.namespace).iter().any(|pod| holds(pod, claim))
+    pods.on_change(move |before, after| {
+        if let Some(pod) = before.filter(|_| after.is_none_or(|pod| is_shut_down(pod)))
+            && claim_keys(pod).any(|key| known.get(&key).is_some_and(|claim| is_due(&claim)))
+        {
+            for_pods.add(pod.metadata.namespace.clone());
+        }
+    });
+    tokio::join!(claims.synced(), pods.synced());
+    let due = claims.index(move |claim| Vec::from_iter(is_due(claim).then(|| claim.metadata.namespace.clone())));
+    let (users, client) = (Users::new(&pods), driver.client().clone());
+    let step = move |namespace: String, _| {
+        let (mut claims, client) = (due.get(&namespace), client.clone());
+        let is_held = |claim: &PersistentVolumeClaim| users.of(&Key::of(claim)).iter().any(|pod| holds(pod, claim));
+        claims.retain(|claim| !(claim.metadata.is_deleting() && is_held(claim)));
+        async move {
+            // The cache may not show a pod that has just been given a node, and a claim cannot be brought back.
+            let any_goes = claims.iter().any(|claim| claim.metadata.is_deleting());
+            let fresh = if any_goes { client.list(&Query::in_namespace(&namespace)).await? } else { Vec::new() };
+            Ok(decide_for_claims(&claims, &fresh))
+        }
     };
-    guard(driver, context.caches.of(), "kubernetes.io/pvc-protection", is_used).await;
+    driver.run_async(step).await;
+}
+
+/// No pod in the cache holds any of `claims`; `pods` are all that their namespace has now.
+fn decide_for_claims(claims: &[Arc<PersistentVolumeClaim>], pods: &[Pod]) -> Decision {
+    let named: HashSet<_> = pods.iter().flat_map(claim_names).collect();
+    let is_used = |claim: &PersistentVolumeClaim| {
+        named.contains(claim.metadata.name.as_str()) && pods.iter().any(|pod| holds(pod, claim))
+    };
+    let writes: Vec<_> = claims.iter().filter_map(|claim| settle(&**claim, CLAIM_FINALIZER, is_used)).collect();
+    let recheck = (writes.len() < claims.len()).then_some(RECHECK);
+    Decision::new(writes).wake_after(recheck)
 }
 
 pub(crate) async fn run_for_volumes(context: Context) {
@@ -44,11 +79,10 @@ pub(crate) async fn run_for_classes(context: Context) {
         }
     });
     tokio::join!(claims.synced(), volumes.synced());
-    let is_used = move |class: &VolumeAttributesClass| {
-        let name = &class.metadata.name;
-        volumes.all().iter().any(|volume| volume.spec.volume_attributes_class_name.as_ref() == Some(name))
-            || claims.all().iter().any(|claim| classes_of(claim).any(|used| used == name))
-    };
+    let claims = claims.index(|claim| classes_of(claim).cloned().collect());
+    let volumes = volumes.index(|volume| Vec::from_iter(volume.spec.volume_attributes_class_name.clone()));
+    let is_used =
+        move |class: &VolumeAttributesClass| volumes.has(&class.metadata.name) || claims.has(&class.metadata.name);
     guard(driver, context.caches.of(), "kubernetes.io/vac-protection", is_used).await;
 }
 
@@ -60,38 +94,35 @@ async fn guard<K: Kind>(
 ) {
     objects.wake(driver.queue());
     objects.synced().await;
-    let decide = move |object: Arc<K>| decide(&*object, finalizer, &is_used);
-    driver.run(move |key, _| objects.get(key).map(&decide).unwrap_or_default()).await;
+    driver.run(move |key, _| Decision::new(objects.get(key).and_then(|it| settle(&*it, finalizer, &is_used)))).await;
 }
 
-fn decide<K: Kind>(object: &K, finalizer: &str, is_used: impl Fn(&K) -> bool) -> Decision {
-    let (is_deleting, is_guarded) = (object.metadata().is_deleting(), object.metadata().has_finalizer(finalizer));
-    if is_deleting != is_guarded || (is_deleting && is_used(object)) {
-        return Decision::default();
+/// Whether it lacks the finalizer, or waits for that to be lifted.
+fn is_unsettled(object: &impl Kind, finalizer: &str) -> bool {
+    object.metadata().is_deleting() == object.metadata().has_finalizer(finalizer)
+}
+
+fn settle<K: Kind>(object: &K, finalizer: &str, is_used: impl Fn(&K) -> bool) -> Option<Write> {
+    let is_deleting = object.metadata().is_deleting();
+    if !is_unsettled(object, finalizer) || (is_deleting && is_used(object)) {
+        return None;
     }
     let mut changed = object.clone();
     let finalizers = &mut changed.metadata_mut().finalizers;
     finalizers.retain(|held| held != finalizer);
     finalizers.extend((!is_deleting).then(|| finalizer.into()));
-    Decision::new([Write::update(changed)])
+    Some(Write::update(changed))
 }
 
 /// A pod without a node cannot have mounted anything, and will not be scheduled with a claim that is being deleted.
 fn holds(pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
     // A pod's own claim is deleted with it, and the pod may in turn be waiting for its dependents.
-    let keeps_own =
-        claim.metadata.controller().is_some_and(|owner| owner.uid == pod.metadata.uid) && !is_shut_down(pod);
+    let keeps_own = is_made_for(claim, pod) && !is_shut_down(pod);
     let mounts = |volume: &Volume| {
-        claim_name(pod, volume).as_ref() == Some(&claim.metadata.name)
+        claim_name(pod, volume).is_some_and(|name| name == claim.metadata.name)
             && (volume.volume_source.ephemeral.is_none() || keeps_own)
     };
     !pod.spec.node_name.is_empty() && pod.spec.volumes.iter().any(mounts)
-}
-
-fn claim_name(pod: &Pod, volume: &Volume) -> Option<String> {
-    let source = &volume.volume_source;
-    let named = source.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
-    named.or_else(|| source.ephemeral.as_ref().map(|_| format!("{}-{}", pod.metadata.name, volume.name)))
 }
 
 /// Its node has finished with it, and only finalizers keep it.
@@ -124,10 +155,25 @@ mod tests {
             let deleted = is_deleting.then(|| at(0).to_string());
             let volume: PersistentVolume =
                 object(json!({"metadata": {"finalizers": held, "deletionTimestamp": deleted}}));
-            let decision = decide(&volume, "guard", |_| is_used);
-            let left = decision.writes().next().map(|write| write.object::<PersistentVolume>().unwrap());
+            let write = settle(&volume, "guard", |_| is_used);
+            let left = write.as_ref().map(|write| write.object::<PersistentVolume>().unwrap());
             assert_eq!(left.map(|it| it.metadata.finalizers.join(" ")).as_deref(), written, "{held:?}");
         }
+    }
+
+    #[test]
+    fn a_pod_that_only_a_fresh_list_shows_keeps_its_claim() {
+        let deleted = |name: &str| {
+            let metadata =
+                json!({"name": name, "deletionTimestamp": at(0).to_string(), "finalizers": [CLAIM_FINALIZER]});
+            Arc::new(object(json!({"metadata": metadata})))
+        };
+        let volumes = json!([{"persistentVolumeClaim": {"claimName": "used"}}]);
+        let pods = [object(json!({"spec": {"nodeName": "one", "volumes": volumes}}))];
+        let decision = decide_for_claims(&[deleted("used"), deleted("idle")], &pods);
+        assert_eq!(decision.summary(), ["update persistentvolumeclaims idle"]);
+        assert_eq!(decision.wake(), Some(RECHECK));
+        assert_eq!(decide_for_claims(&[deleted("idle")], &pods).wake(), None);
     }
 
     #[test]

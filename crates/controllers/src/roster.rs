@@ -29,7 +29,9 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     // Workloads
     "deployment-controller" | "deployment" => deployment::run;
     "replicaset-controller" | "replicaset" => replica_set::run;
+    "statefulset-controller" | "statefulset" => stateful_set::run;
     "replicationcontroller-controller" | "replicationcontroller" => replica_set::run_for_replication_controllers;
+    "daemonset-controller" | "daemonset" => daemon_set::run;
     "disruption-controller" | "disruption" => disruption::run, disruption::stale::run;
 
     // Nodes
@@ -39,6 +41,9 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     // Services
 
     // Storage
+    "persistentvolume-binder-controller" | "persistentvolume-binder" => volumes::binder::run, volumes::reclaim::run;
+    "persistentvolume-expander-controller" | "persistentvolume-expander" => volumes::expansion::run;
+    "ephemeral-volume-controller" | "ephemeral-volume" => volumes::ephemeral::run;
     "persistentvolumeclaim-protection-controller" | "pvc-protection" => protection::run_for_claims;
     "persistentvolume-protection-controller" | "pv-protection" => protection::run_for_volumes;
     "volumeattributesclass-protection-controller" => protection::run_for_classes;
@@ -53,7 +58,13 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     "resourcequota-controller" | "resourcequota" => quota::run;
 
     // Housekeeping
-    "pod-garbage-collector-controller" | "podgc" => node::stranded::run;
+    "pod-garbage-collector-controller" | "podgc" => node::stranded::run, housekeeping::pods::run;
+    "root-ca-certificate-publisher-controller" | "root-ca-cert-publisher" => housekeeping::root_ca::run;
+    "certificatesigningrequest-cleaner-controller" | "csrcleaner" => certificates::cleaner::run;
+    "legacy-serviceaccount-token-cleaner-controller" => housekeeping::legacy_tokens::run;
+    "token-cleaner-controller" | "tokencleaner" => housekeeping::bootstrap::run_cleaner;
+    "bootstrap-signer-controller" | "bootstrapsigner" => housekeeping::bootstrap::run_signer;
+    "ttl-controller" | "ttl" => housekeeping::node_ttl::run;
     "garbage-collector-controller" | "garbagecollector" => garbage::run;
     "namespace-controller" | "namespace" => namespace::run;
 };

@@ -3,5 +3,6 @@
 //! A DaemonSet must pick the nodes that the scheduler will accept, so both ask a [`NodeChoice`].
 
 mod node_choice;
+pub mod volumes;
 
 pub use node_choice::NodeChoice;
