@@ -12,8 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use census::Census;
+use setpoint_api::Kind;
 use setpoint_api::core::v1::ResourceQuota;
-use setpoint_reconcile::{Decision, Key};
+use setpoint_reconcile::{Cache, Decision, Key, Queue};
 
 use crate::Context;
 
@@ -39,7 +40,8 @@ pub(crate) async fn run(context: Context) {
     let (mut catalogs, queue, all) = (inventory.follow(), driver.queue().clone(), quotas.clone());
     let census = Arc::new(Census::new(&context.caches, inventory, &driver));
     let following = async {
-        while let Some(shift) = catalogs.next().await {
+        loop {
+            let shift = catalogs.next().await;
             census.forget(&shift.vanished);
             all.all().iter().for_each(|quota| queue.add(Key::of(&**quota)));
         }
@@ -54,6 +56,23 @@ pub(crate) async fn run(context: Context) {
         }
     });
     tokio::join!(following, counting);
+}
+
+/// Wakes the `workloads` that `lack_pods` when a quota in their namespace has more room. One that the quota refused need
+/// not sit out its back-off, which grows to minutes.
+pub(crate) fn wake_when_room<K: Kind>(
+    context: &Context,
+    workloads: &Cache<K>,
+    queue: &Queue,
+    lack_pods: fn(&K) -> bool,
+) {
+    let (workloads, queue) = (workloads.clone(), queue.clone());
+    context.caches.of::<ResourceQuota>().on_change(move |before, after| {
+        if let Some(quota) = before.filter(|before| has_more_room(before, after.map(Arc::as_ref))) {
+            let neighbours = workloads.in_namespace(&quota.metadata.namespace);
+            neighbours.iter().filter(|it| lack_pods(it)).for_each(|it| queue.add(Key::of(it.as_ref())));
+        }
+    });
 }
 
 /// Whether a write that `before` refused may get past `after`, which is `None` once the quota is gone.

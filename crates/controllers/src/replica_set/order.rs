@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use setpoint_api::apps::v1::ReplicaSet;
 use setpoint_api::core::v1::{ContainerStatus, Pod};
 use setpoint_api::{MicroTime, Time};
 
@@ -30,7 +29,7 @@ struct Worth<'a> {
     uid: &'a str,
 }
 
-pub(super) fn least_valuable_first(pods: &mut [&Pod], set: &ReplicaSet, relatives: &[Arc<Pod>], now: MicroTime) {
+pub(super) fn least_valuable_first(pods: &mut [&Pod], min_ready: MinReady, relatives: &[Arc<Pod>], now: MicroTime) {
     let mut crowds = HashMap::<&str, usize>::new();
     for relative in relatives.iter().filter(|relative| is_live(relative)) {
         *crowds.entry(&relative.spec.node_name).or_default() += 1;
@@ -44,7 +43,7 @@ pub(super) fn least_valuable_first(pods: &mut [&Pod], set: &ReplicaSet, relative
         },
         is_ready: pod.is_ready(),
         deletion_cost: pod.metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
-        is_available: MinReady(set.spec.min_ready_seconds).is_available(pod, now),
+        is_available: min_ready.is_available(pod, now),
         relatives_on_node: Reverse(crowds.get(pod.spec.node_name.as_str()).copied().unwrap_or(0)),
         ready_for: ready_since(pod).and_then(|since| magnitude(since, now)),
         restarts: Reverse(most_restarts(&pod.status.container_statuses)),

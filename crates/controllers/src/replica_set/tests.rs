@@ -69,7 +69,33 @@ fn a_set_that_is_paused_reports_and_creates_nothing() {
     let (set, pause) = (workload::<ReplicaSet>(2), Duration::from_secs(4));
     let decision = decide(&set, &pods(&set, &[json!({})]), Vec::new, pause, &Turn::at(at(0)));
     assert_eq!((decision.summary(), decision.wake()), (vec![STATUS.into()], Some(pause)));
-    assert_eq!(status_after(&decision).replicas, 1);
+    assert_eq!((status_after(&decision).replicas, decision.notes()[0].reason), (1, "BackOff"));
+
+    let set = ReplicaSet { status: status_after(&decision), ..set };
+    let again = decide(&set, &pods(&set, &[json!({})]), Vec::new, pause, &Turn::at(at(0)));
+    assert_eq!((again.summary().len(), again.notes().len(), again.wake()), (0, 0, Some(pause)));
+}
+
+#[test]
+fn a_replication_controller_selects_by_plain_labels_and_reports_in_its_own_status() {
+    let set = workload::<ReplicaSet>(2);
+    let spec = json!({"replicas": 2, "selector": {"app": "web"}, "template": to_value(&set.spec.template)});
+    let mut old: ReplicationController =
+        crate::fixtures::object(json!({"metadata": to_value(&set.metadata), "spec": spec}));
+    let decide = |old: &ReplicationController, changes, turn: &Turn| {
+        decide(old, &pods(&set, &[changes]), Vec::new, Duration::ZERO, turn)
+    };
+    let now = Turn::at(at(0));
+    assert_eq!(decide(&old, orphan(), &now).summary(), ["patch pods shop/p0"]);
+    let decision = decide(&old, json!({}), &now);
+    assert_eq!(decision.summary(), ["create pods shop/web-*", "update replicationcontrollers/status shop/web"]);
+    let made = decision.writes().next().and_then(Write::object::<Pod>).unwrap();
+    assert_eq!(made.metadata.owner_references[0].kind, "ReplicationController");
+
+    let refused = after_failure(Verb::Create, "no room");
+    old.status = decide(&old, json!({}), &refused).new_status::<ReplicationController>().unwrap().clone();
+    assert_eq!((old.status.available_replicas, old.status.conditions[0].reason.as_str()), (1, "FailedCreate"));
+    assert_eq!(decide(&old, json!({}), &refused).summary().len(), 1, "only the retry");
 }
 
 #[test]
