@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use setpoint_api::Object;
 use setpoint_api::core::v1::Pod;
 use setpoint_reconcile::{Cache, Caches, Discovered, Discovery, Resource};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Context;
@@ -27,7 +28,9 @@ const EXTENSION_GROUPS: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8
 /// Keeps the [`Catalog`] current. Cheap to clone.
 #[derive(Clone, Default)]
 pub(crate) struct Inventory {
-    catalog: watch::Sender<Arc<Catalog>>,
+    catalog: Arc<Mutex<Arc<Catalog>>>,
+    /// Wakes in a fixed order, which a watch channel does not, so that a fault run repeats.
+    published: Arc<Notify>,
     doubted: Arc<Notify>,
 }
 
@@ -50,7 +53,7 @@ pub(crate) struct Watched {
 
 /// Tells one reader which caches have come and gone.
 pub(crate) struct Follower {
-    catalog: watch::Receiver<Arc<Catalog>>,
+    inventory: Inventory,
     known: Arc<Catalog>,
 }
 
@@ -63,7 +66,18 @@ pub(crate) struct Shift {
 impl Inventory {
     /// The latest catalog, which is empty until discovery has been read.
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
-        Arc::clone(&self.catalog.borrow())
+        Arc::clone(&self.catalog.lock())
+    }
+
+    /// The same, once discovery has been read.
+    pub(crate) async fn known(&self) -> Arc<Catalog> {
+        if self.catalog().served.is_empty() {
+            let mut follower = self.follow();
+            while follower.known.served.is_empty() {
+                follower.next().await;
+            }
+        }
+        self.catalog()
     }
 
     /// Asks for discovery to be read again.
@@ -72,9 +86,7 @@ impl Inventory {
     }
 
     pub(crate) fn follow(&self) -> Follower {
-        let mut catalog = self.catalog.subscribe();
-        catalog.mark_changed();
-        Follower { catalog, known: Arc::default() }
+        Follower { inventory: self.clone(), known: Arc::default() }
     }
 
     pub(crate) async fn run(self, context: Context) {
@@ -115,7 +127,8 @@ impl Inventory {
         });
         let new = Catalog { watched: watched.collect(), kinds: Kinds::of(&served), served };
         old.without(&new).iter().for_each(|gone| caches.stop_metadata(&gone.resource));
-        self.catalog.send_replace(Arc::new(new));
+        *self.catalog.lock() = Arc::new(new);
+        self.published.notify_waiters();
     }
 
     fn watch(&self, found: &Discovered, caches: &Caches) -> Arc<Watched> {
@@ -135,6 +148,12 @@ impl Catalog {
         self.kinds.find(api_version, kind)
     }
 
+    /// The preferred version of the resource that serves `kind` in `group`.
+    pub(crate) fn in_group(&self, group: &str, kind: &str) -> Option<&Discovered> {
+        let resource = self.kinds.0.get(kind)?.iter().map(|(_, resource)| resource).find(|it| it.group == group)?;
+        self.served.iter().find(|found| found.resource == **resource)
+    }
+
     pub(crate) fn watched(&self, resource: &Resource) -> Option<&Arc<Watched>> {
         self.watched.get(resource)
     }
@@ -150,11 +169,14 @@ impl Catalog {
 }
 
 impl Follower {
-    /// Waits for the next catalog; `None` once there will be no more.
-    pub(crate) async fn next(&mut self) -> Option<Shift> {
-        self.catalog.changed().await.ok()?;
-        let old = std::mem::replace(&mut self.known, Arc::clone(&self.catalog.borrow_and_update()));
-        Some(Shift { appeared: self.known.without(&old), vanished: old.without(&self.known) })
+    /// Waits for the next catalog.
+    pub(crate) async fn next(&mut self) -> Shift {
+        let published = self.inventory.published.notified();
+        if Arc::ptr_eq(&self.known, &self.inventory.catalog()) {
+            published.await;
+        }
+        let old = std::mem::replace(&mut self.known, self.inventory.catalog());
+        Shift { appeared: self.known.without(&old), vanished: old.without(&self.known) }
     }
 }
 
@@ -226,6 +248,7 @@ mod tests {
             kind: kind.into(),
             verbs: verbs.split(' ').map(Into::into).collect(),
             preferred: true,
+            scalable: false,
         }
     }
 

@@ -41,6 +41,11 @@ impl<K: Kind> Index<K> {
     pub fn get(&self, term: &str) -> Vec<Arc<K>> {
         cast_all(self.cache.mirror.objects.read().find_in(self.position, term))
     }
+
+    /// Whether any object has `term`.
+    pub fn has(&self, term: &str) -> bool {
+        self.cache.mirror.objects.read().find_in(self.position, term).next().is_some()
+    }
 }
 
 impl<K: Kind> Selectors<K> {

@@ -33,6 +33,7 @@ pub struct Driver<K = Key> {
     queue: Queue<K>,
     executor: Executor,
     failures: Mutex<HashMap<K, Failure>>,
+    workers: usize,
 }
 
 impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
@@ -45,7 +46,13 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
     /// The same, with Events recorded in another way.
     pub fn with_recorder(name: &'static str, client: Client, caches: &Caches, recorder: Recorder) -> Self {
         let executor = Executor::new(name, client, caches.clone(), recorder);
-        Self { queue: Queue::default(), executor, failures: Mutex::default() }
+        Self { queue: Queue::default(), executor, failures: Mutex::default(), workers: WORKERS }
+    }
+
+    /// Works on up to `workers` keys at once, for a controller whose steps wait on others.
+    #[must_use]
+    pub fn with_workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
     }
 
     /// Where handlers of cache changes put keys.
@@ -70,13 +77,14 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
         F: Future<Output = Result<Decision, Error>> + Send + 'static,
     {
         let shared = Arc::new((self, step));
-        let workers = Arc::new(Semaphore::new(WORKERS));
+        let workers = Arc::new(Semaphore::new(shared.0.workers));
         let mut turns = JoinSet::new();
         while let Ok(worker) = Arc::clone(&workers).acquire_owned().await {
             let key = loop {
                 tokio::select! {
-                    key = shared.0.queue.next() => break key,
+                    biased;
                     Some(_) = turns.join_next() => {}
+                    key = shared.0.queue.next() => break key,
                 }
             };
             let shared = Arc::clone(&shared);
