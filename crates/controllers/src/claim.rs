@@ -34,13 +34,23 @@ pub(crate) fn dependents<'a, D: Kind>(
     owner: &impl Selects,
     candidates: impl IntoIterator<Item = &'a D>,
 ) -> Result<Vec<&'a D>, Box<Decision>> {
+    dependents_where(owner, candidates, |_| true)
+}
+
+/// The same, for an owner that also asks that a dependent `fits`.
+pub(crate) fn dependents_where<'a, D: Kind>(
+    owner: &impl Selects,
+    candidates: impl IntoIterator<Item = &'a D>,
+    fits: impl Fn(&ObjectMeta) -> bool,
+) -> Result<Vec<&'a D>, Box<Decision>> {
     let selector = owner.selector().ok_or_else(Box::default)?;
     let uid = &owner.metadata().uid;
     let (mut held, mut adoptions, mut releases) = (Vec::new(), Vec::new(), Vec::new());
     for candidate in candidates {
         let metadata = candidate.metadata();
         let others = metadata.owner_references.iter().filter(|reference| reference.uid != *uid).cloned();
-        match (metadata.controller().map(|controller| controller.uid == *uid), selector.matches(&metadata.labels)) {
+        let is_wanted = selector.matches(&metadata.labels) && fits(metadata);
+        match (metadata.controller().map(|controller| controller.uid == *uid), is_wanted) {
             (Some(true), true) => held.push(candidate),
             _ if owner.metadata().is_deleting() => {}
             (Some(true), false) => releases.push(set_owners(candidate, others.collect())),

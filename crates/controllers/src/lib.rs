@@ -5,6 +5,7 @@
 //! wake which key, waits for its caches, and hands `decide` to a [`Driver`]. To add a controller, write its module and
 //! give it a line in `roster.rs`.
 
+mod autoscaler;
 mod certificates;
 mod churn;
 mod claim;
@@ -40,6 +41,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use autoscaler::Autoscaling;
 pub use certificates::{Issuer, Signing};
 pub use housekeeping::Housekeeping;
 use inventory::Inventory;
@@ -66,6 +68,8 @@ pub struct Config {
     pub root_ca: Vec<u8>,
     /// Who signs approved certificate requests (`--cluster-signing-*`).
     pub signing: Signing,
+    /// How autoscalers read their metrics (`--horizontal-pod-autoscaler-*`).
+    pub autoscaling: Autoscaling,
     /// When finished pods and unused tokens are removed.
     pub housekeeping: Housekeeping,
 }
@@ -80,6 +84,7 @@ impl Default for Config {
             secret_signer: None,
             root_ca: Vec::new(),
             signing: Signing::default(),
+            autoscaling: Autoscaling::default(),
             housekeeping: Housekeeping::default(),
         }
     }

@@ -32,6 +32,7 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     "statefulset-controller" | "statefulset" => stateful_set::run;
     "replicationcontroller-controller" | "replicationcontroller" => replica_set::run_for_replication_controllers;
     "daemonset-controller" | "daemonset" => daemon_set::run;
+    "horizontal-pod-autoscaler-controller" | "horizontalpodautoscaling" => autoscaler::run;
     "disruption-controller" | "disruption" => disruption::run, disruption::stale::run;
 
     // Nodes

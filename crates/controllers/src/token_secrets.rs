@@ -12,8 +12,8 @@ use setpoint_reconcile::{Cache, CancellationToken, Decision, Driver, Key, Query,
 
 use crate::Context;
 
-const TYPE: &str = "kubernetes.io/service-account-token";
-const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+pub(crate) const TYPE: &str = "kubernetes.io/service-account-token";
+pub(crate) const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 /// The pause before a look that no change would prompt.
 const RETRY: Duration = Duration::from_secs(5);
@@ -101,12 +101,12 @@ impl Controller {
     }
 }
 
-fn account_of(secret: &Secret) -> Key {
+pub(crate) fn account_of(secret: &Secret) -> Key {
     Key::new(&secret.metadata.namespace, secret.metadata.annotations.get(ACCOUNT_NAME).map_or("", String::as_str))
 }
 
 /// A Secret that names a uid is not for a later account of the same name.
-fn is_for(secret: &Secret, account: &ServiceAccount) -> bool {
+pub(crate) fn is_for(secret: &Secret, account: &ServiceAccount) -> bool {
     let annotations = &secret.metadata.annotations;
     annotations.get(ACCOUNT_NAME) == Some(&account.metadata.name)
         && annotations.get(ACCOUNT_UID).is_none_or(|uid| uid.is_empty() || *uid == account.metadata.uid)

@@ -2,9 +2,11 @@
 //!
 //! The [`approver`] approves the client certificates of nodes, and people approve the rest. The [`signer`] reads an
 //! approved [`request`], holds it against the [`rules`] of the signer that it names, and writes a [`certificate`].
+//! The [`cleaner`] deletes old requests.
 
 pub(crate) mod approver;
 mod certificate;
+pub(crate) mod cleaner;
 mod der;
 mod request;
 mod rules;

@@ -17,6 +17,7 @@ use crate::Context;
 
 /// How long a node has to register, or to register again, before its pods are given up.
 const QUARANTINE: Duration = Duration::from_secs(40);
+pub(crate) const ACCOUNT: &str = "pod-garbage-collector";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// Since when each pod has been without its node, by uid. A replacement has a clock of its own, or its owner and this
@@ -33,7 +34,7 @@ struct Sweeper {
 
 pub(crate) async fn run(context: Context) {
     let (nodes, pods) = (context.caches.of::<Node>(), context.caches.of::<Pod>());
-    let driver = context.driver("pod-garbage-collector");
+    let driver = context.driver(ACCOUNT);
     nodes.wake(driver.queue());
     nodes.synced().await;
     pods.on_change({
@@ -96,8 +97,8 @@ fn give_up(pods: &[Arc<Pod>], clocks: &mut Clocks, now: Instant, turn: &Turn) ->
     remove(&due, fail).wake_after(waits.into_iter().min())
 }
 
-/// `pods` are those of a node that is out of service.
-fn finish_deletions(pods: &[Arc<Pod>]) -> Decision {
+/// `pods` are on a node that is out of service, or on none.
+pub(crate) fn finish_deletions(pods: &[Arc<Pod>]) -> Decision {
     let leaving = Vec::from_iter(pods.iter().map(Arc::as_ref).filter(|pod| pod.metadata.is_deleting()));
     remove(&leaving, |pod| {
         let patch = json!({"metadata": {"uid": pod.metadata.uid}, "status": failed(pod)});
@@ -111,12 +112,14 @@ fn failed(pod: &Pod) -> Value {
 
 /// Each pod fails first: a finalizer may keep it for a while, and whoever set that needs to see that it has ended.
 fn remove(pods: &[&Pod], fail: impl Fn(&Pod) -> Write) -> Decision {
-    let delete = |pod: &&Pod| {
-        let at_once = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };
-        Write::delete_with(Resource::of::<Pod>(), &pod.metadata, at_once)
-    };
-    Decision::new(pods.iter().copied().filter(|pod| !pod.is_finished()).map(fail))
-        .then(pods.iter().filter(|pod| pod.metadata.deletion_grace_period_seconds != Some(0)).map(delete))
+    Decision::new(pods.iter().copied().filter(|pod| !pod.is_finished()).map(fail)).then(
+        pods.iter().copied().filter(|pod| pod.metadata.deletion_grace_period_seconds != Some(0)).map(delete_at_once),
+    )
+}
+
+pub(crate) fn delete_at_once(pod: &Pod) -> Write {
+    let at_once = DeleteOptions { grace_period_seconds: Some(0), ..DeleteOptions::default() };
+    Write::delete_with(Resource::of::<Pod>(), &pod.metadata, at_once)
 }
 
 #[cfg(test)]

@@ -5,8 +5,10 @@ mod aggregation;
 mod audit;
 mod authentication;
 mod authorization;
+mod autoscaler;
 mod election;
 mod front_proxy;
+mod housekeeping;
 mod issuers;
 mod overload;
 mod server;
@@ -132,6 +134,10 @@ pub(crate) struct Controllers {
     token_secrets: token_secrets::TokenSecrets,
     #[command(flatten)]
     signing: signing::SigningFlags,
+    #[command(flatten)]
+    autoscaler: autoscaler::Autoscaler,
+    #[command(flatten)]
+    housekeeping: housekeeping::HousekeepingFlags,
 }
 
 impl Controllers {
@@ -147,6 +153,8 @@ impl Controllers {
             node_monitor_grace_period: self.node_monitor_grace_period,
             node_startup_grace_period: self.node_startup_grace_period,
             signing: self.signing.config()?,
+            autoscaling: self.autoscaler.config(),
+            housekeeping: self.housekeeping.config(),
             ..Default::default()
         };
         self.token_secrets.read_into(&mut config)?;

@@ -14,7 +14,7 @@ pub(super) struct TokenSecrets {
     /// Sign the tokens in Secrets with this PEM key [default: in `up`, the API server's; otherwise none are filled]
     #[arg(long, value_name = "FILE")]
     service_account_private_key_file: Option<PathBuf>,
-    /// The PEM authorities that token Secrets carry as ca.crt [default: those that the kubeconfig trusts]
+    /// The PEM authorities in kube-root-ca.crt and in token Secrets [default: those that the kubeconfig trusts]
     #[arg(long, value_name = "FILE")]
     root_ca_file: Option<PathBuf>,
 }
