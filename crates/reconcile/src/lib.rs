@@ -56,7 +56,7 @@ mod key;
 mod queue;
 mod write;
 
-pub use cache::{Cache, Cached, Caches, Index, Selectors};
+pub use cache::{Cache, Cached, Caches, Index, Selectors, label_terms, selector_terms};
 pub use client::{
     Client, ConnectError, Connection, Discovered, Discovery, Error, Query, RateLimit, Reply, RequestBody, Resource,
 };

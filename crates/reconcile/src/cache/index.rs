@@ -51,15 +51,21 @@ impl<K: Kind> Index<K> {
 impl<K: Kind> Selectors<K> {
     /// The objects in the namespace of `target` whose selectors match its labels.
     pub fn matching(&self, target: &ObjectMeta) -> Vec<Arc<K>> {
-        let labelled = target.labels.iter().map(|(key, value)| label_term(&target.namespace, key, value));
-        let terms = labelled.chain([target.namespace.clone()]);
         let matches = |found: &Arc<K>| (self.selector)(found).is_some_and(|selector| selector.matches(&target.labels));
-        terms.flat_map(|term| self.index.get(&term)).filter(matches).collect()
+        label_terms(target).flat_map(|term| self.index.get(&term)).filter(matches).collect()
     }
 }
 
+/// The terms under which to look for the selectors that may match `target`.
+pub fn label_terms(target: &ObjectMeta) -> impl Iterator<Item = String> {
+    let labelled = target.labels.iter().map(|(key, value)| label_term(&target.namespace, key, value));
+    labelled.chain([target.namespace.clone()])
+}
+
+/// The terms under which to file a selector, so that [`label_terms`] find it.
+///
 /// One demand for a value stands for the whole selector. An object has one value for a key, so it finds each once.
-fn selector_terms(namespace: &str, selector: &Selector) -> Vec<String> {
+pub fn selector_terms(namespace: &str, selector: &Selector) -> Vec<String> {
     let demand = selector.requirements().iter().rev().find_map(|each| Some((each.key(), each.allowed_values()?)));
     match demand {
         Some((key, values)) => values.iter().map(|value| label_term(namespace, key, value)).collect(),

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use index::{Index, Selectors};
+pub use index::{Index, Selectors, label_terms, selector_terms};
 pub(crate) use mirror::Mirror;
 use objects::{By, Shared};
 pub use registry::Caches;
