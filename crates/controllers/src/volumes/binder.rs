@@ -9,7 +9,7 @@ use setpoint_api::Kind;
 use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use setpoint_api::storage::v1::StorageClass;
 use setpoint_placement::volumes::{
-    BIND_COMPLETED, Wants, binds_late, capacity, class_of_claim, class_of_volume, is_free, points_at,
+    BIND_COMPLETED, Wants, binds_late, class_of_claim, class_of_volume, is_free, points_at,
 };
 use setpoint_reconcile::{Cache, Client, Decision, Error, Index, Key, Queue};
 
@@ -148,8 +148,7 @@ impl Binder {
             // In this order, a volume that turns from free to kept meanwhile is seen as one or the other.
             let may_choose = !is_late && !claim.metadata.is_deleting();
             let free = may_choose.then(|| self.free.get(class_of_claim(claim).unwrap_or_default()));
-            let kept = self.kept.get(&key.to_string()).into_iter().filter(|volume| wants.is_awaited_by(volume));
-            kept.min_by_key(|it| (!points_at(it, claim), it.status.phase != "Bound", capacity(it))).or_else(|| {
+            wants.best_kept(self.kept.get(&key.to_string())).or_else(|| {
                 let chosen = promises.choose(&wants, free?, before.as_ref())?;
                 promises.make(key.clone(), Arc::clone(&chosen));
                 Some(chosen)

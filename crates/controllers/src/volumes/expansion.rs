@@ -50,9 +50,9 @@ pub(super) fn decide(claim: &PersistentVolumeClaim, volume: &PersistentVolume) -
     let source = &volume.spec.persistent_volume_source;
     let waiting = "waiting for an external controller to expand this PVC";
     let Some(InTree { plugin, driver, .. }) = InTree::of_volume(source) else {
-        return Decision::default().note(match source.csi {
-            Some(_) => Note::normal(claim, REASON, waiting),
-            None => Note::warning(claim, REASON, format!("{waiting}; Setpoint has no in-tree plugins to do it")),
+        return Decision::default().note(match source.flex_volume {
+            None => Note::normal(claim, REASON, waiting),
+            Some(_) => Note::warning(claim, REASON, format!("{waiting}; Setpoint runs no flexVolume drivers")),
         });
     };
     let is_asked = claim.metadata.annotations.get(RESIZER).is_some_and(|asked| asked == driver);

@@ -1,11 +1,12 @@
 //! What a claim asks of a volume.
 
 use std::fmt;
+use std::ops::Deref;
 
 use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use setpoint_api::{Quantity, Selector};
 
-use super::{class_of_claim, class_of_volume, is_free, is_kept_for};
+use super::{class_of_claim, class_of_volume, is_free, is_kept_for, points_at};
 
 /// A claim's demands, ready to be held against many volumes.
 pub struct Wants<'a> {
@@ -55,9 +56,10 @@ impl<'a> Wants<'a> {
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&volume.metadata.labels))
     }
 
-    /// Whether `volume` is kept for the claim, and will do.
-    pub fn is_awaited_by(&self, volume: &PersistentVolume) -> bool {
-        is_kept_for(volume, self.claim) && self.mismatch(volume).is_none()
+    /// Of the volumes that are kept for the claim and will do, the one whose binding has come furthest.
+    pub fn best_kept<V: Deref<Target = PersistentVolume>>(&self, volumes: impl IntoIterator<Item = V>) -> Option<V> {
+        let kept = volumes.into_iter().filter(|it| is_kept_for(it, self.claim) && self.mismatch(it).is_none());
+        kept.min_by_key(|it| (!points_at(it, self.claim), it.status.phase != "Bound", capacity(it)))
     }
 
     /// What stands against `volume` even if one of the two names the other. That overrides the claim's selector, and
@@ -143,7 +145,7 @@ mod tests {
             (gold(), json!({"claimRef": kept(""), "volumeMode": "Block"}), Some(Mismatch::VolumeMode), false, false),
         ] {
             let (wants, volume) = (Wants::of(&claim), volume(metadata, spec));
-            let found = (wants.mismatch(&volume), wants.may_take(&volume), wants.is_awaited_by(&volume));
+            let found = (wants.mismatch(&volume), wants.may_take(&volume), wants.best_kept([&volume]).is_some());
             assert_eq!(found, (mismatch, may_take, is_awaited), "{volume:?}");
         }
     }

@@ -30,6 +30,8 @@ const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
 
 const ALONE: &str = "one process has the data folder, so there is no one to elect";
 const NO_ETCD: &str = "Setpoint has its own store, and nothing would be read from etcd or written to it";
+const NO_VOLUME_PLUGINS: &str = "there are no in-tree volume plugins; storage is left to external provisioners";
+const NO_ATTACHMENT: &str = "no controller attaches volumes";
 const ONLY_HTTPS: &str = "only HTTPS is served, as by Kubernetes since 1.20";
 
 const WORKERS: &[&str] = &[
@@ -152,6 +154,26 @@ const UNBUILT: &[Unbuilt] = &[
         ],
         "no controller talks to a cloud",
     ),
+    warn(CONTROLLERS, &["pvclaimbinder-sync-period"], "volumes are bound as soon as they or their claims change"),
+    refuse(CONTROLLERS, &["enable-dynamic-provisioning"], "a claim is always handed to its class's provisioner")
+        .unless(Values::Switch(true)),
+    warn(CONTROLLERS, &["enable-hostpath-provisioner"], NO_VOLUME_PLUGINS).unless(Values::Switch(false)),
+    warn(
+        CONTROLLERS,
+        &[
+            "flex-volume-plugin-dir",
+            "pv-recycler-increment-timeout-nfs",
+            "pv-recycler-minimum-timeout-hostpath",
+            "pv-recycler-minimum-timeout-nfs",
+            "pv-recycler-pod-template-filepath-hostpath",
+            "pv-recycler-pod-template-filepath-nfs",
+            "pv-recycler-timeout-increment-hostpath",
+        ],
+        NO_VOLUME_PLUGINS,
+    ),
+    warn(CONTROLLERS, &["attach-detach-reconcile-sync-period"], NO_ATTACHMENT),
+    warn(CONTROLLERS, &["disable-attach-detach-reconcile-sync", "disable-force-detach-on-timeout"], NO_ATTACHMENT)
+        .unless(Values::Switch(true)),
     warn(CONTROLLERS, &["configure-cloud-routes"], "no controller talks to a cloud").unless(Values::Switch(false)),
     refuse(CONTROLLERS, &["enable-leader-migration"], "no controller can be handed to a cloud's manager")
         .unless(Values::Switch(false)),
