@@ -1,5 +1,6 @@
 //! Instants as the API writes them: RFC 3339, in UTC, from the year 0 to 9999.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::{Add, RangeInclusive};
 use std::str::FromStr;
@@ -13,6 +14,11 @@ const MILLION: i64 = 1_000_000;
 /// Go's zero time, the start of the year 1.
 const UNSET_SECONDS: i64 = -62_135_596_800;
 const MICROS: RangeInclusive<i64> = -62_167_219_200 * MILLION..=253_402_300_800 * MILLION - 1;
+
+thread_local! {
+    /// What stands in for the wall clock on this thread.
+    static CLOCK: Cell<Option<fn() -> MicroTime>> = const { Cell::new(None) };
+}
 
 /// An instant, to the second. The default is unset, which JSON shows as `null` and which sorts before real times.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,9 +68,17 @@ impl Time {
 impl MicroTime {
     /// The wall clock. Decisions take the time as an argument instead.
     pub fn now() -> Self {
+        if let Some(clock) = CLOCK.get() {
+            return clock();
+        }
         #[expect(clippy::disallowed_methods, reason = "the one place that reads the clock")]
         let elapsed = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self(0) + elapsed
+    }
+
+    /// Makes [`now`](Self::now) ask `clock`, on this thread alone. It is for simulations.
+    pub fn set_thread_clock(clock: fn() -> Self) {
+        CLOCK.set(Some(clock));
     }
 
     /// `None` outside the years 0 to 9999.

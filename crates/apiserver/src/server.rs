@@ -51,6 +51,8 @@ pub struct Config {
     pub authentication: Authentication,
     /// Which proxies may name a request's user.
     pub front_proxy: crate::FrontProxy,
+    /// Makes the `uid` of an object that a client creates. Only a simulation needs any but the random default.
+    pub new_uid: fn() -> String,
 }
 
 impl Default for Config {
@@ -67,6 +69,7 @@ impl Default for Config {
             aggregation: Aggregation::default(),
             authentication: Authentication::default(),
             front_proxy: crate::FrontProxy::default(),
+            new_uid: || uuid::Uuid::new_v4().to_string(),
         }
     }
 }

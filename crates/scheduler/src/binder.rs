@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 use parking_lot::Mutex;
 use setpoint_api::Kind;
@@ -61,7 +61,8 @@ impl Binder {
                 self.settle(ended.ok().flatten());
             }
             let room = BATCH.min(IN_FLIGHT - bindings.len());
-            let steps: Vec<_> = std::iter::from_fn(|| self.planner.lock().step(Instant::now())).take(room).collect();
+            let steps: Vec<_> =
+                std::iter::from_fn(|| self.planner.lock().step(Instant::now().into_std())).take(room).collect();
             let is_idle = steps.len() < room;
             for step in steps {
                 match step {
@@ -75,6 +76,7 @@ impl Binder {
             }
             let wake = self.planner.lock().next_wake().filter(|_| is_idle);
             tokio::select! {
+                biased;
                 () = changed.notified() => {}
                 Some(ended) = bindings.join_next() => self.settle(ended.ok().flatten()),
                 Some(()) = async { tokio::time::sleep_until(wake?.into()).await; Some(()) } => {}
@@ -104,7 +106,7 @@ impl Binder {
         if !matches!(failure, BindFailure::Overtaken) {
             tracing::warn!(pod = %key, node = placement.node, %error, "cannot bind a pod; trying again");
         }
-        self.planner.lock().bind_failed(&placement, failure, Instant::now());
+        self.planner.lock().bind_failed(&placement, failure, Instant::now().into_std());
         self.reports.add(key);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::clock::{self, Clock};
 use crate::embedded::{Disk, Embedded, NoDisk, Sqlite};
 use crate::mirror::Mirror;
-use crate::{Codec, Collection, Commit, Failure, LoadError, OpenError, Outcome, Revision};
+use crate::{Change, Codec, Collection, Commit, Failure, LoadError, OpenError, Outcome, Revision};
 
 /// A store's settings.
 #[derive(Clone, Debug)]
@@ -54,7 +54,16 @@ impl Store {
 
     /// [`Store::in_memory`], with settings.
     pub fn in_memory_with(options: Options) -> Self {
-        Self::start(Box::new(NoDisk), options, clock::system()).expect("the system can start a thread")
+        Self::start(Box::new(NoDisk(None)), options, clock::system()).expect("the system can start a thread")
+    }
+
+    /// A store in memory for simulations, which must repeat exactly. It has no thread: the caller of a commit writes it,
+    /// and with it ends the lifetimes that are over. `witness` is told each change in order, with its collection's
+    /// prefix, and must not use the store.
+    pub fn inline(witness: impl FnMut(&str, &Change) + Send + 'static) -> Self {
+        let disk = Box::new(NoDisk(Some(Box::new(witness))));
+        let mirror = Arc::new(Mirror::new(disk.opened_at(), Options::default().history_bytes, clock::system()));
+        Self { backend: Arc::new(Embedded::inline(disk, mirror.clone())), mirror }
     }
 
     pub(crate) fn start(disk: Box<dyn Disk>, options: Options, clock: Clock) -> Result<Self, OpenError> {

@@ -152,7 +152,7 @@ impl Attempt<'_> {
         let (call, endpoint) = (self.call, &self.call.served.endpoint);
         let metadata = sent.metadata_mut();
         if old.is_none() {
-            metadata.uid = uuid::Uuid::new_v4().to_string();
+            metadata.uid = (call.server.config.new_uid)();
             if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
                 metadata.name = unused_name(call, &metadata.generate_name);
             }

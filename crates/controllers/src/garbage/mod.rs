@@ -64,7 +64,8 @@ pub(crate) async fn run(context: Context) {
         dependents.run_async(move |place, _| Arc::clone(&collecting).collect(place)),
         owners.run_async(move |place, _| Arc::clone(&releasing).release(place)),
         async {
-            while let Some(shift) = follower.next().await {
+            loop {
+                let shift = follower.next().await;
                 collector.adapt(shift);
             }
         },

@@ -34,7 +34,8 @@ pub(crate) async fn run(context: Context) {
     });
     let mut follower = inventory.follow();
     let follow = async {
-        while let Some(shift) = follower.next().await {
+        loop {
+            let shift = follower.next().await;
             for watched in shift.appeared.iter().filter(|watched| watched.resource.namespaced) {
                 wake_on_progress(watched, namespaces.clone(), queue.clone());
             }

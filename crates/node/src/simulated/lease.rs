@@ -34,6 +34,7 @@ pub(super) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first:
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         tokio::select! {
+            biased;
             () = appeared.notified() => {}
             _ = ticks.tick() => {}
         }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::objects::{Objects, Shared};
@@ -21,7 +21,9 @@ pub(crate) struct Mirror {
     /// Held from a change until all have heard of it, so that a new handler hears of each object exactly once.
     handlers: Mutex<Vec<Handler>>,
     /// The revision up to which objects and handlers are current. `None` before the first list.
-    revision: watch::Sender<Option<u64>>,
+    revision: Mutex<Option<u64>>,
+    /// Wakes in a fixed order, which a watch channel does not, so that a fault run repeats.
+    advanced: Notify,
 }
 
 impl Mirror {
@@ -66,11 +68,12 @@ impl Mirror {
 
     /// A server whose versions are not numbers stays at zero, and nobody waits for its writes.
     pub(super) fn advance(&self, version: &str) {
-        self.revision.send_replace(Some(version.parse().unwrap_or(0)));
+        *self.revision.lock() = Some(version.parse().unwrap_or(0));
+        self.advanced.notify_waiters();
     }
 
     pub(super) fn is_synced(&self) -> bool {
-        self.revision.borrow().is_some()
+        self.revision.lock().is_some()
     }
 
     /// Waits until the first list is in, and so is everything up to `revision`.
@@ -94,8 +97,13 @@ impl Mirror {
     }
 
     async fn until(&self, holds: impl Fn(u64) -> bool) {
-        // This fails only without a sender, and `self` holds one.
-        let _ = self.revision.subscribe().wait_for(|revision| revision.is_some_and(&holds)).await;
+        loop {
+            let (advanced, revision) = (self.advanced.notified(), *self.revision.lock());
+            if revision.is_some_and(&holds) {
+                return;
+            }
+            advanced.await;
+        }
     }
 }
 

@@ -36,8 +36,11 @@ pub(crate) trait Disk: Send {
     fn write(&mut self, writes: &[Write]) -> Result<(), WriteError>;
 }
 
+/// Is told each change, with its collection's prefix.
+pub(crate) type Witness = Box<dyn FnMut(&str, &Change) + Send>;
+
 /// The disk of a store in memory, where the mirror is the only copy.
-pub(crate) struct NoDisk;
+pub(crate) struct NoDisk(pub(crate) Option<Witness>);
 
 impl Disk for NoDisk {
     fn opened_at(&self) -> Revision {
@@ -52,7 +55,10 @@ impl Disk for NoDisk {
         Ok(Vec::new())
     }
 
-    fn write(&mut self, _: &[Write]) -> Result<(), WriteError> {
+    fn write(&mut self, writes: &[Write]) -> Result<(), WriteError> {
+        if let Some(witness) = &mut self.0 {
+            writes.iter().for_each(|write| witness(write.collection.prefix(), &write.change));
+        }
         Ok(())
     }
 }

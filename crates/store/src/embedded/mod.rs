@@ -53,20 +53,33 @@ pub(crate) struct Embedded {
     /// Carries no value: its sender is dropped when the writer has stopped.
     running: watch::Receiver<()>,
     thread: Option<JoinHandle<()>>,
+    /// The writer, if it has no thread and is run by whoever sends it something.
+    inline: Option<Mutex<Option<Writer>>>,
 }
 
 impl Embedded {
     pub(crate) fn start(disk: Box<dyn Disk>, mirror: Arc<Mirror>) -> io::Result<Self> {
-        let common = Arc::new(Common { mirror, disk: Mutex::new(Some(disk)), health: Mutex::new(Ok(())) });
-        let (sender, receiver) = mpsc::channel();
-        let (alive, running) = watch::channel(());
-        let writer = Writer::new(common.clone(), receiver);
+        let (mut embedded, writer, alive) = Self::new(disk, mirror);
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
             writer.run();
             drop(alive);
         })?;
-        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
-        Ok(Self { common, queue: Mutex::new(Some(sender)), room, running, thread: Some(thread) })
+        embedded.thread = Some(thread);
+        Ok(embedded)
+    }
+
+    pub(crate) fn inline(disk: Box<dyn Disk>, mirror: Arc<Mirror>) -> Self {
+        let (mut embedded, writer, _) = Self::new(disk, mirror);
+        embedded.inline = Some(Mutex::new(Some(writer)));
+        embedded
+    }
+
+    fn new(disk: Box<dyn Disk>, mirror: Arc<Mirror>) -> (Self, Writer, watch::Sender<()>) {
+        let common = Arc::new(Common { mirror, disk: Mutex::new(Some(disk)), health: Mutex::new(Ok(())) });
+        let (sender, receiver) = mpsc::channel();
+        let (alive, running) = watch::channel(());
+        let (writer, room) = (Writer::new(common.clone(), receiver), Arc::new(Semaphore::new(QUEUE_BYTES)));
+        (Self { common, queue: Mutex::new(Some(sender)), room, running, thread: None, inline: None }, writer, alive)
     }
 
     pub(crate) fn load(&self, prefix: &str, codec: Arc<dyn Codec>) -> Result<Collection, LoadError> {
@@ -126,11 +139,16 @@ impl Embedded {
     pub(crate) async fn close(&self) {
         self.room.close();
         self.queue.lock().take();
+        drop(self.inline.as_ref().map(|writer| writer.lock().take()));
         let _stopped = self.running.clone().changed().await;
     }
 
     fn send(&self, message: Message) -> Result<(), Failure> {
-        self.queue.lock().as_ref().and_then(|queue| queue.send(message).ok()).ok_or(Failure::Closed)
+        self.queue.lock().as_ref().and_then(|queue| queue.send(message).ok()).ok_or(Failure::Closed)?;
+        if let Some(writer) = &self.inline {
+            writer.lock().iter_mut().for_each(Writer::step);
+        }
+        Ok(())
     }
 }
 

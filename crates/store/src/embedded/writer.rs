@@ -68,6 +68,12 @@ impl Writer {
         }
     }
 
+    /// Writes what is queued or due, and waits for nothing.
+    pub(super) fn step(&mut self) {
+        self.common.mirror.release_snapshots(self.common.mirror.now());
+        self.run_batch(None);
+    }
+
     /// When to write without being asked: to delete what has expired, or to see whether the disk has recovered.
     fn own_work_at(&self) -> Option<Duration> {
         match self.condition {

@@ -13,7 +13,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 fn in_memory(options: Options) -> (Table, PausedClock) {
     let time = PausedClock::default();
-    (Table::new(&Store::start(Box::new(NoDisk), options, time.clock()).unwrap(), "events"), time)
+    (Table::new(&Store::start(Box::new(NoDisk(None)), options, time.clock()).unwrap(), "events"), time)
 }
 
 fn on_disk(folder: &Path, time: &PausedClock) -> Store {

@@ -20,15 +20,15 @@ struct GatedDisk {
 
 impl Disk for GatedDisk {
     fn opened_at(&self) -> Revision {
-        NoDisk.opened_at()
+        NoDisk(None).opened_at()
     }
 
     fn changed_at(&self, prefix: &str) -> Result<Revision, Failure> {
-        NoDisk.changed_at(prefix)
+        NoDisk(None).changed_at(prefix)
     }
 
     fn page(&self, prefix: &str, after: &str) -> Result<Vec<Row>, Failure> {
-        NoDisk.page(prefix, after)
+        NoDisk(None).page(prefix, after)
     }
 
     fn write(&mut self, writes: &[Write]) -> Verdict {
@@ -209,4 +209,15 @@ async fn a_full_queue_holds_commits_back() {
     rig.table.store.close().await;
     assert_eq!(rig.table.contents(), ["a=1", "b=1", "c=1", "first=1"]);
     assert_eq!(rig.batches(), [1, 1, 1], "each is too large to share a batch");
+}
+
+#[test]
+fn an_inline_store_commits_without_waiting_and_tells_its_witness() {
+    let (sender, told) = channel();
+    let store = Store::inline(move |prefix, change| sender.send((prefix.to_owned(), change.revision)).unwrap());
+    let pods = Table::new(&store, "pods");
+    assert!(poll_once(pin!(pods.put("shop/web", "1"))).is_ready());
+    assert_eq!(Vec::from_iter(told.try_iter()), [("/registry/pods/".to_owned(), store.revision())]);
+    assert!(poll_once(pin!(store.close())).is_ready());
+    assert_eq!(store.health(), Err(Failure::Closed));
 }
