@@ -18,6 +18,8 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     /// Whether some object, perhaps the one being written, holds a claim. The commit checks again.
     pub is_taken: &'a (dyn Fn(Claim) -> bool + Sync),
+    /// The ranges of the ServiceCIDRs that users have added, and that are in service.
+    pub added_ranges: &'a (dyn Fn() -> Vec<IpNet> + Sync),
     /// Who writes.
     pub user: &'a (dyn Fn() -> UserInfo + Sync),
     /// The value of a label of the object's namespace.

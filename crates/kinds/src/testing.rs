@@ -78,6 +78,7 @@ pub(crate) fn with_context<T>(settings: &Settings, taken: &[Claim], write: impl 
         dry_run: false,
         settings,
         is_taken: &|claim| taken.contains(&claim),
+        added_ranges: &Vec::new,
         user: &|| json::from_value(json!({"username": "tester", "groups": ["testers"]})).unwrap(),
         namespace_label: &|_| None,
     })

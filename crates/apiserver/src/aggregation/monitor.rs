@@ -99,7 +99,7 @@ fn reason(why: &Unreachable) -> &'static str {
         Unreachable::NoService(_) => "ServiceNotFound",
         Unreachable::NoPort(..) => "ServicePortError",
         Unreachable::NoEndpoints(_) => "EndpointsNotFound",
-        Unreachable::NoneReady(..) => "MissingEndpoints",
+        Unreachable::NoneReady(..) | Unreachable::Simulated(_) => "MissingEndpoints",
         Unreachable::Headless(_) => "FailedDiscoveryCheck",
     }
 }

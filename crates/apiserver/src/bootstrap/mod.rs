@@ -14,6 +14,7 @@ use std::sync::Arc;
 use duty::Duty;
 use ensure::{Failed, ensure_all};
 use futures_util::{FutureExt, try_join};
+pub(crate) use network::added_ranges;
 use setpoint_api::Kind;
 use setpoint_api::core::v1::{Namespace, Service};
 use setpoint_api::meta::v1::ObjectMeta;

@@ -4,14 +4,15 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures_util::join;
+use ipnet::IpNet;
 use serde_json::json;
-use setpoint_api::Kind;
 use setpoint_api::core::v1::{
     self as core, EndpointAddress, EndpointSubset, Endpoints, Service, ServicePort, ServiceSpec,
 };
 use setpoint_api::discovery::v1::{self as discovery, Endpoint, EndpointConditions, EndpointSlice};
 use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::networking::v1::{ServiceCIDR, ServiceCIDRSpec};
+use setpoint_api::{Kind, json};
 
 use super::ensure::{Failed, apply_conditions, ensure_all, read, remove_all};
 use crate::server::Shared;
@@ -21,6 +22,7 @@ pub(super) const HOME: &str = "default";
 /// The name of each of these objects.
 pub(super) const NAME: &str = "kubernetes";
 const PORT_NAME: &str = "https";
+const RANGE_FINALIZER: &str = "networking.k8s.io/service-cidr-finalizer";
 
 pub(super) async fn keep_service(server: &Arc<Shared>) -> Result<(), Failed> {
     let Some(range) = server.config.settings.service_ranges.first() else { return Ok(()) };
@@ -46,11 +48,29 @@ pub(super) async fn keep_range(server: &Arc<Shared>) -> Result<(), Failed> {
     let wanted =
         ServiceCIDR { metadata: ObjectMeta::named("", NAME), spec: ServiceCIDRSpec { cidrs }, ..Default::default() };
     replace_if(server, "", |held: &ServiceCIDR| held.spec != wanted.spec).await?;
+    // Only Services from before could hold an outdated one back, and they keep their addresses either way.
+    let let_go = |held: &mut ServiceCIDR, wanted: &ServiceCIDR| {
+        if held.spec != wanted.spec {
+            held.metadata.finalizers.retain(|finalizer| finalizer != RANGE_FINALIZER);
+        }
+    };
+    ensure_all(server, [wanted.clone()], let_go).await?;
+    // That may have ended it.
     ensure_all(server, [wanted], |_, _| {}).await?;
     let is_new = read::<ServiceCIDR>(server, "", NAME).is_some_and(|held| held.status.conditions.is_empty());
     let ready = json!({"type": "Ready", "status": "True", "message": "Services get their addresses from it"});
     let conditions = Vec::from_iter(is_new.then(|| (NAME.into(), ready)));
     apply_conditions::<ServiceCIDR>(server, "kubernetes-service-cidr-controller", conditions).await
+}
+
+/// The ranges of the other ServiceCIDRs, unless they are being deleted or say that they are not ready.
+pub(crate) fn added_ranges(server: &Shared) -> Vec<IpNet> {
+    let all = server.registry.of::<ServiceCIDR>().collection().snapshot();
+    let in_service = all.iter().filter_map(|it| json::from_slice::<ServiceCIDR>(it.json()).ok()).filter(|it| {
+        let is_unready = it.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status != "True");
+        it.metadata.name != NAME && !it.metadata.is_deleting() && !is_unready
+    });
+    in_service.flat_map(|it| it.spec.cidrs).filter_map(|range| range.parse().ok()).collect()
 }
 
 /// Deletes an object that an earlier configuration has left, and that no update could mend.

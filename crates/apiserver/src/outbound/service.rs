@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::header::HOST;
 use http::request::Builder;
-use setpoint_api::core::v1::{Endpoints, Service};
+use setpoint_api::core::v1::{Endpoints, Node, Service};
 use setpoint_api::discovery::v1::EndpointSlice;
 use setpoint_api::json;
 
@@ -12,6 +12,7 @@ use crate::server::Shared;
 
 const EXTERNAL_NAME: &str = "ExternalName";
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+const SIMULATED_LABEL: &str = "simulate.setpoint.dev/node";
 
 /// A port of a Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,9 @@ pub(crate) struct ServicePort {
     pub(crate) name: String,
     pub(super) port: u16,
 }
+
+/// An endpoint's host and port, and its node.
+type Listed = (String, Option<String>);
 
 /// Why a Service has no address.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -34,6 +38,8 @@ pub(crate) enum Unreachable {
     NoEndpoints(String),
     #[error("no endpoints available for the Service {0} on its port {1}")]
     NoneReady(String, u16),
+    #[error("no endpoints available for the Service {0}: its pods are on simulated nodes, which run nothing")]
+    Simulated(String),
 }
 
 impl ServicePort {
@@ -90,8 +96,21 @@ impl ServicePort {
         found.map(|it| it.name.as_str()).ok_or_else(|| Unreachable::NoPort(self.key(), self.port))
     }
 
-    /// The ready endpoints in its EndpointSlices, or else in its Endpoints, which may not have been mirrored.
+    /// Its ready endpoints. A simulated pod's address is made up, and on this network may be a stranger's.
     fn ready(&self, server: &Shared, service: &Service) -> Result<Vec<String>, Unreachable> {
+        let (listed, nodes) = (self.listed(server, service)?, server.registry.of::<Node>().collection());
+        let is_simulated =
+            |node: &str| nodes.get("", node).is_some_and(|node| node.index().label(SIMULATED_LABEL) == Some("true"));
+        let (made_up, real): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|(_, node)| node.as_deref().is_some_and(is_simulated));
+        if real.is_empty() && !made_up.is_empty() {
+            return Err(Unreachable::Simulated(self.key()));
+        }
+        Ok(real.into_iter().map(|(address, _)| address).collect())
+    }
+
+    /// The ready endpoints in its EndpointSlices, or else in its Endpoints, which may not have been mirrored.
+    fn listed(&self, server: &Shared, service: &Service) -> Result<Vec<Listed>, Unreachable> {
         let port_name = self.port_name(service)?;
         let all = server.registry.of::<EndpointSlice>().collection().snapshot().range(Some(&self.namespace), None);
         let own = all.filter(|slice| slice.index().label(SERVICE_NAME_LABEL) == Some(&self.name));
@@ -116,17 +135,17 @@ impl ServicePort {
     }
 }
 
-fn in_slice(slice: &EndpointSlice, port_name: &str) -> Vec<String> {
+fn in_slice(slice: &EndpointSlice, port_name: &str) -> Vec<Listed> {
     let mut ports = slice.ports.iter().flatten().filter(|it| it.name.as_deref().unwrap_or_default() == port_name);
     let Some(port) = ports.find_map(|it| u16::try_from(it.port?).ok()) else { return Vec::new() };
     let ready = slice.endpoints.iter().flatten().filter(|it| it.conditions.ready != Some(false));
-    ready.filter_map(|it| Some(authority(it.addresses.as_ref()?.first()?, port))).collect()
+    ready.filter_map(|it| Some((authority(it.addresses.as_ref()?.first()?, port), it.node_name.clone()))).collect()
 }
 
-fn in_endpoints(endpoints: &Endpoints, port_name: &str) -> Vec<String> {
+fn in_endpoints(endpoints: &Endpoints, port_name: &str) -> Vec<Listed> {
     let subsets = endpoints.subsets.iter().filter_map(|subset| {
         let port = u16::try_from(subset.ports.iter().find(|it| it.name == port_name)?.port).ok()?;
-        Some(subset.addresses.iter().map(move |address| authority(&address.ip, port)))
+        Some(subset.addresses.iter().map(move |address| (authority(&address.ip, port), address.node_name.clone())))
     });
     subsets.flatten().collect()
 }
@@ -145,11 +164,11 @@ mod tests {
             {"addresses": [{"ip": "2001:db8::1"}], "notReadyAddresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 1}]},
             {"addresses": [{"ip": "192.0.2.2"}], "ports": [{"name": "other", "port": 2}]}
         ]}"#;
-        assert_eq!(in_endpoints(&json::from_slice(endpoints).unwrap(), ""), ["[2001:db8::1]:1"]);
+        assert_eq!(in_endpoints(&json::from_slice(endpoints).unwrap(), ""), [("[2001:db8::1]:1".into(), None)]);
         let slice = br#"{"ports": [{"name": "any"}, {"port": 3}], "endpoints": [
             {"addresses": ["192.0.2.3"]}, {"addresses": ["192.0.2.4"], "conditions": {"ready": false}}, {}
         ]}"#;
         let slice = json::from_slice(slice).unwrap();
-        assert_eq!((in_slice(&slice, ""), in_slice(&slice, "any")), (vec!["192.0.2.3:3".into()], Vec::new()));
+        assert_eq!((in_slice(&slice, ""), in_slice(&slice, "any")), (vec![("192.0.2.3:3".into(), None)], Vec::new()));
     }
 }

@@ -163,6 +163,7 @@ impl Attempt<'_> {
             dry_run: self.write.options.dry_run,
             settings: &call.server.config.settings,
             is_taken: &|claim| call.server.claims.is_taken(claim),
+            added_ranges: &|| crate::bootstrap::added_ranges(&call.server),
             user: &|| call.user.info(),
             namespace_label: &|key| admit::namespace_label(call, key),
         };

@@ -44,6 +44,8 @@ async fn the_servers_own_service_follows_its_configuration() {
             (&cidr["spec"]["cidrs"], &cidr["status"]["conditions"][0]["status"]),
             (&json!([range]), &json!("True"))
         );
+        let guarded = json!({"metadata": {"finalizers": ["networking.k8s.io/service-cidr-finalizer"]}});
+        api.expect(200, &format!("MERGE {NETWORKING}/servicecidrs/kubernetes"), guarded).await;
         store.close().await;
     }
 }
@@ -91,6 +93,23 @@ async fn api_services_follow_definitions() {
     watch.expect(&["ADDED v1.shop.example"]).await;
     api.expect(200, &format!("DELETE {definitions}/carts.shop.example"), NONE).await;
     watch.expect(&["DELETED v1.shop.example"]).await;
+}
+
+#[tokio::test]
+async fn an_added_range_takes_over_when_the_servers_own_is_full_until_it_is_deleted() {
+    let api = Api::on(Store::in_memory(), at("192.0.2.1:6443", "10.96.0.0/29")).await;
+    let service = |name: &str, ip: &str| with(named(name), json!({"spec": {"clusterIP": ip, "ports": [{"port": 80}]}}));
+    for name in ["a", "b", "c", "d", "e"] {
+        api.create("svc", service(name, "")).await;
+    }
+    api.expect(500, "POST svc", service("f", "")).await;
+    api.expect(422, "POST svc", service("g", "10.97.0.9")).await;
+    let more = json!({"metadata": {"finalizers": ["a.example/b"]}, "spec": {"cidrs": ["fd00::/112", "10.97.0.0/24"]}});
+    api.create(&format!("{NETWORKING}/servicecidrs"), with(named("more"), more)).await;
+    assert!(api.create("svc", service("f", "")).await["spec"]["clusterIP"].as_str().unwrap().starts_with("10.97.0."));
+    api.create("svc", service("g", "10.97.0.9")).await;
+    api.expect(200, &format!("DELETE {NETWORKING}/servicecidrs/more"), NONE).await;
+    api.expect(500, "POST svc", service("h", "")).await;
 }
 
 #[tokio::test]

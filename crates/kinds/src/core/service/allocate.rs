@@ -62,8 +62,9 @@ impl Allocator<'_> {
     }
 
     fn check_address(&self, range: IpNet, address: IpAddr) -> Result<(), String> {
-        if !address_pool(range).contains(to_number(address)) {
-            Err(format!("is not a usable address of the Service range {range}"))
+        let offers = |range| address_pool(range).contains(to_number(address));
+        if !offers(range) && !self.added_to(range).any(offers) {
+            Err(format!("is not a usable address of the Service range {range}, or of another ServiceCIDR"))
         } else if (self.context.is_taken)(Claim::Address(address)) {
             // Deployment tools match on the phrase.
             Err("provided IP is already allocated".into())
@@ -78,9 +79,15 @@ impl Allocator<'_> {
         let is_free = |number| !(self.context.is_taken)(Claim::Address(to_address(range, number)));
         let (pool, first) = (address_pool(range), first_host(range));
         let reserved = Some(first).filter(|first| self.is_api_server && pool.contains(*first) && is_free(*first));
-        let picked = reserved.or_else(|| pool.pick(self.seed, |number| number != first && is_free(number)));
+        let pick = |pool: Pool| pool.pick(self.seed, |number| number != first && is_free(number));
+        let picked = reserved.or_else(|| pick(pool)).or_else(|| self.added_to(range).map(address_pool).find_map(pick));
         let exhausted = || Refusal::Exhausted(format!("every address of the Service range {range} is taken"));
         picked.map(|number| to_address(range, number)).ok_or_else(exhausted)
+    }
+
+    /// The ranges that take over when the server's own `range` of their family is full.
+    fn added_to(&self, range: IpNet) -> impl Iterator<Item = IpNet> {
+        (self.context.added_ranges)().into_iter().filter(move |added| added.addr().is_ipv4() == range.addr().is_ipv4())
     }
 
     fn assign_node_ports(&mut self, spec: &mut ServiceSpec, old: Option<&ServiceSpec>) -> Result<(), Refusal> {
