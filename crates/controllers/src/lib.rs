@@ -9,6 +9,7 @@ mod autoscaler;
 mod certificates;
 mod churn;
 mod claim;
+mod cron_job;
 mod daemon_set;
 mod deployment;
 mod disruption;
@@ -18,7 +19,9 @@ mod garbage;
 mod history;
 mod housekeeping;
 mod inventory;
+mod job;
 mod namespace;
+mod network;
 mod node;
 mod pods;
 mod policy_status;
@@ -35,6 +38,7 @@ mod template_hash;
 mod supervise;
 mod token_secrets;
 mod volumes;
+mod wall_clock;
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -45,8 +49,9 @@ pub use autoscaler::Autoscaling;
 pub use certificates::{Issuer, Signing};
 pub use housekeeping::Housekeeping;
 use inventory::Inventory;
+pub use network::{Networking, PodRange};
 pub use selection::{Selection, UnknownController};
-use setpoint_reconcile::{Caches, CancellationToken, Client, Driver};
+use setpoint_reconcile::{Caches, CancellationToken, Client, Driver, Recorder};
 use supervise::keep_running;
 pub use token_secrets::SecretSigner;
 use tokio::task::JoinSet;
@@ -68,6 +73,8 @@ pub struct Config {
     pub root_ca: Vec<u8>,
     /// Who signs approved certificate requests (`--cluster-signing-*`).
     pub signing: Signing,
+    /// How endpoints are listed, and which ranges nodes get.
+    pub networking: Networking,
     /// How autoscalers read their metrics (`--horizontal-pod-autoscaler-*`).
     pub autoscaling: Autoscaling,
     /// When finished pods and unused tokens are removed.
@@ -84,6 +91,7 @@ impl Default for Config {
             secret_signer: None,
             root_ca: Vec::new(),
             signing: Signing::default(),
+            networking: Networking::default(),
             autoscaling: Autoscaling::default(),
             housekeeping: Housekeeping::default(),
         }
@@ -127,5 +135,11 @@ impl Context {
     /// A driver that writes, and signs its Events, as the ServiceAccount `account`.
     fn driver<K: Clone + Eq + Hash + Debug + Send + Sync + 'static>(&self, account: &'static str) -> Driver<K> {
         Driver::new(account, (self.clients)(account), &self.caches)
+    }
+
+    /// The same, for a controller whose Events name another `component` than its account.
+    fn driver_signing(&self, account: &'static str, component: &str) -> Driver {
+        let client = (self.clients)(account);
+        Driver::with_recorder(account, client.clone(), &self.caches, Recorder::core(client, component, ""))
     }
 }

@@ -32,6 +32,9 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     "statefulset-controller" | "statefulset" => stateful_set::run;
     "replicationcontroller-controller" | "replicationcontroller" => replica_set::run_for_replication_controllers;
     "daemonset-controller" | "daemonset" => daemon_set::run;
+    "job-controller" | "job" => job::run, job::run_for_leftovers;
+    "cronjob-controller" | "cronjob" => cron_job::run;
+    "ttl-after-finished-controller" | "ttl-after-finished" => job::expiry::run;
     "horizontal-pod-autoscaler-controller" | "horizontalpodautoscaling" => autoscaler::run;
     "disruption-controller" | "disruption" => disruption::run, disruption::stale::run;
 
@@ -40,6 +43,11 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     "taint-eviction-controller" => node::eviction::run;
 
     // Services
+    "endpoints-controller" | "endpoint" => network::endpoints::legacy::run;
+    "endpointslice-controller" | "endpointslice" => network::endpoints::slices::run;
+    "endpointslice-mirroring-controller" | "endpointslicemirroring" => network::endpoints::mirror::run;
+    "node-ipam-controller" | "nodeipam" => network::pod_ranges::run;
+    "service-cidr-controller" => network::service_ranges::run;
 
     // Storage
     "persistentvolume-binder-controller" | "persistentvolume-binder" => volumes::binder::run, volumes::reclaim::run;

@@ -19,8 +19,9 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 server.announce("Setpoint's API server is ready.", &[]).await?;
                 Err(server.tasks.failure().await)
             }
-            Command::Controllers { remote, use_service_account_credentials, controllers } => {
-                let config = controllers.config()?;
+            Command::Controllers { remote, use_service_account_credentials, service_cluster_ip_range, controllers } => {
+                let mut config = controllers.config()?;
+                config.networking.service_ranges = service_cluster_ip_range.map_or(Vec::new(), |ranges| ranges.0);
                 remote::start_controllers(&remote, config, use_service_account_credentials, &mut roles).await?;
                 Err(roles.failure().await)
             }
@@ -50,6 +51,7 @@ async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) ->
     let paths = flags.apply;
     let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
     let mut controllers = flags.controllers.config()?;
+    controllers.networking.service_ranges = flags.server.settings().service_ranges;
     let server = server.insert(Server::start(flags.server, Admin::Always).await?);
     if controllers.root_ca.is_empty() {
         controllers.root_ca = server.root_ca();

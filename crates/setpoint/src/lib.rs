@@ -58,6 +58,8 @@ enum Error {
     #[error(transparent)]
     Controllers(#[from] setpoint_controllers::UnknownController),
     #[error(transparent)]
+    PodRanges(#[from] flags::PodRangeError),
+    #[error(transparent)]
     Manifests(#[from] apply::ReadError),
     #[error(transparent)]
     Apply(#[from] apply::ApplyError),

@@ -42,7 +42,8 @@ pub(crate) fn start_scheduler(api: &ApiServer, config: setpoint_scheduler::Confi
 pub(crate) fn start_nodes(api: &ApiServer, nodes: u16, controllers: &setpoint_controllers::Config, tasks: &mut Tasks) {
     let api = api.clone();
     let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &["system:nodes"]);
-    let config = simulated::Config { nodes, grace_period: controllers.node_monitor_grace_period };
+    let awaits_ranges = !controllers.networking.pod_ranges.is_empty();
+    let config = simulated::Config { nodes, grace_period: controllers.node_monitor_grace_period, awaits_ranges };
     tasks.spawn("the simulated nodes", simulated::run(config, clients, tasks.token()));
 }
 

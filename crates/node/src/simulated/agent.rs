@@ -8,7 +8,7 @@ use setpoint_api::core::v1::{Node, Pod};
 use setpoint_reconcile::{Cache, Caches, CancellationToken, Client, Driver, Key, Query, Recorder};
 use tokio::time::Instant;
 
-use super::addresses::{Block, Pool};
+use super::addresses::Pool;
 use super::pod::Network;
 use super::registration::Registration;
 use super::{lease, pod, script};
@@ -22,7 +22,7 @@ enum Subject {
 
 pub(super) struct Agent {
     pub name: String,
-    pub block: Block,
+    pub pool: Pool,
     pub client: Client,
     /// When it first renews its Lease.
     pub first_beat: Instant,
@@ -33,7 +33,7 @@ pub(super) struct Agent {
 impl Agent {
     /// Works until this future is dropped. The watches end with `stop`.
     pub(super) async fn run(self, stop: CancellationToken) {
-        let Self { name, block, client, first_beat, period } = self;
+        let Self { name, mut pool, client, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
         let recorder = Recorder::core(client.clone(), "kubelet", &name);
@@ -61,15 +61,18 @@ impl Agent {
         });
         tokio::join!(nodes.synced(), pods.synced());
 
-        let pool = Mutex::new(Pool::new(block, pods.all().iter().map(Arc::as_ref)));
         let (key, queue) = (Key::cluster(&name), driver.queue().clone());
+        pool.follow(nodes.get(&key).as_deref(), || pods.all());
+        let (address, pool, own) = (pool.node(), Mutex::new(pool), nodes.clone());
         let work = driver.run(move |subject, turn| {
             let Subject::Pod(key) = subject else {
-                return registration.lock().decide(&name, block.node(), turn.now.into());
+                let moved = pool.lock().follow(own.get(&Key::cluster(&name)).as_deref(), || pods.all());
+                moved.into_iter().for_each(|pod| queue.add(Subject::Pod(pod)));
+                return registration.lock().decide(&name, address, turn.now.into());
             };
             match pods.get(key) {
                 Some(live) if !live.is_finished() => {
-                    let network = Network { node: block.node(), pod: pool.lock().assign(key, &live) };
+                    let network = Network { node: address, pod: pool.lock().assign(key, &live) };
                     pod::run(&live, network, turn)
                 }
                 over => {

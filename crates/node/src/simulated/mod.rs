@@ -20,7 +20,7 @@ use setpoint_reconcile::{CancellationToken, Client};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use self::addresses::Block;
+use self::addresses::Pool;
 use self::agent::Agent;
 
 /// The most nodes that one process simulates.
@@ -36,11 +36,13 @@ pub struct Config {
     pub nodes: u16,
     /// How long a node may be silent (`--node-monitor-grace-period`), which sets the pace of its heartbeat.
     pub grace_period: Duration,
+    /// Whether pods wait until their node is given a `spec.podCIDR` (`--allocate-node-cidrs`).
+    pub awaits_ranges: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { nodes: 1, grace_period: Duration::from_secs(50) }
+        Self { nodes: 1, grace_period: Duration::from_secs(50), awaits_ranges: false }
     }
 }
 
@@ -60,7 +62,8 @@ pub async fn run(
     for number in 1..=count {
         let name = format!("simulated-{number}");
         let first_beat = began + period * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
-        let agent = Agent { client: clients(&name), name, block: Block::of_node(number), first_beat, period };
+        let pool = Pool::new(number, config.awaits_ranges);
+        let agent = Agent { client: clients(&name), name, pool, first_beat, period };
         // A token for each node, since every poll of a watch takes its token's lock.
         agents.spawn(agent.run(shutdown.child_token()));
     }

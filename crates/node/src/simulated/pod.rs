@@ -7,6 +7,7 @@ use setpoint_api::core::v1::{self as core, ContainerStatus, HostIP, Pod, PodCond
 use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_reconcile::{Decision, Note, Resource, Turn, Write};
 
+use super::addresses::Addresses;
 use super::container::{Container, Cue, Moment, Role, exit_code, has_run};
 use super::script::Script;
 
@@ -16,8 +17,8 @@ const DEADLINE_MESSAGE: &str = "The pod ran for longer than its activeDeadlineSe
 #[derive(Clone, Copy)]
 pub(super) struct Network {
     pub node: Ipv4Addr,
-    /// `None` if the node has no address left to give.
-    pub pod: Option<Ipv4Addr>,
+    /// `None` if the node has no address to give.
+    pub pod: Option<Addresses>,
 }
 
 /// Brings the status of an unfinished pod up to date.
@@ -54,12 +55,12 @@ fn status(network: Network, moment: &mut Moment) -> PodStatus {
     let is_overdue = deadline.is_some_and(|deadline| moment.reached(deadline));
     let cue = if is_overdue || pod.metadata.is_deleting() {
         Cue::Stop
-    } else if let Some(address) = network.pod {
-        status.pod_ip = address.to_string();
-        status.pod_ips = vec![PodIP { ip: address.to_string() }];
+    } else if let Some((first, second)) = network.pod {
+        status.pod_ip = first.to_string();
+        status.pod_ips = [first].into_iter().chain(second).map(|ip| PodIP { ip: ip.to_string() }).collect();
         Cue::Run
     } else {
-        moment.notes.push(Note::warning(pod, "FailedCreatePodSandBox", "The node has no pod address left"));
+        moment.notes.push(Note::warning(pod, "FailedCreatePodSandBox", "The node has no pod address to give"));
         Cue::Hold
     };
 

@@ -1,6 +1,6 @@
 //! The lives of pods, as transcripts: a line for each write, with no server or clock.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde_json::{Value, json};
 use setpoint_api::Time;
@@ -11,7 +11,7 @@ use setpoint_reconcile::{Note, Turn};
 use super::pod::{self, Network};
 use super::script::PREFIX;
 
-const NETWORK: Network = Network { node: Ipv4Addr::new(10, 128, 1, 1), pod: Some(Ipv4Addr::new(10, 128, 1, 2)) };
+const NETWORK: Network = Network { node: Ipv4Addr::new(10, 128, 1, 1), pod: Some((IpAddr::V4(Ipv4Addr::new(10, 128, 1, 2)), None)) };
 
 /// Names, without their prefix, and values.
 type Annotations<'a> = &'a [(&'a str, &'a str)];

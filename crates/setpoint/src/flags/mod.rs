@@ -10,6 +10,7 @@ mod election;
 mod front_proxy;
 mod housekeeping;
 mod issuers;
+mod networking;
 mod overload;
 mod server;
 mod signing;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+pub(crate) use networking::PodRangeError;
 pub(crate) use server::Server;
 use setpoint_controllers::{Selection, UnknownController};
 use setpoint_node::simulated::MAX_NODES;
@@ -56,6 +58,9 @@ pub(crate) enum Command {
         /// Have each controller act as its own ServiceAccount in kube-system, not as the kubeconfig's user
         #[arg(long, action = ArgAction::Set, default_value_t = false)]
         use_service_account_credentials: bool,
+        /// Give no node a pod range that overlaps these; ranges in ServiceCIDRs are kept out anyway
+        #[arg(long, value_name = "CIDR", value_parser = values::ranges)]
+        service_cluster_ip_range: Option<values::Ranges>,
         #[command(flatten)]
         controllers: Box<Controllers>,
     },
@@ -135,6 +140,8 @@ pub(crate) struct Controllers {
     #[command(flatten)]
     signing: signing::SigningFlags,
     #[command(flatten)]
+    networking: networking::NetworkingFlags,
+    #[command(flatten)]
     autoscaler: autoscaler::Autoscaler,
     #[command(flatten)]
     housekeeping: housekeeping::HousekeepingFlags,
@@ -153,6 +160,7 @@ impl Controllers {
             node_monitor_grace_period: self.node_monitor_grace_period,
             node_startup_grace_period: self.node_startup_grace_period,
             signing: self.signing.config()?,
+            networking: self.networking.config()?,
             autoscaling: self.autoscaler.config(),
             housekeeping: self.housekeeping.config(),
             ..Default::default()
@@ -211,6 +219,8 @@ pub(crate) enum FlagError {
     Election(#[from] election::DurationsOutOfOrder),
     #[error(transparent)]
     Controllers(#[from] UnknownController),
+    #[error(transparent)]
+    PodRanges(#[from] PodRangeError),
     #[error("--nodes counts simulated nodes, and --runtime=none starts none\n  Remove one of the two flags.")]
     NodesWithoutRuntime,
 }
@@ -238,6 +248,8 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         _ => {}
     }
     if let Command::Up(Up { controllers, .. }) | Command::Controllers { controllers, .. } = &line.command {
+        controllers.networking.config()?;
+        warnings.extend(controllers.networking.warning());
         let selection = controllers.selection()?;
         warnings
             .extend(selection.unbuilt().iter().map(|name| format!("ignoring --controllers={name}: it is not built")));

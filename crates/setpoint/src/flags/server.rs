@@ -45,7 +45,7 @@ pub(crate) struct Server {
     allow_privileged: bool,
     /// Where Services' addresses come from: one range, or one for each IP family [default: 10.96.0.0/16]
     #[arg(long, value_name = "CIDR", value_parser = values::service_ranges)]
-    service_cluster_ip_range: Option<values::ServiceRanges>,
+    service_cluster_ip_range: Option<values::Ranges>,
     /// Where node ports come from
     #[arg(long, value_name = "RANGE", value_parser = values::port_range, default_value = "30000-32767")]
     service_node_port_range: RangeInclusive<u16>,

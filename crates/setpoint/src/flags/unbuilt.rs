@@ -178,9 +178,8 @@ const UNBUILT: &[Unbuilt] = &[
     refuse(CONTROLLERS, &["enable-leader-migration"], "no controller can be handed to a cloud's manager")
         .unless(Values::Switch(false)),
     warn(CLIENTS, &["kube-api-content-type"], "requests are sent as JSON").unless(Values::Items(&["application/json"])),
-    warn(CONTROLLERS, &["cluster-cidr"], "pod ranges are not assigned to nodes yet"),
-    warn(CONTROLLERS, &["allocate-node-cidrs"], "pod ranges are not assigned to nodes yet")
-        .unless(Values::Switch(false)),
+    refuse(CONTROLLERS, &["cidr-allocator-type"], "pod ranges come from --cluster-cidr, and would clash with a cloud's")
+        .unless(Values::Items(&["RangeAllocator"])),
     warn(&["up"], &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"], ALONE),
     warn(&["up"], &["leader-elect"], ALONE).unless(Values::Switch(false)),
     warn(

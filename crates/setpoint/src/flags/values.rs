@@ -78,18 +78,20 @@ pub(super) fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str
 
 /// One address range, or one for each IP family.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ServiceRanges(pub(crate) Vec<IpNet>);
+pub(crate) struct Ranges(pub(crate) Vec<IpNet>);
 
-pub(super) fn service_ranges(text: &str) -> Result<ServiceRanges, &'static str> {
+pub(super) fn ranges(text: &str) -> Result<Ranges, &'static str> {
     let ranges = text.split(',').map(|range| range.trim().parse().map(|range: IpNet| range.trunc()));
     let ranges: Vec<_> = ranges.collect::<Result<_, _>>().or(Err("use a range such as 10.96.0.0/16"))?;
-    if ranges.iter().any(|range| range.max_prefix_len() - range.prefix_len() < 3) {
-        return Err("a range needs at least 8 addresses");
-    }
     match ranges[..] {
-        [_] | [IpNet::V4(_), IpNet::V6(_)] | [IpNet::V6(_), IpNet::V4(_)] => Ok(ServiceRanges(ranges)),
+        [_] | [IpNet::V4(_), IpNet::V6(_)] | [IpNet::V6(_), IpNet::V4(_)] => Ok(Ranges(ranges)),
         _ => Err("give one range, or one for IPv4 and one for IPv6"),
     }
+}
+
+pub(super) fn service_ranges(text: &str) -> Result<Ranges, &'static str> {
+    let has_room = |range: &IpNet| range.max_prefix_len() - range.prefix_len() >= 3;
+    Some(ranges(text)?).filter(|ranges| ranges.0.iter().all(has_room)).ok_or("a range needs at least 8 addresses")
 }
 
 /// An address or a DNS name, which may start with a wildcard.
