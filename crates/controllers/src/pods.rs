@@ -15,6 +15,9 @@ pub(crate) const BURST: usize = 500;
 /// Pods that were made together become ready together. Waiting this long lets one status write report many of them.
 pub(crate) const GATHER_READY: Duration = Duration::from_millis(20);
 
+/// The condition of a pod that is ending through no fault of its own.
+pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
+
 pub(crate) const FAILED_CREATE: &str = "FailedCreate";
 pub(crate) const FAILED_DELETE: &str = "FailedDelete";
 

@@ -43,7 +43,6 @@ pub(crate) async fn run(context: Context) {
     let recorder = Recorder::core(client.clone(), "controllermanager", "");
     let driver = Driver::with_recorder(ACCOUNT, client.clone(), &context.caches, recorder.clone());
     let budgets = context.caches.of::<Budget>();
-    budgets.wake(driver.queue());
     let controller = Arc::new(Controller {
         by_namespace: budgets.index(|budget| vec![budget.metadata.namespace.clone()]),
         by_selector: budgets.selectors(|budget| selector(budget)?.ok()),
@@ -54,6 +53,13 @@ pub(crate) async fn run(context: Context) {
         queue: driver.queue().clone(),
         recorder,
     });
+    let listener = Arc::clone(&controller);
+    controller.budgets.on_change(move |before, after| {
+        if let Some(after) = after {
+            listener.departures.budget_changed(before.map(Arc::as_ref), after);
+        }
+    });
+    controller.budgets.wake(driver.queue());
     let listener = Arc::clone(&controller);
     controller.pods.on_change(move |before, after| listener.hear(before.map(Arc::as_ref), after.map(Arc::as_ref)));
     tokio::join!(controller.budgets.synced(), controller.pods.synced(), controller.owners.synced());
@@ -92,7 +98,7 @@ impl Controller {
         for budget in covering {
             let key = Key::of(budget.as_ref());
             if after.is_none() {
-                self.departures.note(&key, pod);
+                self.departures.pod_gone(&key, pod);
             }
             self.queue.add_after(key, delay);
         }
@@ -105,7 +111,7 @@ impl Controller {
             return Decision::default();
         };
         // Before the pods are read, so that none of those has departed.
-        let departed = self.departures.confirmed(key, &budget.status.disrupted_pods, turn.now);
+        let departed = self.departures.confirmed(key, turn.now);
         let pods = match selector(&budget) {
             Some(Ok(selector)) => self.pods.select(key.namespace(), &selector),
             Some(Err(error)) => return decide::fail_safe(&budget, "NoPods", &error, turn),

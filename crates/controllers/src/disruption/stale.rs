@@ -7,9 +7,7 @@ use setpoint_reconcile::{Decision, Key, Turn};
 
 use super::decide::DELETION_TIME;
 use crate::Context;
-use crate::pods::is_live;
-
-const DISRUPTION_TARGET: &str = "DisruptionTarget";
+use crate::pods::{DISRUPTION_TARGET, is_live};
 
 pub(crate) async fn run(context: Context) {
     let (pods, driver) = (context.caches.of::<Pod>(), context.driver(super::ACCOUNT));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use setpoint_api::core::v1::{Pod, PodCondition};
 use setpoint_reconcile::{Patch, Turn, Write};
 
-const DISRUPTION_TARGET: &str = "DisruptionTarget";
+use crate::pods::DISRUPTION_TARGET;
 
 /// Gives `pod`, and never a later one of its name, the `DisruptionTarget` condition and these other `status` fields.
 pub(super) fn mark(pod: &Pod, reason: &str, message: String, mut status: Value, turn: &Turn) -> Write {
