@@ -77,11 +77,9 @@ pub(super) enum Fault {
     Empty(&'static str),
     #[error("the custom metrics API gave {0} values for one object")]
     Several(usize),
-    #[error("the container {container} is not present in the metrics of the pod {pod}")]
-    NoContainer { container: String, pod: String },
     #[error("no pods match the target's selector")]
     NoPods,
-    #[error("did not receive metrics for any of the pods, or none of them is ready")]
+    #[error("did not receive metrics for targeted pods, or none of those is ready")]
     NoSamples,
     #[error("missing request for {resource} in {place}")]
     NoRequest { resource: String, place: String },

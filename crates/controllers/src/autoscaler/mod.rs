@@ -10,6 +10,7 @@
 mod decide;
 #[cfg(test)]
 mod fixtures;
+mod lanes;
 mod metric;
 mod overlap;
 mod pace;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use decide::{BadSelector, Survey};
+use lanes::Lanes;
 use overlap::Overlap;
 use pace::History;
 use parking_lot::Mutex;
@@ -31,15 +33,15 @@ use setpoint_api::autoscaling::v1::Scale;
 use setpoint_api::autoscaling::v2::{HorizontalPodAutoscaler as Scaler, HorizontalPodAutoscalerStatus as Status};
 use setpoint_api::core::v1::Pod;
 use setpoint_reconcile::{Cache, Client, Decision, Error, Key, Note, Turn, Write};
-use sources::{Lane, Sources};
+use sources::Sources;
 use verdict::Verdict;
 
 use crate::Context;
 use crate::inventory::Inventory;
 use crate::scale::Scalable;
 
-/// How many autoscalers are evaluated at once. Most of that is waiting, which each API's [`Lane`] bounds, so those that
-/// wait on a slow one keep no other from its turn.
+/// How many autoscalers are evaluated at once. Most of that is waiting, in [`Lanes`], so those that wait on a
+/// slow API keep no other from its turn.
 const WORKERS: usize = 8192;
 /// How often a new size is sent while the target keeps changing in other ways, as in its status.
 const TRIES: usize = 5;
@@ -78,7 +80,7 @@ struct Controller {
     client: Client,
     inventory: Inventory,
     sources: Sources,
-    scales: Lane,
+    scales: Lanes,
     overlap: Mutex<Overlap>,
     evaluations: Mutex<HashMap<Key, Evaluation>>,
 }
@@ -110,7 +112,7 @@ pub(crate) async fn run(context: Context) {
         client: driver.client().clone(),
         sources: Sources::new(driver.client().clone(), context.inventory.clone()),
         inventory: context.inventory,
-        scales: Lane::default(),
+        scales: Lanes::default(),
         overlap: Mutex::default(),
         evaluations: Mutex::default(),
     });
@@ -171,7 +173,7 @@ impl Controller {
         // The metrics may have taken a while.
         let Some(resize) = resize.filter(|_| self.unchanged(key, scaler).is_some()) else { return };
         let from = scale.spec.replicas;
-        let outcome = self.scales.run(self.resize(&target, scale, resize.size)).await;
+        let outcome = self.scales.run(&target.resource.group, self.resize(&target, scale, resize.size)).await;
         // A write with no clear answer may have happened, and then it counts against the policies.
         if !outcome.as_ref().is_err_and(|error| error.code().is_some_and(|code| code < 500)) {
             history.resized(from, resize.size, verdict.now);
@@ -184,8 +186,8 @@ impl Controller {
         let key = Key::new(&scaler.metadata.namespace, &reference.name);
         let target =
             Scalable::find(&catalog, &reference.api_version, &reference.kind, key).map_err(|why| why.to_string())?;
-        let scale = self.scales.run(target.read(&self.client)).await.map_err(|why| why.to_string())?;
-        Ok((target, scale))
+        let scale = self.scales.run(&target.resource.group, target.read(&self.client)).await;
+        Ok((target, scale.map_err(|why| why.to_string())?))
     }
 
     async fn survey(&self, key: &Key, scaler: &Scaler, scale: &Scale) -> Result<Survey, BadSelector> {

@@ -1,6 +1,6 @@
 //! How many replicas one metric calls for.
 //!
-//! Amounts are 64-bit thousandths. Their sums and products are taken in 128 bits, so they are exact and cannot overflow.
+//! Amounts are 64-bit thousandths. Their sums and products are taken in 128 bits, so they are exact.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -86,9 +86,11 @@ impl Load<'_> {
         } else {
             needed.min(size)
         };
+        let average = quantity(measured.used / measured.pods);
+        let is_bytes = matches!(metric.source, Source::Resource { name: "memory", .. }) && average.is_whole();
         let current = MetricValueStatus {
             value: None,
-            average_value: Some(quantity(measured.used / measured.pods)),
+            average_value: Some(if is_bytes { Quantity::from_bytes(average.units()) } else { average }),
             average_utilization: is_share.then(|| i32::try_from(first).unwrap_or(i32::MAX)),
         };
         Ok(Proposal { replicas, current })
@@ -282,7 +284,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
 
         #[test]
-        fn more_load_never_calls_for_fewer_replicas(used in any::<[i64; 3]>(), more in 0..i64::MAX, goal in 1..i32::MAX) {
+        fn more_load_never_needs_fewer_replicas(used in any::<[i64; 3]>(), more in 0..i64::MAX, goal in 1..i32::MAX) {
             let needed = |used: &[i64]| propose(cpu(goal), 3, &pods("rrr"), &samples(used)).unwrap();
             prop_assert!(needed(&used) <= needed(&used.map(|each| each.saturating_add(more))));
         }

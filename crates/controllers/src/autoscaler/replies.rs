@@ -1,6 +1,5 @@
 //! What the metrics APIs answer. Only the fields that all their versions share are read.
 
-use std::collections::HashMap;
 use std::str::FromStr;
 
 use jiff::SignedDuration;
@@ -9,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use setpoint_api::{Map, Quantity, Time};
 
-use super::metric::{Fault, Reading, Sample};
+use super::metric::{Reading, Sample};
 
 #[derive(Deserialize)]
 pub(super) struct List<T> {
@@ -62,24 +61,16 @@ impl<'de, T: FromStr<Err: std::fmt::Display>> Deserialize<'de> for Text<T> {
 }
 
 /// Each pod's use of `resource`, in all its containers or `only` in one. A pod with a part missing has no sample.
-pub(super) fn usage(pods: &[PodUsage], resource: &str, only: Option<&str>) -> Result<Reading, Fault> {
-    let mut samples = HashMap::new();
-    for pod in pods {
+pub(super) fn usage(pods: &[PodUsage], resource: &str, only: Option<&str>) -> Reading {
+    let sample = |pod: &PodUsage| {
         let containers = pod.containers.iter().flatten().filter(|it| only.is_none_or(|only| it.name == only));
         let amounts = containers.map(|container| Some(container.usage.as_ref()?.get(resource)?.0.millis()));
-        match (amounts.reduce(|sum, more| Some(sum?.saturating_add(more?))), only) {
-            (Some(Some(value)), _) => {
-                let taken = pod.timestamp.as_ref().map(|time| time.0).unwrap_or_default();
-                let window = pod.window.as_ref().and_then(|window| window.0.try_into().ok()).unwrap_or_default();
-                samples.insert(pod.metadata.name.clone(), Sample { value, taken, window });
-            }
-            (None, Some(only)) => {
-                return Err(Fault::NoContainer { container: only.into(), pod: pod.metadata.name.clone() });
-            }
-            _ => {}
-        }
-    }
-    Ok(Reading::PerPod(samples))
+        let value = amounts.reduce(|sum, more| Some(sum?.saturating_add(more?)))??;
+        let taken = pod.timestamp.as_ref().map(|time| time.0).unwrap_or_default();
+        let window = pod.window.as_ref().and_then(|window| window.0.try_into().ok()).unwrap_or_default();
+        Some((pod.metadata.name.clone(), Sample { value, taken, window }))
+    };
+    Reading::PerPod(pods.iter().filter_map(sample).collect())
 }
 
 pub(super) fn per_pod(measurements: Vec<Measurement>) -> Reading {
@@ -120,9 +111,8 @@ mod tests {
                 Sample { value, taken: "2030-01-01T00:00:00Z".parse().unwrap(), window: Duration::from_millis(60_500) };
             Reading::PerPod([("whole".into(), sample)].into())
         };
-        assert_eq!(usage(&pods, "cpu", None).unwrap(), whole(252));
-        assert_eq!(usage(&pods[..2], "cpu", Some("proxy")).unwrap(), whole(250));
-        assert!(matches!(usage(&pods, "cpu", Some("proxy")), Err(Fault::NoContainer { pod, .. }) if pod == "empty"));
+        assert_eq!(usage(&pods, "cpu", None), whole(252));
+        assert_eq!(usage(&pods, "cpu", Some("proxy")), whole(250));
     }
 
     #[test]
