@@ -1,11 +1,14 @@
-//! A CronJob's schedule: cron's five fields, or one of its `@` shorthands. It depends on nothing else here.
+//! A CronJob's schedule: cron's five fields, or one of its `@` shorthands.
 
 use std::str::FromStr;
 use std::time::Duration;
 
 /// When to run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Schedule {
+pub struct Schedule(pub(crate) Form);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Form {
     /// In each minute that the fields match: the minute, hour, day of the month, month, and day of the week.
     Calendar([Values; 5]),
     /// At a fixed interval, of whole seconds and at least one.
@@ -14,15 +17,22 @@ pub(super) enum Schedule {
 
 /// What one field matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Values {
+pub(crate) struct Values {
     /// Bit N stands for the value N.
     bits: u64,
     /// Whether it was written `*`. If neither field for the day was, a day need match only one of them.
-    is_any: bool,
+    pub(crate) is_any: bool,
 }
 
+impl Values {
+    pub(crate) fn has(self, value: i8) -> bool {
+        u32::try_from(value).ok().and_then(|value| self.bits.checked_shr(value)).is_some_and(|bits| bits & 1 == 1)
+    }
+}
+
+/// Why a text is not a schedule.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum ScheduleError {
+pub enum ScheduleError {
     #[error("must have 5 fields (minute, hour, day of the month, month, day of the week), but has {0}")]
     FieldCount(usize),
     #[error("the {field} must be from {first} to {last}, or a rising range or list of those")]
@@ -67,7 +77,7 @@ impl FromStr for Schedule {
             _ if text.contains("TZ") => return Err(ScheduleError::TimeZone),
             _ if text.starts_with('@') => {
                 let length = text.strip_prefix("@every ").ok_or(ScheduleError::Shorthand)?;
-                return interval(length).map(Self::Every).ok_or(ScheduleError::Interval);
+                return interval(length).map(|length| Self(Form::Every(length))).ok_or(ScheduleError::Interval);
             }
             _ => text,
         };
@@ -79,7 +89,7 @@ impl FromStr for Schedule {
         for ((list, field), values) in text.split_whitespace().zip(&FIELDS).zip(&mut calendar) {
             list.split(',').filter(|item| !item.is_empty()).try_for_each(|item| field.add(item, values))?;
         }
-        Ok(Self::Calendar(calendar))
+        Ok(Self(Form::Calendar(calendar)))
     }
 }
 
@@ -186,10 +196,11 @@ mod tests {
             text in r"((\*|[0-9]|[0-9]{1,20}|[0-6]-[0-9])(/[0-9]{1,20})?,? ){5}|@every [-0-9.µhms]{0,12}",
         ) {
             match text.parse() {
-                Ok(Schedule::Calendar(calendar)) => for (values, field) in calendar.iter().zip(&FIELDS) {
-                    prop_assert!(values.bits >> field.last <= 1 && u64::from(values.bits.trailing_zeros()) >= field.first);
+                Ok(Schedule(Form::Calendar(calendar))) => for (values, field) in calendar.iter().zip(&FIELDS) {
+                    prop_assert!(values.bits >> field.last <= 1);
+                    prop_assert!(u64::from(values.bits.trailing_zeros()) >= field.first);
                 },
-                Ok(Schedule::Every(length)) => prop_assert!(length.as_secs() > 0),
+                Ok(Schedule(Form::Every(length))) => prop_assert!(length.as_secs() > 0),
                 Err(_) => {}
             }
         }
