@@ -10,6 +10,9 @@ use setpoint_reconcile::{Cache, Decision, Key, Patch, Write};
 
 /// A kind that finds its dependents by their labels.
 pub(crate) trait Selects: Kind {
+    /// A finalizer that a dependent gets with its adoption, and loses with its release.
+    const FINALIZER: Option<&'static str> = None;
+
     fn label_selector(&self) -> Option<&LabelSelector>;
 
     /// `None` for one that is missing, malformed or empty. Servers refuse those; an empty one would claim everything.
@@ -53,9 +56,9 @@ pub(crate) fn dependents_where<'a, D: Kind>(
         match (metadata.controller().map(|controller| controller.uid == *uid), is_wanted) {
             (Some(true), true) => held.push(candidate),
             _ if owner.metadata().is_deleting() => {}
-            (Some(true), false) => releases.push(set_owners(candidate, others.collect())),
+            (Some(true), false) => releases.push(set_owners(owner, candidate, others.collect())),
             (None, true) if !metadata.is_deleting() => {
-                adoptions.push(set_owners(candidate, others.chain([owner.controller_reference()]).collect()));
+                adoptions.push(set_owners(owner, candidate, others.chain([owner.controller_reference()]).collect()));
             }
             _ => {}
         }
@@ -68,10 +71,15 @@ pub(crate) fn dependents_where<'a, D: Kind>(
 }
 
 /// The version makes sure that of two owners who want one orphan, the second sees a conflict.
-fn set_owners(dependent: &impl Kind, owners: Vec<OwnerReference>) -> Write {
-    let ObjectMeta { uid, resource_version, .. } = dependent.metadata();
+fn set_owners<O: Selects>(owner: &O, dependent: &impl Kind, owners: Vec<OwnerReference>) -> Write {
+    let ObjectMeta { uid, resource_version, finalizers, .. } = dependent.metadata();
+    let adopts = owners.iter().any(|reference| reference.uid == owner.metadata().uid);
     let owners = setpoint_api::json::to_value(&owners);
-    let metadata = json!({"uid": uid, "resourceVersion": resource_version, "ownerReferences": owners});
+    let mut metadata = json!({"uid": uid, "resourceVersion": resource_version, "ownerReferences": owners});
+    if let Some(own) = O::FINALIZER {
+        let others = finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != own);
+        metadata["finalizers"] = others.chain(adopts.then_some(own)).collect();
+    }
     Write::patch(dependent, Patch::Merge(json!({ "metadata": metadata })))
 }
 

@@ -3,7 +3,7 @@
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod kinds;
-mod order;
+pub(crate) mod order;
 mod status;
 #[cfg(test)]
 mod tests;

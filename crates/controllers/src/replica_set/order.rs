@@ -29,7 +29,7 @@ struct Worth<'a> {
     uid: &'a str,
 }
 
-pub(super) fn least_valuable_first(pods: &mut [&Pod], min_ready: MinReady, relatives: &[Arc<Pod>], now: MicroTime) {
+pub(crate) fn least_valuable_first(pods: &mut [&Pod], min_ready: MinReady, relatives: &[Arc<Pod>], now: MicroTime) {
     let mut crowds = HashMap::<&str, usize>::new();
     for relative in relatives.iter().filter(|relative| is_live(relative)) {
         *crowds.entry(&relative.spec.node_name).or_default() += 1;
