@@ -13,8 +13,13 @@ use serde_json::Value;
 use crate::{Result, in_workspace, output};
 
 pub(crate) fn build(flags: &[&str]) -> Result<PathBuf> {
+    build_program(&[&["--package=setpoint"], flags].concat())
+}
+
+/// Builds the one program that `flags` select.
+pub(crate) fn build_program(flags: &[&str]) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--package=setpoint", "--message-format=json-render-diagnostics"]);
+    cargo.args(["build", "--message-format=json-render-diagnostics"]);
     let messages = output(cargo.args(flags))?;
     let executable = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
     Ok(messages.lines().find_map(executable).ok_or("cargo built no program")?)

@@ -40,6 +40,16 @@ enum Chore {
         #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=600))]
         seconds: u32,
     },
+    /// Run the control plane under seeded faults, and check its invariants
+    #[command(disable_help_flag = true)]
+    Simulate {
+        /// Build with optimizations, which pays for many seeds
+        #[arg(long)]
+        release: bool,
+        /// See `cargo xtask simulate --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
     /// Drive a real cluster with the kubectl on PATH: apply, roll out, undo, kill -9, delete
     Kubectl {
         /// The setpoint to run [default: a new debug build]
@@ -53,6 +63,7 @@ fn main() -> ExitCode {
         Chore::Schema { check } => schema::run(check),
         Chore::Fuzz { targets, seconds } => fuzz::run(targets, seconds),
         Chore::Flood { binary, seconds } => flood::run(binary, seconds),
+        Chore::Simulate { release, options } => simulate(release, &options),
         Chore::Kubectl { binary } => kubectl::run(binary),
     };
     if let Err(error) = outcome {
@@ -60,6 +71,14 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// The run is a program of its own, so that the other chores need not build the whole control plane.
+fn simulate(release: bool, options: &[String]) -> Result {
+    // With the workspace's features, it shares what `cargo test --workspace` has built.
+    let profile = if release { "--profile=release" } else { "--profile=dev" };
+    let program = cluster::build_program(&["--workspace", "--example=simulate", profile])?;
+    if Command::new(program).args(options).status()?.success() { Ok(()) } else { Err("the fault run failed".into()) }
 }
 
 /// A path from the root of the workspace.

@@ -1,6 +1,6 @@
 //! Who names whom as an owner, across all resources.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use setpoint_api::meta::v1::{ObjectMeta, OwnerReference};
 use setpoint_reconcile::{Key, Resource};
 
 /// Where an object is, or would be.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Place {
     pub(super) resource: Arc<Resource>,
     pub(super) key: Key,
@@ -33,7 +33,7 @@ pub(super) struct Graph(HashMap<String, Family>);
 
 #[derive(Default)]
 struct Family {
-    dependents: HashSet<Place>,
+    dependents: BTreeSet<Place>,
     /// A watch has shown the owner's deletion.
     deleted: bool,
     /// Where the server has said that the owner is not. One reference with a wrong name or namespace says nothing

@@ -12,7 +12,7 @@ mod lookup;
 mod release;
 mod rounds;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ struct Collector {
     /// The resources whose caches feed the graph.
     attached: Mutex<HashSet<Arc<Resource>>>,
     /// The dependents that name a kind which the server does not have.
-    unresolved: Mutex<HashSet<Place>>,
+    unresolved: Mutex<BTreeSet<Place>>,
     orphaning: Rounds<Listing>,
     dependents: Queue<Place>,
     owners: Queue<Place>,
@@ -93,7 +93,7 @@ impl Collector {
             });
             self.attached.lock().insert(Arc::clone(&watched.resource));
         }
-        self.unresolved.lock().drain().for_each(|place| self.dependents.add(place));
+        std::mem::take(&mut *self.unresolved.lock()).into_iter().for_each(|place| self.dependents.add(place));
     }
 
     /// Whether the graph has all of a resource's objects.

@@ -3,7 +3,7 @@
 //! The more nodes fail at once, the likelier it is that the fault lies between them and the control plane, where
 //! evicting would only do harm.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use setpoint_api::core::v1::Node;
@@ -31,7 +31,7 @@ pub(super) struct Zones {
     grace: Duration,
     zones: HashMap<ZoneName, Zone>,
     /// For each failing node, when its wait began and how long that is.
-    failing: HashMap<Key, (Instant, Duration)>,
+    failing: BTreeMap<Key, (Instant, Duration)>,
 }
 
 /// A region and a zone in it.
@@ -56,7 +56,7 @@ pub(super) enum Admission {
 
 impl Zones {
     pub(super) fn new(delay: Duration, grace: Duration) -> Self {
-        Self { delay, grace, zones: HashMap::new(), failing: HashMap::new() }
+        Self { delay, grace, zones: HashMap::new(), failing: BTreeMap::new() }
     }
 
     /// Counts a change to a node, and returns the failing nodes if it has changed the rules for any of them.

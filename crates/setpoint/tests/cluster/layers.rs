@@ -6,7 +6,7 @@ use serde_json::Value;
 
 const SERVER_SIDE: [&str; 3] = ["setpoint-store", "setpoint-kinds", "setpoint-apiserver"];
 /// These put both sides together, so they are a way around too.
-const WIRING: [&str; 2] = ["setpoint", "xtask"];
+const WIRING: [&str; 3] = ["setpoint", "xtask", "simulate"];
 
 #[test]
 fn no_client_side_crate_depends_on_the_server_side() {
