@@ -7,6 +7,11 @@ pub(super) const PREFIX: &str = "simulate.setpoint.dev/";
 const LONGEST_SECONDS: i64 = 1000 * 3600;
 /// How much of a bad value an Event repeats, in characters.
 const QUOTED: usize = 64;
+/// How a task's containers end when nothing else is said. It leaves a moment in which they are seen to run.
+const TASK: Exit = Exit { code: 0, after: 2 };
+const JOB_NAME: &str = "batch.kubernetes.io/job-name";
+const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+const HELM_HOOK: &str = "helm.sh/hook";
 
 /// What one container does. The default starts at once, is ready, and runs for ever.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,13 +35,17 @@ pub(super) struct Exit {
 enum Mistake {
     #[error("expected a duration such as 30s, 5m or 1h30m, of at most 1000h")]
     Duration,
+    #[error("expected \"never\", or a duration such as 30s, 5m or 1h30m, of at most 1000h")]
+    Lifetime,
+    #[error("expected completion indexes such as 0,3-5, so the other annotations apply to no pod")]
+    Indexes,
     #[error("expected \"true\" or \"false\"")]
     Boolean,
     #[error("expected a whole number from 0 to 255")]
     Code,
     #[error("the pod has no container of that name, so the other annotations apply to none")]
     Container,
-    #[error("the names under {PREFIX} are start-delay, ready, exit-code, exit-after and container")]
+    #[error("the names under {PREFIX} are start-delay, ready, exit-code, exit-after, container and indexes")]
     Name,
 }
 
@@ -46,12 +55,16 @@ pub(super) struct Script<'a> {
     behaviour: Behaviour,
     /// The one container that it is for; otherwise it is for all of `spec.containers`.
     only: Option<&'a str>,
+    /// Whether it is for other pods of an Indexed Job.
+    is_for_others: bool,
+    never_exits: bool,
+    is_task: bool,
     mistakes: Vec<(&'a str, &'a str, Mistake)>,
 }
 
 impl<'a> Script<'a> {
     pub(super) fn of(pod: &'a Pod) -> Self {
-        let mut script = Self::default();
+        let mut script = Self { is_task: is_task(pod), ..Self::default() };
         for (name, value) in annotations(pod) {
             if let Err(mistake) = script.read(name, value, pod) {
                 script.mistakes.push((name, value, mistake));
@@ -69,14 +82,21 @@ impl<'a> Script<'a> {
                 let code = value.parse().map_err(|_| Mistake::Code)?;
                 behaviour.exit.get_or_insert_default().code = code;
             }
+            "exit-after" if value == "never" => self.never_exits = true,
             "exit-after" => {
-                let after = seconds(value).ok_or(Mistake::Duration)?;
+                let after = seconds(value).ok_or(Mistake::Lifetime)?;
                 behaviour.exit.get_or_insert_default().after = after;
             }
             "container" => {
                 self.only = Some(value);
                 let mut containers = pod.spec.init_containers.iter().chain(pod.spec.containers());
                 containers.find(|container| container.name == value).ok_or(Mistake::Container)?;
+            }
+            "indexes" => {
+                let own = pod.metadata.annotations.get(JOB_INDEX).and_then(|index| index.parse().ok());
+                let is_meant = lists(value, own);
+                self.is_for_others = is_meant != Some(true);
+                is_meant.ok_or(Mistake::Indexes)?;
             }
             _ => return Err(Mistake::Name),
         }
@@ -85,8 +105,30 @@ impl<'a> Script<'a> {
 
     /// What the container `name` does. `is_main` says whether it is one of `spec.containers`.
     pub(super) fn behaviour(&self, name: &str, is_main: bool) -> Behaviour {
-        if self.only.map_or(is_main, |only| only == name) { self.behaviour } else { Behaviour::default() }
+        let usual = (self.is_task && is_main).then_some(TASK);
+        if self.is_for_others || !self.only.map_or(is_main, |only| only == name) {
+            return Behaviour { exit: usual, ..Behaviour::default() };
+        }
+        Behaviour { exit: self.behaviour.exit.or(usual).filter(|_| !self.never_exits), ..self.behaviour }
     }
+}
+
+/// Whether something waits for `pod` to end: a Job, or Helm for a hook or a test.
+fn is_task(pod: &Pod) -> bool {
+    let Pod { metadata, spec, .. } = pod;
+    matches!(spec.restart_policy.as_str(), "Never" | "OnFailure")
+        && (metadata.labels.contains_key(JOB_NAME)
+            || metadata.controller().is_some_and(|controller| controller.kind == "Job")
+            || metadata.annotations.contains_key(HELM_HOOK))
+}
+
+/// Whether a list such as `0,3-5` has `index`; `None` if it is no such list.
+fn lists(text: &str, index: Option<u32>) -> Option<bool> {
+    text.split(',').try_fold(false, |found, item| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let range = first.parse().ok()?..=last.parse().ok()?;
+        (!range.is_empty()).then(|| found || index.is_some_and(|index| range.contains(&index)))
+    })
 }
 
 /// A Warning for each annotation that is ignored, unless the pod had the same annotations `before`.
@@ -157,6 +199,7 @@ mod tests {
             ("ready", "no", "\"false\""),
             ("exit-code", "256", "0 to 255"),
             ("container", "nobody", "no container"),
+            ("indexes", "0,5-3", "such as 0,3-5"),
             ("exitcode", "1", "exit-code"),
         ] {
             let pod = annotated(name, value);

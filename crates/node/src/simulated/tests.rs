@@ -11,7 +11,8 @@ use setpoint_reconcile::{Note, Turn};
 use super::pod::{self, Network};
 use super::script::PREFIX;
 
-const NETWORK: Network = Network { node: Ipv4Addr::new(10, 128, 1, 1), pod: Some((IpAddr::V4(Ipv4Addr::new(10, 128, 1, 2)), None)) };
+const NETWORK: Network =
+    Network { node: Ipv4Addr::new(10, 128, 1, 1), pod: Some((IpAddr::V4(Ipv4Addr::new(10, 128, 1, 2)), None)) };
 
 /// Names, without their prefix, and values.
 type Annotations<'a> = &'a [(&'a str, &'a str)];
@@ -310,5 +311,33 @@ fn whatever_is_done_to_a_pod_it_settles_in_one_write_and_can_be_deleted() {
         life.delete();
         life.until(life.now);
         assert!(life.pod.is_finished() && !life.line().contains("running"), "seed {seed}: {}", life.line());
+    }
+}
+
+#[test]
+fn a_jobs_pod_runs_to_completion_unless_it_is_told_otherwise() {
+    let (started, completed) = ("0s Running Ready: running", "2s Succeeded PodCompleted: exit 0");
+    let cases: [(Annotations, &[&str]); 5] = [
+        (&[], &[started, completed]),
+        (&[("exit-after", "1m")], &[started, "60s Succeeded PodCompleted: exit 0"]),
+        (&[("exit-after", "never"), ("exit-code", "1")], &[started]),
+        (&[("exit-code", "3"), ("indexes", "0,3-5")], &["0s Failed PodFailed: exit 3"]),
+        (&[("exit-code", "3"), ("indexes", "0,5")], &[started, completed]),
+    ];
+    for (annotations, lines) in cases {
+        let mut life = Life::of(json!({"restartPolicy": "Never"}), annotations);
+        life.pod.metadata.owner_references.push(from_value(json!({"kind": "Job", "controller": true})).unwrap());
+        life.pod.metadata.annotations.insert("batch.kubernetes.io/job-completion-index".into(), "4".into());
+        assert_eq!(life.until(3600), lines, "{annotations:?}");
+    }
+}
+
+#[test]
+fn a_helm_hook_ends_too_unless_it_would_be_restarted() {
+    for (policy, phase) in [("OnFailure", "Succeeded"), ("Always", "Running")] {
+        let mut life = Life::of(with_helpers(policy), &[]);
+        life.pod.metadata.annotations.insert("helm.sh/hook".into(), "test".into());
+        life.until(3600);
+        assert_eq!((&*life.pod.status.phase, life.pod.status.container_statuses[0].restart_count), (phase, 0));
     }
 }
