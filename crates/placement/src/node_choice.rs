@@ -58,6 +58,19 @@ impl NodeChoice {
         self.required.iter().find(|condition| !condition.holds(node)).map(|condition| condition.text.as_str())
     }
 
+    /// Each requirement, in words.
+    pub fn requirements(&self) -> impl Iterator<Item = &str> {
+        self.required.iter().map(|condition| condition.text.as_str())
+    }
+
+    /// The only nodes that it can accept, if it lists them by name, as a DaemonSet's pod does.
+    pub fn names(&self) -> Option<&[String]> {
+        self.required.iter().find_map(|condition| match &condition.test {
+            Test::Name { names, listed: true } => Some(names.as_slice()),
+            _ => None,
+        })
+    }
+
     /// The weights of the preferences that `node` meets, added up.
     pub fn preference(&self, node: &Node) -> i64 {
         self.preferred.iter().filter(|(_, term)| all_hold(term, node)).map(|(weight, _)| weight).sum()

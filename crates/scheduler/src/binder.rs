@@ -1,18 +1,18 @@
-//! The I/O around the [`Planner`]: feeds it changes, and sends its bindings side by side.
+//! The I/O around the [`Planner`]: feeds it changes, and sends its writes side by side.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use tokio::time::Instant;
 
 use parking_lot::Mutex;
-use setpoint_api::Kind;
-use setpoint_api::core::v1::{Node, Pod};
-use setpoint_reconcile::{Cache, Client, Error, Key, Queue, Recorder, Write};
+use setpoint_api::{MicroTime, Object};
+use setpoint_reconcile::{Client, Error, Key, Queue, Recorder, Write};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
-use crate::planner::{BindFailure, Placement, Planner, Step};
+use crate::planner::{BindFailure, Placement, Planner, Preemption, Step};
 use crate::report;
+use crate::rule::{Feed, Update};
 
 /// How many bindings are under way at once: 1,500 a second need that many if each takes a third of a second.
 const IN_FLIGHT: usize = 512;
@@ -20,53 +20,60 @@ const IN_FLIGHT: usize = 512;
 const BATCH: usize = 64;
 
 /// The latest version of each object that has changed. It keeps a slow decision from holding up a shared cache.
-struct Inbox<K>(Arc<Mutex<BTreeMap<Key, Option<Arc<K>>>>>);
+#[derive(Default)]
+struct Inbox {
+    latest: Mutex<BTreeMap<(&'static str, Key), Version>>,
+    filled: Notify,
+}
 
-impl<K: Kind> Inbox<K> {
-    fn of(cache: &Cache<K>, changed: &Arc<Notify>) -> Self {
-        let (inbox, changed) = (Self(Arc::default()), Arc::clone(changed));
-        let latest = Arc::clone(&inbox.0);
-        cache.on_change(move |before, after| {
+type Version = Option<Arc<dyn Object>>;
+
+impl Inbox {
+    fn follow(self: &Arc<Self>, feed: &Feed) {
+        let (inbox, kind) = (Arc::clone(self), feed.kind);
+        feed.cache.on_change(move |before, after| {
             if let Some(object) = after.or(before) {
-                latest.lock().insert(Key::of(&**object), after.cloned());
-                changed.notify_one();
+                inbox.latest.lock().insert((kind, Key::of(&**object)), after.cloned());
+                inbox.filled.notify_one();
             }
         });
-        inbox
     }
 
-    fn take(&self) -> BTreeMap<Key, Option<Arc<K>>> {
-        std::mem::take(&mut self.0.lock())
+    fn take(&self) -> impl Iterator<Item = Update> + use<> {
+        std::mem::take(&mut *self.latest.lock()).into_iter().map(|((kind, key), object)| Update { kind, key, object })
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Binder {
     pub planner: Arc<Mutex<Planner>>,
     pub client: Client,
     pub recorder: Recorder,
-    /// Takes the pods whose obstacle is to be shown.
+    /// Takes the pods whose verdict is to be shown.
     pub reports: Queue,
 }
 
 impl Binder {
-    /// Works until this future is dropped. The caches must be synced, or a node would look emptier than it is.
-    pub(crate) async fn run(self, pods: &Cache<Pod>, nodes: &Cache<Node>) {
-        let changed = Arc::new(Notify::new());
-        let (pods, nodes) = (Inbox::of(pods, &changed), Inbox::of(nodes, &changed));
-        let mut bindings = JoinSet::new();
+    /// Works until this future is dropped.
+    pub(crate) async fn run(self, feeds: Vec<Feed>) {
+        let inbox = Arc::new(Inbox::default());
+        for feed in &feeds {
+            // Before that, a node would look emptier than it is.
+            feed.cache.synced().await;
+            inbox.follow(feed);
+        }
+        let mut errands = JoinSet::new();
         loop {
-            nodes.take().into_iter().for_each(|(key, node)| self.planner.lock().observe_node(key.name(), node));
-            pods.take().into_iter().for_each(|(key, pod)| self.planner.lock().observe_pod(&key, pod));
-            while let Some(ended) = bindings.try_join_next() {
-                self.settle(ended.ok().flatten());
-            }
-            let room = BATCH.min(IN_FLIGHT - bindings.len());
-            let steps: Vec<_> =
-                std::iter::from_fn(|| self.planner.lock().step(Instant::now().into_std())).take(room).collect();
+            inbox.take().for_each(|update| self.observe(update));
+            while errands.try_join_next().is_some() {}
+            let room = BATCH.min(IN_FLIGHT - errands.len());
+            let steps: Vec<_> = std::iter::from_fn(|| self.planner.lock().step(now())).take(room).collect();
             let is_idle = steps.len() < room;
             for step in steps {
                 match step {
-                    Step::Bind(placement) => drop(bindings.spawn(self.bind(placement))),
+                    Step::Prepare(placement) => drop(errands.spawn(self.clone().prepare(placement))),
+                    Step::Bind(placement) => drop(errands.spawn(self.clone().bind(placement))),
+                    Step::Preempt(preemption) => drop(errands.spawn(self.clone().preempt(preemption))),
                     Step::Report(key) => self.reports.add(key),
                 }
             }
@@ -77,26 +84,39 @@ impl Binder {
             let wake = self.planner.lock().next_wake().filter(|_| is_idle);
             tokio::select! {
                 biased;
-                () = changed.notified() => {}
-                Some(ended) = bindings.join_next() => self.settle(ended.ok().flatten()),
+                () = inbox.filled.notified() => {}
+                Some(_) = errands.join_next() => {}
                 Some(()) = async { tokio::time::sleep_until(wake?.into()).await; Some(()) } => {}
             }
         }
     }
 
-    fn bind(&self, placement: Placement) -> impl Future<Output = Option<(Placement, Error)>> + use<> {
-        let (client, recorder) = (self.client.clone(), self.recorder.clone());
-        async move {
-            if let Err(error) = client.write(&Write::bind(&placement.pod, &placement.node)).await {
-                return Some((placement, error));
-            }
-            report::bound(&placement.pod, &placement.node).into_iter().for_each(|note| recorder.record(note));
-            None
+    fn observe(&self, update: Update) {
+        let mut planner = self.planner.lock();
+        planner.observe(&update);
+        if planner.shows_stale_nomination(&update.key) {
+            self.reports.add(update.key);
         }
     }
 
-    fn settle(&self, failed: Option<(Placement, Error)>) {
-        let Some((placement, error)) = failed else { return };
+    async fn prepare(self, placement: Placement) {
+        for write in &placement.writes {
+            if let Err(error) = self.send(write).await {
+                return self.bind_failed(&placement, &error);
+            }
+        }
+        self.planner.lock().prepared(&placement);
+    }
+
+    async fn bind(self, placement: Placement) {
+        let Placement { pod, node, .. } = &placement;
+        match self.send(&Write::bind(pod, node)).await {
+            Ok(()) => self.recorder.record(report::bound(pod, node)),
+            Err(error) => self.bind_failed(&placement, &error),
+        }
+    }
+
+    fn bind_failed(&self, placement: &Placement, error: &Error) {
         let key = Key::of(&*placement.pod);
         let failure = match error.code() {
             Some(404 | 409) => BindFailure::Overtaken,
@@ -106,7 +126,45 @@ impl Binder {
         if !matches!(failure, BindFailure::Overtaken) {
             tracing::warn!(pod = %key, node = placement.node, %error, "cannot bind a pod; trying again");
         }
-        self.planner.lock().bind_failed(&placement, failure, Instant::now().into_std());
+        self.planner.lock().bind_failed(placement, failure, now());
         self.reports.add(key);
     }
+
+    async fn preempt(self, preemption: Preemption) {
+        let mut deleted = 0;
+        let Err(error) = self.make_room(&preemption, &mut deleted).await else { return };
+        if !error.is_conflict() && !error.is_not_found() {
+            tracing::warn!(pod = %Key::of(&*preemption.pod), %error, "cannot preempt for a pod; trying again");
+            self.recorder.record(report::preemption_failed(&preemption, &error));
+        }
+        self.planner.lock().preemption_failed(&preemption, deleted, now());
+    }
+
+    /// The nomination is written first. It names the pod's version, so no victim goes for a pod that has gone or been
+    /// bound, and a scheduler that takes over finds the room claimed.
+    async fn make_room(&self, preemption: &Preemption, deleted: &mut usize) -> Result<(), Error> {
+        if let Some(nomination) = report::pending(&preemption.pod, &preemption.verdict, MicroTime::now().into()) {
+            self.send(&nomination).await?;
+        }
+        for victim in &preemption.victims {
+            for write in report::preempted(victim, preemption, MicroTime::now().into()) {
+                match self.send(&write).await {
+                    Err(error) if error.is_not_found() => break,
+                    outcome => outcome?,
+                }
+            }
+            *deleted += 1;
+        }
+        Ok(())
+    }
+
+    async fn send(&self, write: &Write) -> Result<(), Error> {
+        self.client.write(write).await?;
+        write.success_notes().for_each(|note| self.recorder.record(note.clone()));
+        Ok(())
+    }
+}
+
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
 }

@@ -1,10 +1,17 @@
-//! What users are told: the `PodScheduled` condition and the scheduler's Events.
+//! What users are told: the `PodScheduled` and `DisruptionTarget` conditions, nominations, and the scheduler's Events.
 
+use serde_json::json;
 use setpoint_api::Time;
 use setpoint_api::core::v1::{Pod, PodCondition};
-use setpoint_reconcile::{Decision, Note, Write};
+use setpoint_reconcile::{Error, Note, Patch, Write};
 
-use crate::rules::unsupported;
+use crate::planner::Preemption;
+
+/// What a pending pod's status should say.
+pub(crate) struct Verdict {
+    pub obstacle: Obstacle,
+    pub nominated: Option<String>,
+}
 
 /// Why a pod has no node.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,8 +20,8 @@ pub(crate) enum Obstacle {
     NoNode(String),
     /// It makes demands in these fields, which no rule evaluates.
     Unsupported(Vec<&'static str>),
-    /// Its binding met this error.
-    BindFailed(String),
+    /// Placing it went wrong in this way, and will be tried again.
+    Error(String),
 }
 
 impl Obstacle {
@@ -22,59 +29,77 @@ impl Obstacle {
     fn reason(&self) -> &'static str {
         match self {
             Self::NoNode(_) | Self::Unsupported(_) => "Unschedulable",
-            Self::BindFailed(_) => "SchedulerError",
+            Self::Error(_) => "SchedulerError",
         }
     }
 
     pub(crate) fn message(&self) -> String {
         match self {
-            Self::NoNode(text) => text.clone(),
+            Self::NoNode(text) | Self::Error(text) => text.clone(),
             Self::Unsupported(fields) => format!(
                 "this scheduler cannot honour {}, so the pod stays pending; remove that, or name another scheduler \
                  in spec.schedulerName",
                 fields.join(" or ")
             ),
-            Self::BindFailed(error) => format!("cannot bind the pod to its node: {error}"),
         }
     }
 }
 
-/// Shows `obstacle` on `pod`, unless it is shown already. The write names the pod's version, so it cannot land after
+/// Shows `verdict` on `pod`, unless it is shown already. The write names the pod's version, so it cannot land after
 /// a binding.
-pub(crate) fn pending(pod: &Pod, obstacle: &Obstacle, now: Time) -> Decision {
+pub(crate) fn pending(pod: &Pod, verdict: &Verdict, now: Time) -> Option<Write> {
     let mut status = pod.status.clone();
+    status.nominated_node_name = verdict.nominated.clone().unwrap_or_default();
     status.set_condition(PodCondition {
         type_: "PodScheduled".into(),
         status: "False".into(),
-        reason: obstacle.reason().into(),
-        message: obstacle.message(),
+        reason: verdict.obstacle.reason().into(),
+        message: verdict.obstacle.message(),
         observed_generation: pod.metadata.generation,
         last_transition_time: now,
         ..PodCondition::default()
     });
     if status == pod.status || !pod.spec.node_name.is_empty() {
-        return Decision::default();
+        return None;
     }
-    let note = Note::warning(pod, "FailedScheduling", obstacle.message()).action("Scheduling");
-    Decision::new([Write::update_status(Pod { status, ..pod.clone() }).on_success(note)])
+    Some(Write::update_status(Pod { status, ..pod.clone() }).on_success(failed(pod, verdict.obstacle.message())))
 }
 
-/// The Events for a pod that has been bound. The API server sets its condition.
-pub(crate) fn bound(pod: &Pod, node: &str) -> Vec<Note> {
+/// The Event for a pod that has been bound. The API server sets its condition.
+pub(crate) fn bound(pod: &Pod, node: &str) -> Note {
     let assigned = format!("Successfully assigned {}/{} to {node}", pod.metadata.namespace, pod.metadata.name);
-    let mut notes = vec![Note::normal(pod, "Scheduled", assigned).action("Binding")];
-    let wishes = unsupported::wishes(&pod.spec);
-    if !wishes.is_empty() {
-        let message = format!("this scheduler placed the pod without weighing {}", wishes.join(" or "));
-        notes.push(Note::warning(pod, "PreferenceIgnored", message).action("Scheduling"));
-    }
-    notes
+    Note::normal(pod, "Scheduled", assigned).action("Binding")
+}
+
+/// Marks a victim and then deletes it, so that its owner can tell that it did not fail by itself.
+pub(crate) fn preempted(victim: &Pod, by: &Preemption, now: Time) -> [Write; 2] {
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": format!("{}: preempting to accommodate a higher priority pod", by.pod.spec.scheduler_name),
+        "observedGeneration": victim.metadata.generation,
+        "lastTransitionTime": now.to_string(),
+    });
+    let mark = json!({"metadata": {"uid": victim.metadata.uid}, "status": {"conditions": [condition]}});
+    // By its uid, since the victim's owner may have no right to know of pods in other namespaces.
+    let message = format!("Preempted by pod {} on node {}", by.pod.metadata.uid, by.node);
+    [
+        Write::patch(victim, Patch::Strategic(mark)).subresource("status"),
+        Write::delete(victim).on_success(Note::normal(victim, "Preempted", message).action("Preempting")),
+    ]
+}
+
+pub(crate) fn preemption_failed(preemption: &Preemption, error: &Error) -> Note {
+    failed(&preemption.pod, format!("cannot make room on node {}: {error}", preemption.node))
+}
+
+fn failed(pod: &Pod, message: String) -> Note {
+    Note::warning(pod, "FailedScheduling", message).action("Scheduling")
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::tests::pod;
 
@@ -82,39 +107,33 @@ mod tests {
         Time::from_unix(seconds).unwrap()
     }
 
-    fn written(decision: &Decision) -> Pod {
-        decision.writes().next().unwrap().object::<Pod>().unwrap().clone()
+    fn verdict(obstacle: Obstacle, nominated: Option<&str>) -> Verdict {
+        Verdict { obstacle, nominated: nominated.map(Into::into) }
     }
 
     #[test]
-    fn an_obstacle_is_written_once_with_its_event() {
-        let obstacle = Obstacle::NoNode("0/1 nodes are available: 1 Insufficient cpu.".into());
-        let first = pending(&pod("web", json!({})), &obstacle, at(1));
-        assert_eq!(first.summary(), ["update pods/status shop/web"]);
-        let note = first.writes().next().unwrap().success_note().unwrap();
-        assert_eq!((note.type_, note.reason, &note.message), ("Warning", "FailedScheduling", &obstacle.message()));
-        let shown = written(&first);
+    fn a_verdict_is_written_once_with_its_event() {
+        let full = verdict(Obstacle::NoNode("0/1 nodes are available: 1 Insufficient cpu.".into()), Some("a"));
+        let first = pending(&pod("web", json!({})), &full, at(1)).unwrap();
+        assert_eq!(first.to_string(), "update pods/status shop/web");
+        let note = first.success_note().unwrap();
+        assert_eq!((note.type_, note.reason, &note.message), ("Warning", "FailedScheduling", &full.obstacle.message()));
+        let shown = first.object::<Pod>().unwrap();
         let condition = shown.status.condition("PodScheduled").unwrap();
         assert_eq!((&*condition.status, &*condition.reason), ("False", "Unschedulable"));
-        assert!(pending(&shown, &obstacle, at(2)).summary().is_empty());
+        assert_eq!(shown.status.nominated_node_name, "a");
+        assert!(pending(shown, &full, at(2)).is_none());
 
-        let changed = written(&pending(&shown, &Obstacle::BindFailed("denied".into()), at(3)));
-        let condition = changed.status.condition("PodScheduled").unwrap();
+        let second = pending(shown, &verdict(Obstacle::Error("denied".into()), None), at(3)).unwrap();
+        let status = &second.object::<Pod>().unwrap().status;
+        let condition = status.condition("PodScheduled").unwrap();
         assert_eq!((&*condition.reason, condition.last_transition_time), ("SchedulerError", at(1)));
+        assert_eq!(status.nominated_node_name, "");
     }
 
     #[test]
     fn a_bound_pod_is_never_called_unschedulable() {
         let bound = pod("web", json!({"nodeName": "a"}));
-        assert!(pending(&bound, &Obstacle::NoNode("full".into()), at(1)).summary().is_empty());
-    }
-
-    #[test]
-    fn a_preference_that_was_not_weighed_is_named() {
-        let notes = bound(&pod("web", json!({})), "a");
-        assert_eq!(Vec::from_iter(notes.iter().map(|note| &note.message)), ["Successfully assigned shop/web to a"]);
-        let spread = json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]});
-        let warning = bound(&pod("web", spread), "a").pop().unwrap();
-        assert!(warning.type_ == "Warning" && warning.message.contains("spec.topologySpreadConstraints"));
+        assert!(pending(&bound, &verdict(Obstacle::NoNode("full".into()), None), at(1)).is_none());
     }
 }

@@ -9,6 +9,9 @@ use setpoint_api::{Map, Quantity};
 /// so subtracting a pod from a node's total always undoes adding it.
 pub(crate) type Amount = i128;
 
+/// What scores take a container to use if it does not say: a tenth of a core, and 200 MiB.
+const PRESUMED: [Amount; 2] = [100, 200 << 20];
+
 /// An amount of each resource. What it does not mention is zero.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Resources {
@@ -22,10 +25,26 @@ pub(crate) struct Resources {
 impl Resources {
     /// The most that `pod` needs at any one time.
     pub(crate) fn requested_by(pod: &Pod) -> Self {
+        Self::peak_of(pod, [0, 0])
+    }
+
+    /// The same for CPU and memory, with a guess for each container that requests none, so that such pods spread too.
+    pub(crate) fn presumed_of(pod: &Pod) -> [Amount; 2] {
+        let peak = Self::peak_of(pod, PRESUMED);
+        [peak.cpu, peak.memory]
+    }
+
+    fn peak_of(pod: &Pod, [cpu, memory]: [Amount; 2]) -> Self {
+        let will_resize = pod.status.condition("PodResizePending").is_none_or(|resize| resize.reason != "Infeasible");
+        let of_container = |container: &Container, statuses| {
+            let mut requests = Self { cpu, memory, ..Self::default() };
+            requests.set(&container.resources.requests);
+            requests.during_resize(&container.name, statuses, will_resize)
+        };
         // Init containers run one by one, each beside the sidecars that started before it.
         let (mut running, mut peak) = (Self::default(), Self::default());
         for container in &pod.spec.init_containers {
-            let mut step = Self::of_container(container, &pod.status.init_container_statuses);
+            let mut step = of_container(container, &pod.status.init_container_statuses);
             step.add(&running);
             peak.raise_to(&step);
             if container.is_sidecar() {
@@ -33,7 +52,7 @@ impl Resources {
             }
         }
         for container in pod.spec.containers() {
-            running.add(&Self::of_container(container, &pod.status.container_statuses));
+            running.add(&of_container(container, &pod.status.container_statuses));
         }
         peak.raise_to(&running);
         if let Some(whole_pod) = &pod.spec.resources {
@@ -44,16 +63,17 @@ impl Resources {
         peak
     }
 
-    /// A container that is being resized holds the larger of its old and new requests.
-    fn of_container(container: &Container, statuses: &[ContainerStatus]) -> Self {
-        let mut requests = Self::from(&container.resources.requests);
-        if let Some(status) = statuses.iter().find(|status| status.name == container.name) {
-            requests.raise_to(&Self::from(&status.allocated_resources));
-            if let Some(actual) = &status.resources {
-                requests.raise_to(&Self::from(&actual.requests));
-            }
+    /// A container holds the larger of its old and new requests, or the old if its node has ruled the new ones out.
+    fn during_resize(self, container: &str, statuses: &[ContainerStatus], will_resize: bool) -> Self {
+        let Some(status) = statuses.iter().find(|status| status.name == container) else { return self };
+        let mut held = Self::from(&status.allocated_resources);
+        if let Some(actual) = &status.resources {
+            held.raise_to(&Self::from(&actual.requests));
         }
-        requests
+        if will_resize || status.resources.is_none() {
+            held.raise_to(&self);
+        }
+        held
     }
 
     /// The amount of a resource that has no field of its own.
@@ -144,10 +164,21 @@ mod tests {
     }
 
     #[test]
-    fn a_shrinking_container_counts_in_full_until_its_node_has_shrunk_it() {
-        let status = json!({"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]});
-        let pod = from_value(json!({"spec": {"containers": [asking("1")]}, "status": status})).unwrap();
-        assert_eq!(Resources::requested_by(&pod).cpu, 2000);
+    fn a_container_that_is_being_resized_counts_at_the_most_that_it_may_hold() {
+        for (wanted, pending, millis) in [("1", "", 2000), ("3", "Deferred", 3000), ("99", "Infeasible", 2000)] {
+            let status = json!({
+                "conditions": [{"type": "PodResizePending", "reason": pending}],
+                "containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}],
+            });
+            let pod = from_value(json!({"spec": {"containers": [asking(wanted)]}, "status": status})).unwrap();
+            assert_eq!(Resources::requested_by(&pod).cpu, millis, "{wanted}");
+        }
+    }
+
+    #[test]
+    fn only_a_request_that_is_left_out_is_guessed() {
+        let pod = from_value(json!({"spec": {"containers": [asking("0"), {}]}})).unwrap();
+        assert_eq!(Resources::presumed_of(&pod), [100, 400 << 20]);
     }
 
     #[test]

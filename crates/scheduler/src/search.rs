@@ -1,18 +1,8 @@
-//! Runs the rules over the nodes, to find the best one for a pod or to say why there is none.
+//! Runs the rules over the nodes, to find the best one for a pod.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-use crate::demand::Demand;
+use crate::attempt::Attempt;
 use crate::hosts::Host;
-use crate::rules::{self, SCORES};
-
-/// What the best node earns from a score of weight one.
-const POINTS: i64 = 1 << 16;
-/// Every node could have a taint of its own, so an explanation lists only the most common reasons.
-const MAX_REASONS: usize = 8;
-/// The longest text for one reason, in bytes.
-const MAX_REASON_LENGTH: usize = 512;
+use crate::rules::SCORES;
 
 /// Remembers where the last search stopped, so that every node gets its turn in a large cluster.
 #[derive(Default)]
@@ -21,71 +11,42 @@ pub(crate) struct Search {
 }
 
 impl Search {
-    /// The best of the first nodes found that can take the pod.
-    pub(crate) fn best<'a>(&mut self, pod: &Demand, hosts: &'a [Host]) -> Option<&'a Host> {
-        let enough = enough_among(hosts.len());
+    /// The `nominated` node if it can take the pod, or else the best of the first nodes found that can.
+    pub(crate) fn best<'a>(&mut self, attempt: &Attempt<'a>, nominated: Option<&'a Host>) -> Option<&'a Host> {
+        let (hosts, mut reasons) = (&attempt.cluster.hosts, Vec::new());
+        let mut fits = |host: &&'a Host| attempt.admits(&attempt.site(host), &mut reasons);
+        if let Some(host) = nominated.filter(&mut fits) {
+            return Some(host);
+        }
+        if let Some(names) = attempt.pod.choice.names() {
+            let named = names.iter().filter_map(|name| hosts.get(name));
+            return highest_scoring(attempt, &Vec::from_iter(named.filter(fits)));
+        }
+        let hosts = hosts.all();
         let (before, after) = hosts.split_at(self.start.checked_rem(hosts.len())?);
-        let (mut feasible, mut reasons) = (Vec::with_capacity(enough), Vec::new());
-        self.start = before.len();
-        for host in after.iter().chain(before) {
-            self.start += 1;
-            if rules::admits(pod, host, &mut reasons) {
-                feasible.push(host);
-                if feasible.len() == enough {
-                    break;
-                }
-            }
-        }
-        highest_scoring(pod, &feasible)
+        let feasible = Vec::from_iter(after.iter().chain(before).filter(fits).take(enough_among(hosts.len())));
+        self.start = feasible.last()?.position + 1;
+        highest_scoring(attempt, &feasible)
     }
 }
 
-/// How many feasible nodes are worth comparing: a tenth of a large cluster, or all of a small one.
-fn enough_among(nodes: usize) -> usize {
-    (nodes / 10).max(100).min(nodes)
+/// How many suitable nodes are worth comparing: a tenth of a large cluster, or all of a small one.
+pub(crate) fn enough_among(nodes: usize) -> usize {
+    (nodes / 10).max(100)
 }
 
-fn highest_scoring<'a>(pod: &Demand, feasible: &[&'a Host]) -> Option<&'a Host> {
-    let (mut totals, mut figures) = (vec![0; feasible.len()], Vec::with_capacity(feasible.len()));
-    for score in &SCORES {
-        figures.clear();
-        figures.extend(feasible.iter().map(|host| (score.measure)(pod, host)));
-        let full = score.full.or_else(|| figures.iter().copied().max())?;
-        if full > 0 {
-            for (total, figure) in totals.iter_mut().zip(&figures) {
-                *total += score.weight * (figure * POINTS / full);
-            }
-        }
+/// Of equals, the one with the fewest pods.
+fn highest_scoring<'a>(attempt: &Attempt, feasible: &[&'a Host]) -> Option<&'a Host> {
+    if feasible.len() < 2 {
+        return feasible.first().copied();
     }
-    feasible.iter().zip(totals).min_by_key(|&(_, total)| Reverse(total)).map(|(&host, _)| host)
-}
-
-/// Says why no node can take the pod, with the number of nodes for each reason.
-pub(crate) fn explain(pod: &Demand, hosts: &[Host]) -> String {
-    if hosts.is_empty() {
-        return "no nodes available to schedule pods".into();
+    let mut totals = vec![0.0; feasible.len()];
+    for (score, weight) in SCORES {
+        let merits = score(attempt.pod, attempt.cluster, feasible);
+        totals.iter_mut().zip(merits).for_each(|(total, merit)| *total += weight * merit);
     }
-    let (mut counts, mut reasons) = (BTreeMap::<_, usize>::new(), Vec::new());
-    for host in hosts {
-        rules::admits(pod, host, &mut reasons);
-        for &reason in &reasons {
-            *counts.entry(reason).or_default() += 1;
-        }
-    }
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|&(_, count)| Reverse(count));
-    let mut parts: Vec<_> =
-        counts.iter().take(MAX_REASONS).map(|(reason, count)| shortened(format!("{count} {reason}"))).collect();
-    if counts.len() > MAX_REASONS {
-        parts.push(format!("and {} more reason(s)", counts.len() - MAX_REASONS));
-    }
-    format!("0/{} nodes are available: {}.", hosts.len(), parts.join(", "))
-}
-
-fn shortened(mut text: String) -> String {
-    if text.len() > MAX_REASON_LENGTH {
-        text.truncate(text.floor_char_boundary(MAX_REASON_LENGTH));
-        text.push_str("...");
-    }
-    text
+    let ranked = feasible.iter().copied().zip(totals).min_by(|(one, ones), (other, others)| {
+        others.total_cmp(ones).then_with(|| one.residents.len().cmp(&other.residents.len()))
+    });
+    ranked.map(|(host, _)| host)
 }

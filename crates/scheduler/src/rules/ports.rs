@@ -7,7 +7,7 @@ use setpoint_api::core::v1::PodSpec;
 
 use super::Exclusion;
 use crate::demand::Demand;
-use crate::hosts::Host;
+use crate::site::Site;
 
 /// A port that a pod opens on its node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ impl fmt::Display for HostPort {
     }
 }
 
-pub(super) fn filter<'a>(pod: &'a Demand, host: &'a Host, reasons: &mut Vec<Exclusion<'a>>) {
-    let taken = pod.load.ports.iter().find(|wanted| host.used.ports.iter().any(|held| held.clashes_with(wanted)));
+pub(super) fn filter<'a>(pod: &'a Demand, site: &Site<'a>, reasons: &mut Vec<Exclusion<'a>>) {
+    let taken = pod.load.ports.iter().find(|wanted| site.used.ports.iter().any(|held| held.clashes_with(wanted)));
     reasons.extend(taken.map(Exclusion::PortTaken));
 }

@@ -4,9 +4,11 @@ use std::sync::LazyLock;
 
 use setpoint_api::core::v1::Taint;
 
-use super::Exclusion;
+use super::{Exclusion, Merits};
+use crate::cluster::Cluster;
 use crate::demand::Demand;
 use crate::hosts::Host;
+use crate::site::Site;
 
 /// A cordon holds from the moment it is set, before a controller has added this taint for it.
 static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
@@ -15,23 +17,27 @@ static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
     ..Taint::default()
 });
 
-pub(super) fn cordon<'a>(pod: &'a Demand, host: &'a Host, reasons: &mut Vec<Exclusion<'a>>) {
-    if host.node.spec.unschedulable && !tolerates(pod, &CORDON) {
+pub(super) fn cordon<'a>(pod: &'a Demand, site: &Site<'a>, reasons: &mut Vec<Exclusion<'a>>) {
+    if site.host.node.spec.unschedulable && !tolerates(pod, &CORDON) {
         reasons.push(Exclusion::Cordoned);
     }
 }
 
-pub(super) fn filter<'a>(pod: &'a Demand, host: &'a Host, reasons: &mut Vec<Exclusion<'a>>) {
-    let repels = |taint: &&Taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute") && !tolerates(pod, taint);
-    if let Some(taint) = host.node.spec.taints.iter().find(repels) {
-        reasons.push(Exclusion::Taint { key: &taint.key, value: &taint.value });
-    }
+pub(super) fn filter<'a>(pod: &'a Demand, site: &Site<'a>, reasons: &mut Vec<Exclusion<'a>>) {
+    reasons.extend(repelling(pod, site.host).map(|taint| Exclusion::Taint { key: &taint.key, value: &taint.value }));
 }
 
-/// How many of the node's taints ask the pod to go elsewhere if it can.
-pub(super) fn discouraging(pod: &Demand, host: &Host) -> i64 {
-    let taints = host.node.spec.taints.iter();
-    taints.map(|taint| i64::from(taint.effect == "PreferNoSchedule" && !tolerates(pod, taint))).sum()
+/// The first taint that keeps the pod off the node.
+pub(super) fn repelling<'a>(pod: &Demand, host: &'a Host) -> Option<&'a Taint> {
+    let repels = |taint: &&Taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute") && !tolerates(pod, taint);
+    host.node.spec.taints.iter().find(repels)
+}
+
+/// Counts against a node each taint that asks the pod to go elsewhere if it can.
+pub(super) fn score(pod: &Demand, _: &Cluster, feasible: &[&Host]) -> Merits {
+    let discourages = |taint: &Taint| i64::from(taint.effect == "PreferNoSchedule" && !tolerates(pod, taint));
+    let counts = feasible.iter().map(|host| host.node.spec.taints.iter().map(discourages).sum());
+    super::shares_of_highest(counts).into_iter().map(|share| 1.0 - share).collect()
 }
 
 fn tolerates(demand: &Demand, taint: &Taint) -> bool {

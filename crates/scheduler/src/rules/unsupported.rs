@@ -2,22 +2,15 @@
 
 use setpoint_api::core::v1::PodSpec;
 
+use crate::cluster::Term;
+
+/// Each term and constraint costs an attempt some time and memory for each node.
+const MAX_TERMS: usize = 256;
+
 /// The fields with a demand that might be broken on any node. A pod that sets one is not placed.
 pub(crate) fn demands(spec: &PodSpec) -> Vec<&'static str> {
-    let affinity = spec.affinity.as_deref();
-    let (near, apart) =
-        (affinity.and_then(|a| a.pod_affinity.as_ref()), affinity.and_then(|a| a.pod_anti_affinity.as_ref()));
     let volumes = || spec.volumes.iter().map(|volume| &volume.volume_source);
     those_set([
-        (
-            "spec.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution",
-            near.is_some_and(|near| !near.required_during_scheduling_ignored_during_execution.is_empty()),
-        ),
-        (
-            "spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution",
-            apart.is_some_and(|apart| !apart.required_during_scheduling_ignored_during_execution.is_empty()),
-        ),
-        ("spec.topologySpreadConstraints with DoNotSchedule", spreads(spec, "DoNotSchedule")),
         ("spec.volumes[].persistentVolumeClaim", volumes().any(|source| source.persistent_volume_claim.is_some())),
         ("spec.volumes[].ephemeral", volumes().any(|source| source.ephemeral.is_some())),
         // Two pods on one node may not both write to such a disk.
@@ -26,31 +19,9 @@ pub(crate) fn demands(spec: &PodSpec) -> Vec<&'static str> {
         ("spec.volumes[].iscsi", volumes().any(|source| source.iscsi.is_some())),
         ("spec.volumes[].rbd", volumes().any(|source| source.rbd.is_some())),
         ("spec.resourceClaims", !spec.resource_claims.is_empty()),
+        ("more than 256 terms in spec.affinity about other pods", Term::written_in(spec).count() > MAX_TERMS),
+        ("more than 256 spec.topologySpreadConstraints", spec.topology_spread_constraints.len() > MAX_TERMS),
     ])
-}
-
-/// The fields with a wish that any node may leave unmet. A pod that sets one is placed, with a warning.
-pub(crate) fn wishes(spec: &PodSpec) -> Vec<&'static str> {
-    let affinity = spec.affinity.as_deref();
-    those_set([
-        (
-            "spec.affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-            affinity
-                .and_then(|affinity| affinity.pod_affinity.as_ref())
-                .is_some_and(|near| !near.preferred_during_scheduling_ignored_during_execution.is_empty()),
-        ),
-        (
-            "spec.affinity.podAntiAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-            affinity
-                .and_then(|affinity| affinity.pod_anti_affinity.as_ref())
-                .is_some_and(|apart| !apart.preferred_during_scheduling_ignored_during_execution.is_empty()),
-        ),
-        ("spec.topologySpreadConstraints with ScheduleAnyway", spreads(spec, "ScheduleAnyway")),
-    ])
-}
-
-fn spreads(spec: &PodSpec, when_unsatisfiable: &str) -> bool {
-    spec.topology_spread_constraints.iter().any(|constraint| constraint.when_unsatisfiable == when_unsatisfiable)
 }
 
 fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {

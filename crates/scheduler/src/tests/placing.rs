@@ -2,9 +2,6 @@
 
 use super::*;
 
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-
 /// What becomes of one pod, without its name.
 fn outcome(nodes: &[Node], spec: Value) -> String {
     let lines = Bench::with(nodes.to_vec()).put(pod("p", spec)).run();
@@ -128,7 +125,8 @@ fn replicas_keep_apart_even_if_one_node_is_much_emptier() {
     let mut bench = Bench::with([node("huge", json!({"room": {"cpu": "64"}})), node("small", json!({}))]);
     for name in ["a", "b"] {
         let mut replica = pod(name, cpu("1"));
-        replica.metadata.owner_references = vec![from_value(json!({"uid": "web", "controller": true})).unwrap()];
+        replica.metadata.owner_references =
+            vec![from_value(json!({"kind": "ReplicaSet", "uid": "web", "controller": true})).unwrap()];
         bench.put(replica);
     }
     assert_eq!(bench.run(), ["a -> huge", "b -> small"]);
@@ -137,9 +135,7 @@ fn replicas_keep_apart_even_if_one_node_is_much_emptier() {
 #[test]
 fn a_demand_that_no_rule_evaluates_keeps_the_pod_pending_and_is_named() {
     for (spec, field) in [
-        (json!({"affinity": {"podAffinity": {REQUIRED: [{}]}}}), "spec.affinity.podAffinity.required"),
-        (json!({"affinity": {"podAntiAffinity": {REQUIRED: [{}]}}}), "spec.affinity.podAntiAffinity.required"),
-        (json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}), "topologySpreadConstraints"),
+        (json!({"affinity": {"podAntiAffinity": {REQUIRED: vec![json!({}); 257]}}}), "more than 256 terms"),
         (json!({"volumes": [{"persistentVolumeClaim": {}}]}), "persistentVolumeClaim"),
         (json!({"volumes": [{"ephemeral": {}}]}), "ephemeral"),
         (json!({"volumes": [{"iscsi": {}}]}), "iscsi"),
@@ -160,12 +156,11 @@ fn the_anti_affinity_of_a_bound_pod_keeps_others_out_of_its_domain() {
     web.metadata.labels.insert("app".into(), "web".into());
     assert_eq!(
         bench.put(web.clone()).run(),
-        ["web: 0/2 nodes are available: 2 node(s) didn't satisfy existing pods anti-affinity rules (shop/loner)."]
+        ["web: 0/2 nodes are available: 2 node(s) didn't satisfy existing pods anti-affinity rules (app=web by zone)."]
     );
     web.metadata.namespace = "elsewhere".into();
     assert_eq!(bench.put(web).run(), ["web -> a"]);
-    bench.delete("loner").run();
-    assert_eq!(bench.wait(2000).run(), ["web -> a"]);
+    assert_eq!(bench.delete("loner").run(), ["web -> a"]);
 }
 
 #[test]

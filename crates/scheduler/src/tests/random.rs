@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
+use setpoint_api::meta::v1::ObjectMeta;
 
 use super::*;
 use crate::planner::BindFailure;
@@ -60,6 +61,19 @@ impl World {
         self.bench.planner.bind_failed(&placement, failure, self.bench.now);
     }
 
+    /// Carries out a preemption, or fails before it has begun.
+    fn preempt(&mut self, fails: bool) {
+        let Some(preemption) = self.bench.preemptions.pop() else { return };
+        if fails {
+            return self.bench.planner.preemption_failed(&preemption, 0, self.bench.now);
+        }
+        for ObjectMeta { name, uid, .. } in preemption.victims.iter().map(|victim| &victim.metadata) {
+            if self.stored.get(name).is_some_and(|pod| pod.metadata.uid == *uid) {
+                self.store(name.clone(), None);
+            }
+        }
+    }
+
     fn free(&self, node: &str) -> i64 {
         CORES - self.stored.values().filter(|pod| pod.spec.node_name == node).map(cores).sum::<i64>()
     }
@@ -73,7 +87,7 @@ fn no_node_is_ever_overcommitted_and_in_the_end_no_pod_that_fits_is_pending() {
         let mut world = World { bench, stored: BTreeMap::new(), unseen: VecDeque::new() };
         for turn in 0..300 {
             let (name, asked) = (format!("p{}", rng.u8(..12)), world.bench.placements.len());
-            match rng.u8(..10) {
+            match rng.u8(..11) {
                 0 | 1 if !world.stored.contains_key(&name) => {
                     let mut pod = pod(&name, cpu(&rng.u8(1..4).to_string()));
                     (pod.metadata.uid, pod.spec.priority) = (turn.to_string(), Some(rng.i32(0..3)));
@@ -82,11 +96,15 @@ fn no_node_is_ever_overcommitted_and_in_the_end_no_pod_that_fits_is_pending() {
                 2 => world.store(name, None),
                 3..6 => world.show_one(),
                 6 | 7 if asked > 0 => world.answer(rng.usize(..asked), rng.u8(..6)),
+                8 => world.preempt(rng.u8(..3) == 0),
                 _ => drop(world.bench.wait(rng.u64(..300)).run()),
             }
             assert!(NODES.iter().all(|node| world.free(node) >= 0), "seed {seed}, turn {turn}");
         }
-        for _ in 0..5 {
+        for _ in 0..10 {
+            while !world.bench.preemptions.is_empty() {
+                world.preempt(false);
+            }
             while !world.bench.placements.is_empty() {
                 world.answer(0, u8::MAX);
             }

@@ -3,7 +3,6 @@
 use super::*;
 use crate::planner::BindFailure;
 
-const NOTHING: [&str; 0] = [];
 const NO_CPU: &str = "b: 0/1 nodes are available: 1 Insufficient cpu.";
 
 /// One node, which `a` has been chosen to fill, and `b` pending.
@@ -91,8 +90,7 @@ fn a_burst_of_changes_that_do_not_help_refreshes_the_explanation_once() {
     }
     assert_eq!(bench.wait(1010).run(), ["b: 0/3 nodes are available: 3 Insufficient cpu."]);
     assert_eq!(bench.planner.next_wake(), None);
-    bench.planner.observe_node("x", None);
-    bench.run();
+    bench.delete_node("x").run();
     assert_eq!(bench.wait(1010).run(), ["b: 0/2 nodes are available: 2 Insufficient cpu."]);
 }
 
@@ -103,7 +101,7 @@ fn pods_count_against_a_node_that_comes_after_them_or_comes_back() {
     for _ in 0..2 {
         bench.put_node(node("n", json!({})));
         assert_eq!(bench.put(pod("b", cpu("2"))).run(), [NO_CPU]);
-        bench.delete("b").planner.observe_node("n", None);
+        bench.delete("b").delete_node("n");
     }
 }
 
@@ -119,7 +117,7 @@ fn a_binding_that_may_have_happened_keeps_the_room_and_is_repeated_ever_more_slo
         assert_eq!(bench.fail(BindFailure::Unknown("timeout".into())).wait(rest - 1).run(), NOTHING);
         assert_eq!(bench.wait(1).run(), ["a -> n"]);
     }
-    assert_eq!(bench.fail(BindFailure::Overtaken).confirm("a").wait(60_000).run(), [NO_CPU]);
+    assert_eq!(bench.fail(BindFailure::Overtaken).confirm("a").wait(60_000).run(), NOTHING);
 }
 
 #[test]
