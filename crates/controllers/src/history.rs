@@ -86,8 +86,12 @@ impl<'a> History<'a> {
         let highest = held.last().map_or(0, |last| last.revision);
         let is_deleting = owner.metadata().is_deleting();
 
+        // A lost reply can leave two templates with one number, and `kubectl rollout undo` needs them apart.
+        let leads = |number| entries.iter().all(|other| other.is_latest || other.revision.revision < number);
         let latest = match entries.iter().rfind(|entry| entry.is_latest) {
-            Some(found) if found.revision.revision == highest || is_deleting => found.stamp.to_owned(),
+            Some(found) if leads(found.revision.revision) || highest == i64::MAX || is_deleting => {
+                found.stamp.to_owned()
+            }
             Some(found) => {
                 let renumbered = ControllerRevision { revision: highest.saturating_add(1), ..found.revision.clone() };
                 return Err(Box::new(Decision::new([Write::update(renumbered)])));

@@ -69,8 +69,10 @@ mod tests {
     #[test]
     fn the_seconds_rise_later_than_they_fall() {
         let mut size = Size::default();
-        let mut changes =
-            |came| Vec::from_iter((0..3000).filter_map(|_| size.count(came).then(|| (size.nodes, size.seconds()))));
+        let mut changes = |came| {
+            let steps = (0..3000).map(|_| (size.count(came), size.nodes, size.seconds()));
+            Vec::from_iter(steps.filter(|step| step.0).map(|(_, nodes, seconds)| (nodes, seconds)))
+        };
         assert_eq!(changes(true), [(101, "15"), (501, "30"), (1001, "60"), (2001, "300")]);
         assert_eq!(changes(false), [(1799, "60"), (899, "30"), (449, "15"), (89, "0")]);
     }

@@ -8,16 +8,20 @@ mod status;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod vacancies;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use members::{Members, Ordinal};
+use parking_lot::Mutex;
+use setpoint_api::MicroTime;
 use setpoint_api::apps::v1::{ControllerRevision, StatefulSet};
 use setpoint_api::core::v1::{PersistentVolumeClaim, Pod, PodTemplateSpec};
 use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
 use setpoint_reconcile::{Cache, Decision, Key, Note, Queue, Turn, Write};
 use steps::Step;
+use vacancies::Vacancies;
 
 use crate::churn::{Churn, Pauses};
 use crate::claim::{self, Selects};
@@ -60,24 +64,31 @@ pub(crate) async fn run(context: Context) {
     let driver = context.driver("statefulset-controller");
     let churn = Churn::by_place(&sets, &pods, |pod| &pod.metadata.name);
     sets.wake(driver.queue());
-    watch_pods(&pods, sets.clone(), driver.queue().clone());
+    let vacancies = Arc::<Mutex<Vacancies>>::default();
+    watch_pods(&pods, sets.clone(), Arc::clone(&vacancies), driver.queue().clone());
     watch_claims(&claims, &sets, driver.queue().clone());
     let revisions = history::watch(&context.caches, &sets, driver.queue());
     quota::wake_when_room(&context, &sets, driver.queue(), |set| set.status.ready_replicas < members::size(set));
     tokio::join!(sets.synced(), pods.synced(), claims.synced(), revisions.synced());
     driver
         .run(move |key, turn| {
-            let Some(set) = sets.get(key) else { return Decision::default() };
-            let (around, pauses) =
-                (Cached { set: &set.metadata, pods: &pods, claims: &claims }, churn.pauses(&set.metadata, turn.now));
+            let Some(set) = sets.get(key) else {
+                vacancies.lock().forget(key);
+                return Decision::default();
+            };
+            let around = Cached { set: &set.metadata, pods: &pods, claims: &claims };
             let (pods, revisions) = (claim::candidates(&*set, &pods), history::candidates(&*set, &revisions));
-            decide(&set, &pods, &revisions, &around, &pauses, turn).unwrap_or_else(|first| *first)
+            let mut pauses = churn.pauses(&set.metadata, turn.now);
+            vacancies.lock().extend(&mut pauses, key, turn.now);
+            let decision = decide(&set, &pods, &revisions, &around, &pauses, turn).unwrap_or_else(|first| *first);
+            vacancies.lock().decided(key, &decision);
+            decision
         })
         .await;
 }
 
 /// A pod concerns the set that its name points to, whoever owns it, and the set that controls it.
-fn watch_pods(pods: &Cache<Pod>, sets: Cache<StatefulSet>, queue: Queue) {
+fn watch_pods(pods: &Cache<Pod>, sets: Cache<StatefulSet>, vacancies: Arc<Mutex<Vacancies>>, queue: Queue) {
     pods.on_change(move |before, after| {
         let Some(pod) = after.or(before) else { return };
         let stem = members::split(&pod.metadata.name).map(|(stem, _)| stem);
@@ -88,6 +99,13 @@ fn watch_pods(pods: &Cache<Pod>, sets: Cache<StatefulSet>, queue: Queue) {
         let is_news = before.zip(after).is_none_or(|(before, after)| facts(before) != facts(after));
         let named = stem.filter(|_| is_news).and_then(|stem| sets.get(&Key::new(&pod.metadata.namespace, stem)));
         if let Some(set) = &named {
+            match after {
+                Some(pod) if pod.metadata.is_deleting() => {
+                    vacancies.lock().leaving(Key::of(&**set), &pod.metadata.name)
+                }
+                Some(_) => {}
+                None => vacancies.lock().left(&Key::of(&**set), &pod.metadata.name, MicroTime::now()),
+            }
             let gathers = steps::is_parallel(set) && pod.is_ready() && before.is_some_and(|before| !before.is_ready());
             queue.add_after(Key::of(&**set), if gathers { GATHER_READY } else { Duration::ZERO });
         }
@@ -170,7 +188,7 @@ fn decide(
 
 /// Why an ordinal stays empty for now.
 enum Wait {
-    /// Its pods keep ending at once.
+    /// Its pods keep ending at once, or the last has only just gone.
     Pause(Duration),
     /// Another object is in the way, and its removal will wake the set.
     Obstacle(Option<Box<Note>>),

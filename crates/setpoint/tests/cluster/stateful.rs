@@ -18,6 +18,7 @@ async fn a_set_rolls_out_and_its_claims_go_as_its_policy_says() {
         api.create("/api/v1/persistentvolumes", json!({"metadata": {"name": name}, "spec": spec})).await;
     }
     let mut spec = deployment("db", 2)["spec"].take();
+    spec["template"]["spec"]["nodeName"] = "simulated-1".into();
     let claim = json!({"accessModes": modes, "resources": {"requests": size}, "storageClassName": ""});
     spec["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim}]);
     spec["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete", "whenScaled": "Delete"});

@@ -33,6 +33,15 @@ fn a_rollback_gives_the_old_revision_the_next_number() {
 }
 
 #[test]
+fn the_latest_revision_shares_its_number_with_no_other_unless_numbers_run_out() {
+    for (number, expected) in [(2, "update web-new"), (i64::MAX, "")] {
+        let mut world = World::new(1, &json!({}), "0");
+        world.revisions.push(world.revision("web-lost", number, "app:9"));
+        assert_eq!(world.writes(), expected);
+    }
+}
+
+#[test]
 fn two_revisions_of_one_template_start_no_rollout() {
     let mut world = World::new(1, &json!({}), "0");
     world.revisions.push(world.revision("web-twin", 3, "app:1"));
