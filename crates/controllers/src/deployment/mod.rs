@@ -5,6 +5,7 @@
 
 mod plan;
 mod revision;
+mod rollback;
 #[cfg(test)]
 mod simulation;
 mod status;
@@ -24,7 +25,7 @@ use setpoint_api::meta::v1::LabelSelector;
 use setpoint_reconcile::{Cache, Decision, Key, Note, Turn, Verb, Write};
 
 use crate::claim::{self, Selects};
-use crate::{Context, replica_set};
+use crate::{Context, quota, replica_set};
 
 /// What a decision may ask about objects other than a Deployment's own sets.
 trait Surroundings {
@@ -55,6 +56,7 @@ pub(crate) async fn run(context: Context) {
             queue.add(key);
         }
     });
+    quota::wake_when_room(&context, &cached.deployments, driver.queue(), status::lacks_its_set);
     tokio::join!(cached.deployments.synced(), cached.sets.synced(), cached.pods.synced());
     driver
         .run(move |key, turn| {
@@ -95,6 +97,9 @@ fn decide(deployment: &Deployment, sets: &[Arc<ReplicaSet>], around: &impl Surro
     };
     if deployment.metadata.is_deleting() {
         return Decision::default().status(deployment, status::counted(&found));
+    }
+    if let Some(rollback) = rollback::requested(&found) {
+        return Decision::new([rollback]);
     }
     let mut plan = found.clone();
     strategy::choose_sizes(&mut plan, around);

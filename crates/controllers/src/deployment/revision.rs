@@ -5,6 +5,7 @@ use setpoint_api::apps::v1::ReplicaSet;
 use setpoint_reconcile::Write;
 
 use super::plan::{DESIRED_REPLICAS, MAX_REPLICAS, Plan};
+use super::rollback::ROLLBACK_TO;
 use super::{Surroundings, status, strategy};
 
 /// On a set, its place in the history; on a Deployment, that of its current set.
@@ -20,7 +21,7 @@ const NOT_INHERITED: [&str; 6] = [
     DESIRED_REPLICAS,
     MAX_REPLICAS,
     "kubectl.kubernetes.io/last-applied-configuration",
-    "deprecated.deployment.rollback.to",
+    ROLLBACK_TO,
 ];
 
 /// Zero if it has none.
@@ -40,11 +41,18 @@ pub(super) fn to_announce(plan: &Plan<'_>) -> Option<String> {
     (plan.deployment.metadata.annotations.get(REVISION) != Some(&latest)).then_some(latest)
 }
 
+pub(super) fn is_inherited(annotation: &str) -> bool {
+    !NOT_INHERITED.contains(&annotation)
+}
+
+/// Those of `annotations` that a Deployment and its current set have in common.
+pub(super) fn inherited(annotations: &Map<String>) -> impl Iterator<Item = (String, String)> {
+    annotations.iter().filter(|(key, _)| is_inherited(key)).map(|(key, value)| (key.clone(), value.clone()))
+}
+
 /// Gives the current set its revision, and the Deployment's annotations, such as `kubernetes.io/change-cause`.
 pub(super) fn annotate_current(annotations: &mut Map<String>, plan: &Plan<'_>) {
-    let inherited =
-        plan.deployment.metadata.annotations.iter().filter(|(key, _)| !NOT_INHERITED.contains(&key.as_str()));
-    annotations.extend(inherited.map(|(key, value)| (key.clone(), value.clone())));
+    annotations.extend(inherited(&plan.deployment.metadata.annotations));
     let latest = latest(plan).to_string();
     if let Some(earlier) = annotations.insert(REVISION.into(), latest.clone()).filter(|earlier| *earlier != latest) {
         let history = annotations.get(HISTORY).map(|history| format!("{history},{earlier}")).unwrap_or(earlier);

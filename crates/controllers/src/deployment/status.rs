@@ -73,6 +73,10 @@ pub(super) fn unable_to_create(plan: &Plan<'_>, cause: &str, turn: &Turn) -> Dep
     status
 }
 
+pub(super) fn lacks_its_set(deployment: &Deployment) -> bool {
+    find(&deployment.status, PROGRESSING).is_some_and(|progress| progress.reason == CREATE_ERROR)
+}
+
 /// How long until a rollout with this status has made no progress for too long. `None` if no clock is running.
 pub(super) fn time_left(deployment: &Deployment, status: &DeploymentStatus, turn: &Turn) -> Option<Duration> {
     let stopped = [COMPLETE, TIMED_OUT, PAUSED, CREATE_ERROR];
@@ -89,9 +93,9 @@ fn deadline(deployment: &Deployment) -> Option<i64> {
 fn without_progress(plan: &Plan<'_>, now: Time) -> DeploymentStatus {
     let mut status = counted(plan);
     let (holds, reason, message) = if i64::from(status.available_replicas) >= plan.bounds.least_available {
-        ("True", "MinimumReplicasAvailable", "Enough pods are available.")
+        ("True", "MinimumReplicasAvailable", "Deployment has minimum availability.")
     } else {
-        ("False", "MinimumReplicasUnavailable", "Too few pods are available.")
+        ("False", "MinimumReplicasUnavailable", "Deployment does not have minimum availability.")
     };
     set_if_changed(&mut status, AVAILABLE, News { status: holds, reason, message: message.into() }, now);
 
@@ -124,17 +128,17 @@ fn progress(plan: &Plan<'_>, status: &DeploymentStatus, is_new_revision: bool, t
     if last == Some(COMPLETE) && !is_new_revision && status.replicas == status.updated_replicas {
         None
     } else if is_complete(plan) {
-        about_set("True", COMPLETE, "is rolled out")
+        about_set("True", COMPLETE, "has successfully progressed")
     } else if plan.new_size.is_some() {
         about_set("True", CREATED, "has been created")
     } else if plan.current.is_some() && (is_new_revision || last.is_none()) {
         about_set("True", FOUND, "has the wanted template")
     } else if last.is_none() || has_advanced(&deployment.status, status) || plan.members().any(Member::is_resized) {
-        about_set("True", ADVANCED, "is rolling out")
+        about_set("True", ADVANCED, "is progressing")
     } else if last == Some(PAUSED) {
         Some(News { status: "Unknown", reason: RESUMED, message: "The rollout has been resumed.".into() })
     } else if time_left(deployment, status, turn) == Some(Duration::ZERO) {
-        about_set("False", TIMED_OUT, &format!("made no progress for {} s", deadline(deployment)?))
+        about_set("False", TIMED_OUT, &format!("has timed out progressing after {} s", deadline(deployment)?))
     } else {
         None
     }

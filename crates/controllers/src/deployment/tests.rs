@@ -184,6 +184,29 @@ fn an_undone_rollout_takes_the_old_set_to_a_new_revision() {
 }
 
 #[test]
+fn a_rollback_by_annotation_is_answered_and_removed() {
+    let cause = "kubernetes.io/change-cause";
+    for (asked, sizes, told, cause_after) in [
+        ("0", "app:1=0 app:2=1 app:3=0", "Rolled back to revision 2", Some("app:2")),
+        ("1", "app:1=1 app:2=0 app:3=0", "Rolled back to revision 1", None),
+        ("3", "app:1=0 app:2=0 app:3=1", "Revision 3 has the present template", Some("app:3")),
+        ("9", "app:1=0 app:2=0 app:3=1", "There is no revision 9 to go back to", Some("app:3")),
+    ] {
+        let mut world = settled(1, &json!({}));
+        for image in ["app:2", "app:3"] {
+            world.set_image(image).edit(&annotated(cause, image)).settle().events.clear();
+        }
+        world.pause(true).edit(&annotated(rollback::ROLLBACK_TO, asked)).settle();
+        assert_eq!(world.events, NOTHING);
+        assert_eq!((world.pause(false).settle().sizes().as_str(), world.events[0].as_str()), (sizes, told));
+        let Deployment { metadata, spec, .. } = &world.deployment;
+        assert_eq!(metadata.annotations.get(cause).map(String::as_str), cause_after);
+        assert!(!metadata.annotations.contains_key(rollback::ROLLBACK_TO));
+        assert_eq!(json!(spec.template.metadata.labels), json!({"app": "web"}));
+    }
+}
+
+#[test]
 fn a_long_history_of_revisions_loses_its_start() {
     let mut world = settled(0, &json!({}));
     world.set("app:1").metadata.annotations.insert(HISTORY.into(), format!("{},22", "9".repeat(1997)));

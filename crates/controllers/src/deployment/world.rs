@@ -135,7 +135,10 @@ impl World {
             Actor::Deployment => writes_of(&self.decide(&turn), &self.deployment),
             Actor::Set(name) => self.sets.get(name).map_or_else(VecDeque::new, |set| {
                 let pods = Vec::from_iter(self.pods.values().cloned());
-                writes_of(&replica_set::decide(set.as_ref(), &pods, || pods.clone(), Default::default(), &turn), set.as_ref())
+                writes_of(
+                    &replica_set::decide(set.as_ref(), &pods, || pods.clone(), Default::default(), &turn),
+                    set.as_ref(),
+                )
             }),
             Actor::Node(name) => return self.run_pod(name).is_some(),
         };
