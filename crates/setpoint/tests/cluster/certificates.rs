@@ -109,3 +109,16 @@ async fn signing_flags_that_cannot_work_are_refused_by_name() {
         assert!(message.contains(expected) && !home.path("data").exists(), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_request_that_was_denied_long_ago_is_deleted() {
+    let home = Home::new();
+    let (_cluster, api) = home.up("--runtime=none").await;
+    for name in ["pending", "refused"] {
+        ask(&home, &api, CLIENT, name, "joiners").await;
+    }
+    let denial = json!({"type": "Denied", "status": "True", "lastUpdateTime": "2020-01-01T00:00:00Z"});
+    api.merge(&format!("{REQUESTS}/refused/approval"), json!({"status": {"conditions": [denial]}})).await;
+    api.wait_for_items(REQUESTS, 1).await;
+    assert_eq!(api.column(REQUESTS, "/metadata/name").await, ["pending"]);
+}
