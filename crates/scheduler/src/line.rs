@@ -129,6 +129,11 @@ impl Line {
         self.resting.keys().next().map(|&(until, _)| until).into_iter().chain(self.review_at).min()
     }
 
+    #[cfg(test)]
+    pub(crate) fn cancel_review(&mut self) {
+        self.review_at = None;
+    }
+
     /// Takes the pod whose turn it is out of the line.
     pub(crate) fn pop(&mut self, cluster: &Cluster, now: Instant) -> Option<Key> {
         if self.review_at.take_if(|at| *at <= now).is_some() {

@@ -107,6 +107,12 @@ impl Planner {
         self.line.next_wake()
     }
 
+    #[cfg(test)]
+    pub(crate) fn next_wake_without_review(&mut self) -> Option<Instant> {
+        self.line.cancel_review();
+        self.next_wake()
+    }
+
     /// What this pod's status should say, if anything is known to keep it from a node.
     pub(crate) fn verdict(&self, key: &Key, pod: &Pod) -> Option<Verdict> {
         let known = self.unbound.get(key).filter(|known| known.pod.metadata.uid == pod.metadata.uid)?;

@@ -1,7 +1,12 @@
 //! The planner, driven as the binder drives it, with no server.
 
+mod judged;
+mod neighbours;
+mod oracle;
 mod placing;
+mod preempting;
 mod random;
+mod stateful;
 mod waiting;
 
 use std::sync::Arc;
@@ -29,6 +34,22 @@ pub(crate) fn pod(name: &str, spec: Value) -> Pod {
         pod.spec.scheduler_name = "default-scheduler".into();
     }
     pod
+}
+
+fn labelled(name: &str, app: &str, spec: Value) -> Pod {
+    let mut pod = pod(name, spec);
+    pod.metadata.labels.insert("app".into(), app.into());
+    pod
+}
+
+/// A term about the pods of `app`, by the domains of `label`.
+fn about(app: &str, label: &str) -> Value {
+    json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": label})
+}
+
+/// The spec of a pod that requires this term of `podAffinity` or `podAntiAffinity`.
+fn required(kind: &str, term: Value) -> Value {
+    json!({"affinity": {kind: {REQUIRED: [term]}}})
 }
 
 /// The spec of a pod with these requests.
