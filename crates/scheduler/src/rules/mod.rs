@@ -10,6 +10,7 @@ mod room;
 mod spread;
 mod taints;
 pub(crate) mod unsupported;
+mod volumes;
 
 use std::fmt;
 
@@ -30,7 +31,7 @@ const FILTERS: [Filter; 5] = [taints::cordon, taints::filter, node_choice::filte
 
 /// The rules with state of their own. Their checks come after the plain filters.
 pub(crate) fn stateful() -> Vec<Box<dyn Rule>> {
-    Vec::new()
+    vec![Box::<volumes::Volumes>::default()]
 }
 
 /// Prepares the filters that depend on pods on other nodes: none, for a pod that the rule has nothing to do with.

@@ -96,7 +96,10 @@ fn a_preferred_node_is_used_until_it_is_full() {
 
 #[test]
 fn a_host_port_is_given_out_once_for_each_protocol_and_address() {
-    let listening = |protocol: &str, address: &str| json!({"containers": [{"ports": [{"hostPort": 80, "protocol": protocol, "hostIP": address}]}]});
+    let listening = |protocol: &str, address: &str| {
+        let port = json!({"hostPort": 80, "protocol": protocol, "hostIP": address});
+        json!({"containers": [{"ports": [port]}]})
+    };
     let taken = "b: 0/1 nodes are available: 1 node(s) didn't have free ports for the requested pod ports (80/TCP).";
     for (first, second, expected) in [
         (listening("TCP", ""), listening("TCP", ""), taken),
@@ -136,9 +139,6 @@ fn replicas_keep_apart_even_if_one_node_is_much_emptier() {
 fn a_demand_that_no_rule_evaluates_keeps_the_pod_pending_and_is_named() {
     for (spec, field) in [
         (json!({"affinity": {"podAntiAffinity": {REQUIRED: vec![json!({}); 257]}}}), "more than 256 terms"),
-        (json!({"volumes": [{"persistentVolumeClaim": {}}]}), "persistentVolumeClaim"),
-        (json!({"volumes": [{"ephemeral": {}}]}), "ephemeral"),
-        (json!({"volumes": [{"iscsi": {}}]}), "iscsi"),
         (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
     ] {
         let told = outcome(&[node("n", json!({}))], spec);
