@@ -1,10 +1,10 @@
-//! Nothing is collected while an owner lives, and nothing goes before what it must wait for. This allows for no lag.
+//! Nothing is collected while an owner lives, and nothing goes before what it must wait for.
 
 use std::collections::HashMap;
 
 use setpoint_api::meta::v1::ObjectMeta;
 
-use super::{Check, Invariant, Verdict};
+use super::{Check, Invariant, Recent, Verdict};
 use crate::history::Entry;
 use crate::world::World;
 
@@ -15,6 +15,8 @@ pub(super) struct Garbage {
     /// For each owner that is being deleted, its dependents when that began. A controller may not have heard of the
     /// deletion, so nothing is promised for later ones.
     dependents: HashMap<String, Vec<String>>,
+    /// As upstream, a deletion in the foreground waits only for the dependents that the caches show.
+    linked: Recent,
 }
 
 fn is_owned_by(object: &ObjectMeta, owner: &ObjectMeta) -> bool {
@@ -24,8 +26,13 @@ fn is_owned_by(object: &ObjectMeta, owner: &ObjectMeta) -> bool {
 impl Check for Garbage {
     fn see(&mut self, entry: &Entry, world: &World, verdict: &Verdict) {
         let (object, name) = (entry.metadata(), &entry.metadata().name);
+        if entry.before.as_ref().is_none_or(|before| before.metadata().owner_references != object.owner_references) {
+            self.linked.note(&object.uid, entry);
+        }
         if entry.is_deletion() && !object.finalizers.is_empty() {
-            let dependents = world.everything().filter(|(_, other)| is_owned_by(other, object));
+            let counts =
+                |other: &ObjectMeta| object.has_finalizer(ObjectMeta::ORPHAN) || !self.linked.has(&other.uid, entry);
+            let dependents = world.everything().filter(|(_, other)| is_owned_by(other, object) && counts(other));
             self.dependents.insert(object.uid.clone(), dependents.map(|(_, other)| other.uid.clone()).collect());
         }
         if entry.kind == "Namespace" && entry.after.is_none() {
