@@ -27,13 +27,15 @@ impl Alarms {
     /// Takes note of when `decision` wants the next one, and passes it on.
     pub(crate) fn set(&self, key: &Key, turn: &Turn, decision: Decision) -> Decision {
         match decision.wake() {
-            Some(delay) => {
-                self.0.due.lock().insert(key.clone(), turn.now + delay);
-                self.0.added.notify_one();
-            }
+            Some(delay) => self.set_at(key.clone(), turn.now + delay),
             None => drop(self.0.due.lock().remove(key)),
         }
         decision
+    }
+
+    pub(crate) fn set_at(&self, key: Key, due: MicroTime) {
+        self.0.due.lock().insert(key, due);
+        self.0.added.notify_one();
     }
 
     /// Sees to it that no key is more than `lateness` late, until it is dropped.

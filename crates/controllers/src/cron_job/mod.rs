@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use runs::{Calendar, Run};
-use setpoint_api::MicroTime;
 use setpoint_api::batch::v1::{CronJob, Job};
 use setpoint_api::meta::v1::DeleteOptions;
+use setpoint_api::{MicroTime, Time};
 use setpoint_reconcile::{Cache, Client, Decision, Error, Key, Note, Resource, Turn, Write};
 use status::{Draft, Marks};
 
@@ -32,7 +32,19 @@ const LATENESS: Duration = Duration::from_secs(10);
 pub(crate) async fn run(context: Context) {
     let (crons, jobs) = (context.caches.of::<CronJob>(), context.caches.of::<Job>());
     let driver = context.driver("cronjob-controller");
-    crons.wake(driver.queue());
+    let alarms = Alarms::default();
+    let (queue, later) = (driver.queue().clone(), alarms.clone());
+    crons.on_change(move |before, after| {
+        let Some(key) = after.or(before).map(|cron| Key::of(cron.as_ref())) else { return };
+        let turn = Turn::at(MicroTime::now());
+        match before.zip(after).and_then(|(before, after)| first_run_after_edit(before, after, &turn)) {
+            Some(time) => {
+                later.set_at(key.clone(), time.into());
+                queue.add_after(key, turn.until(time));
+            }
+            None => queue.add(key),
+        }
+    });
     let unreported = Arc::new(Mutex::new(HashMap::<Key, Vec<Marks>>::new()));
     let (queue, news) = (driver.queue().clone(), Arc::clone(&unreported));
     jobs.on_change(move |before, after| {
@@ -49,7 +61,7 @@ pub(crate) async fn run(context: Context) {
     });
     tokio::join!(crons.synced(), jobs.synced());
 
-    let (alarms, client) = (Alarms::default(), driver.client().clone());
+    let client = driver.client().clone();
     let ringing = alarms.clone().ring(driver.queue().clone(), LATENESS, MicroTime::now);
     let work = driver.run_async(move |key, turn| {
         let (cron, jobs, client) = (crons.get(&key), jobs.clone(), client.clone());
@@ -66,6 +78,12 @@ pub(crate) async fn run(context: Context) {
         }
     });
     tokio::join!(work, ringing);
+}
+
+/// An edit of the schedule is no reason to look before then, which would take its last time for a missed run.
+fn first_run_after_edit(before: &CronJob, after: &CronJob, turn: &Turn) -> Option<Time> {
+    let is_edited = before.spec.schedule != after.spec.schedule || before.spec.time_zone != after.spec.time_zone;
+    (is_edited && is_running(after)).then(|| Calendar::of(after).ok()?.next(turn.now.into()))?
 }
 
 fn matters(before: &Job, after: &Job) -> bool {

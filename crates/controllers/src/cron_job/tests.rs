@@ -5,9 +5,9 @@ use setpoint_api::batch::v1::{CronJob, CronJobStatus, Job};
 use setpoint_api::{Kind, Time};
 use setpoint_reconcile::{Decision, Turn};
 
-use super::decide;
 use super::runs::{Calendar, job_name};
 use super::status::Marks;
+use super::{decide, first_run_after_edit};
 use crate::fixtures::{bodies, object};
 use crate::replica_set::fixtures::with;
 
@@ -21,9 +21,10 @@ fn at(time: &str) -> Time {
 /// Hourly, and made at 00:30.
 fn cron(spec: Value) -> CronJob {
     let created = at("00:30:00").to_string();
+    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"parallelism": 2}});
     let plain: CronJob = object(json!({
         "metadata": {"namespace": "shop", "name": "report", "uid": "u", "creationTimestamp": created},
-        "spec": {"schedule": "0 * * * *", "jobTemplate": {"metadata": {"labels": {"a": "b"}}, "spec": {"parallelism": 2}}},
+        "spec": {"schedule": "0 * * * *", "jobTemplate": template},
     }));
     with(&plain, &json!({ "spec": spec }))
 }
@@ -159,6 +160,19 @@ fn a_run_whose_job_came_and_went_unseen_is_not_repeated() {
     cron.status = status(&decision).clone();
     assert_eq!(cron.status.last_successful_time, Some(at("01:00:05")));
     assert_eq!((Marks::unreported(&mut all, &cron), all.len()), (None, 0));
+}
+
+#[test]
+fn only_an_edit_of_the_times_waits_for_the_next_run() {
+    for (spec, expected) in [
+        (json!({"schedule": "15 * * * *"}), Some("02:15:00")),
+        (json!({"timeZone": "Asia/Kolkata"}), Some("01:30:00")),
+        (json!({"schedule": "0 0 30 2 *"}), None),
+        (json!({"concurrencyPolicy": "Forbid"}), None),
+    ] {
+        let first = first_run_after_edit(&busy(json!({})), &busy(spec), &Turn::at(at("01:20:00")));
+        assert_eq!(first, expected.map(at));
+    }
 }
 
 #[test]

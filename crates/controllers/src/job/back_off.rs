@@ -53,6 +53,8 @@ impl Streak {
                 false => (self.failures.saturating_add(1), self.last_failure.max(time)),
             };
         }
+        // So that setting the clock back does not lengthen the wait.
+        self.last_failure = self.last_failure.min(now);
         let tracked = ended.filter(|member| member.tracking != Tracking::Closed);
         self.seen = tracked.map(|member| member.pod.metadata.uid.clone()).collect();
     }

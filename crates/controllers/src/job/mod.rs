@@ -57,11 +57,14 @@ pub(crate) async fn run(context: Context) {
     let (jobs, pods) = (context.caches.of::<Job>(), context.caches.of::<Pod>());
     let driver = context.driver(ACCOUNT);
     jobs.wake(driver.queue());
-    let (queue, owners) = (driver.queue().clone(), jobs.clone());
+    let (queue, owners) = (driver.queue().clone(), claim::owners(&jobs));
+    let sized = jobs.clone();
     pods.on_change(move |before, after| {
         if before.zip(after).is_none_or(|(before, after)| matters(before, after)) {
-            // Pods that were made together tend to end together, and one status write can report them all.
-            claim::concerned(&owners, before, after).into_iter().for_each(|key| queue.add_after(key, GATHER_READY));
+            for key in claim::concerned(&owners, before, after) {
+                let delay = sized.get(&key).map_or(Duration::ZERO, |job| gathering(&job));
+                queue.add_after(key, delay);
+            }
         }
     });
     quota::wake_when_room(&context, &jobs, driver.queue(), |job| {
@@ -81,6 +84,12 @@ pub(crate) async fn run(context: Context) {
         alarms.set(key, turn, decision.unwrap_or_default())
     });
     tokio::join!(work, ringing);
+}
+
+/// How long changes to pods are gathered for one turn. A turn reads all of a Job's pods, so a large Job takes fewer.
+fn gathering(job: &Job) -> Duration {
+    let pods = job.status.active.saturating_add(job.status.succeeded).saturating_add(job.status.failed);
+    (Duration::from_micros(20) * pods.unsigned_abs()).clamp(GATHER_READY, Duration::from_secs(1))
 }
 
 /// Whether a Job could act on this change to a pod.

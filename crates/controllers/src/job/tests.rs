@@ -71,6 +71,8 @@ fn the_wait_after_failures_doubles_outlives_a_restart_and_ends_with_a_success() 
     // It was counted as a failure, so its clean exit is no success.
     world.exit(&last, 0);
     assert_eq!((world.settle(), world.counts()), (Some(10), [0, 0, 1, 9]));
+    world.now -= 86_400;
+    assert_eq!(world.settle(), Some(10));
 }
 
 #[test]

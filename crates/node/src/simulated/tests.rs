@@ -96,7 +96,8 @@ fn state(status: &ContainerStatus) -> String {
 }
 
 fn with_helpers(policy: &str) -> Value {
-    json!({"restartPolicy": policy, "initContainers": [{"name": "proxy", "restartPolicy": "Always"}, {"name": "setup"}]})
+    let helpers = json!([{"name": "proxy", "restartPolicy": "Always"}, {"name": "setup"}]);
+    json!({"restartPolicy": policy, "initContainers": helpers})
 }
 
 #[test]
