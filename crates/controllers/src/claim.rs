@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 use setpoint_api::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use setpoint_api::{Kind, Selector};
-use setpoint_reconcile::{Cache, Decision, Key, Patch, Write};
+use setpoint_reconcile::{Cache, Decision, Key, Patch, Selectors, Write};
 
 /// A kind that finds its dependents by their labels.
 pub(crate) trait Selects: Kind {
@@ -89,9 +89,14 @@ pub(crate) fn controller_key<O: Kind>(dependent: &ObjectMeta) -> Option<Key> {
     Some(Key::new(&dependent.namespace, &controller.name))
 }
 
+/// The owners by what they select, for [`concerned`].
+pub(crate) fn owners<O: Selects>(cache: &Cache<O>) -> Selectors<O> {
+    cache.selectors(O::selector)
+}
+
 /// The owners that a change to a dependent concerns: who controls or controlled it, and who might adopt it.
 pub(crate) fn concerned<O: Selects, D: Kind>(
-    owners: &Cache<O>,
+    owners: &Selectors<O>,
     before: Option<&Arc<D>>,
     after: Option<&Arc<D>>,
 ) -> Vec<Key> {
@@ -103,9 +108,7 @@ pub(crate) fn concerned<O: Selects, D: Kind>(
         if dependent.controller().is_some() {
             keys.extend(controller_key::<O>(dependent));
         } else {
-            let selects = |owner: &&Arc<O>| owner.selector().is_some_and(|wanted| wanted.matches(&dependent.labels));
-            let neighbours = owners.in_namespace(&dependent.namespace);
-            keys.extend(neighbours.iter().filter(selects).map(|owner| Key::of(owner.as_ref())));
+            keys.extend(owners.matching(dependent).iter().map(|owner| Key::of(owner.as_ref())));
         }
     }
     keys.dedup();

@@ -42,7 +42,7 @@ pub(crate) trait Revised: Selects {
 
 /// The cache of revisions, whose changes now wake the `owners` that they concern. Wait for it to be synced.
 pub(crate) fn watch<O: Revised>(caches: &Caches, owners: &Cache<O>, queue: &Queue) -> Cache<ControllerRevision> {
-    let (revisions, owners, queue) = (caches.of::<ControllerRevision>(), owners.clone(), queue.clone());
+    let (revisions, owners, queue) = (caches.of::<ControllerRevision>(), claim::owners(owners), queue.clone());
     revisions.on_change(move |before, after| {
         claim::concerned(&owners, before, after).into_iter().for_each(|key| queue.add(key));
     });

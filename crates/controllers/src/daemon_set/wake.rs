@@ -55,7 +55,7 @@ pub(super) fn watch(sets: &Cache<DaemonSet>, nodes: &Cache<Node>, pods: &Cache<P
         }
         _ => after.or(before).into_iter().for_each(|set| gather.queue.add(Key::of(set.as_ref()))),
     });
-    let (gather, owners) = (shared, sets.clone());
+    let (gather, owners) = (shared, claim::owners(sets));
     pods.on_change(move |before, after| {
         let delay = before.zip(after).map_or(Some(Duration::ZERO), |(before, after)| urgency(before, after));
         if let Some(delay) = delay {

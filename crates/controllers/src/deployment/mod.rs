@@ -46,7 +46,7 @@ pub(crate) async fn run(context: Context) {
     let cached = Cached { deployments: context.caches.of(), sets: context.caches.of(), pods: context.caches.of() };
     let driver = context.driver("deployment-controller");
     cached.deployments.wake(driver.queue());
-    let (queue, owners) = (driver.queue().clone(), cached.deployments.clone());
+    let (queue, owners) = (driver.queue().clone(), claim::owners(&cached.deployments));
     cached.sets.on_change(move |before, after| {
         claim::concerned(&owners, before, after).into_iter().for_each(|key| queue.add(key));
     });

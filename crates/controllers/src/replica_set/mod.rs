@@ -33,7 +33,7 @@ async fn run_for<S: Replicated>(context: Context, account: &'static str) {
     let driver = context.driver(account);
     sets.wake(driver.queue());
     let churn = Churn::of_whole(&sets, &pods);
-    let (queue, owners) = (driver.queue().clone(), sets.clone());
+    let (queue, owners) = (driver.queue().clone(), claim::owners(&sets));
     pods.on_change(move |before, after| {
         let delay = before.zip(after).map_or(Some(Duration::ZERO), |(before, after)| urgency(before, after));
         if let Some(delay) = delay {
