@@ -31,6 +31,8 @@ pub(crate) enum Stamp {
 /// A kind that keeps a history.
 pub(crate) trait Revised: Selects {
     const STAMP: Stamp;
+    /// Whether the earlier revisions that pods still have count towards the limit. They are kept either way.
+    const LIMIT_COUNTS_USED: bool = false;
 
     fn template(&self) -> &PodTemplateSpec;
     /// `spec.revisionHistoryLimit`
@@ -66,6 +68,7 @@ pub(crate) struct History<'a> {
     entries: Vec<Entry<'a>>,
     /// `None` keeps all.
     limit: Option<usize>,
+    limit_counts_used: bool,
 }
 
 struct Entry<'a> {
@@ -109,7 +112,7 @@ impl<'a> History<'a> {
             }
         };
         let limit = usize::try_from(owner.history_limit().unwrap_or(DEFAULT_LIMIT)).ok().filter(|_| !is_deleting);
-        Ok(Self { latest, entries, limit })
+        Ok(Self { latest, entries, limit, limit_counts_used: O::LIMIT_COUNTS_USED })
     }
 
     /// Whether a pod with this stamp runs the owner's template. Several revisions can hold that.
@@ -122,14 +125,15 @@ impl<'a> History<'a> {
         template_in(self.entries.iter().find(|entry| entry.stamp == stamp)?.revision)
     }
 
-    /// Deletes the oldest revisions past the limit. The latest, and those whose stamps are `in_use`, do not count.
+    /// Deletes the oldest revisions past the limit. The latest stays, and so do those whose stamps are `in_use`.
     pub(crate) fn trim<'s>(&self, in_use: impl IntoIterator<Item = &'s str>) -> Vec<Write> {
         let Some(limit) = self.limit.filter(|limit| self.entries.len() > *limit) else { return Vec::new() };
         let in_use = BTreeSet::from_iter(in_use);
-        let is_spare = |entry: &&Entry<'_>| {
-            entry.stamp != self.latest && !in_use.contains(entry.stamp) && !entry.revision.metadata.is_deleting()
-        };
-        self.entries.iter().rev().filter(is_spare).skip(limit).map(|entry| Write::delete(entry.revision)).collect()
+        let is_earlier = |entry: &&Entry<'_>| entry.stamp != self.latest && !entry.revision.metadata.is_deleting();
+        let (used, spare): (Vec<_>, Vec<_>) =
+            self.entries.iter().rev().filter(is_earlier).partition(|entry| in_use.contains(entry.stamp));
+        let room = if self.limit_counts_used { limit.saturating_sub(used.len()) } else { limit };
+        spare.iter().skip(room).map(|entry| Write::delete(entry.revision)).collect()
     }
 }
 

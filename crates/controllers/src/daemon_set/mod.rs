@@ -116,6 +116,7 @@ impl Selects for DaemonSet {
 
 impl Revised for DaemonSet {
     const STAMP: Stamp = Stamp::Hash;
+    const LIMIT_COUNTS_USED: bool = true;
 
     fn template(&self) -> &PodTemplateSpec {
         &self.spec.template

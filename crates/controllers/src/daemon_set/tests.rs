@@ -246,7 +246,7 @@ fn a_rollout_takes_old_pods_from_nodes_that_get_no_new_one() {
 
 #[test]
 fn on_delete_waits_for_the_user_and_keeps_the_revisions_in_use() {
-    let mut world = settled(2, &json!({"updateStrategy": {"type": "OnDelete"}, "revisionHistoryLimit": 0}));
+    let mut world = settled(2, &json!({"updateStrategy": {"type": "OnDelete"}, "revisionHistoryLimit": 1}));
     world.edit_pod("b", &unready()).set_image("app:2").settle().set_image("app:3").settle().seen.pods.remove(0);
     assert_eq!(world.settle().pods(), "a=app:3 b=app:1");
     assert_eq!(Vec::from_iter(world.seen.revisions.iter().map(|it| it.revision)), [1, 3]);
