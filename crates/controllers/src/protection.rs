@@ -10,7 +10,7 @@ use setpoint_placement::volumes::{claim_name, claim_names, is_made_for};
 use setpoint_reconcile::{Cache, Decision, Driver, Key, Query, Write};
 
 use crate::Context;
-use crate::volumes::{RECHECK, Users, claim_keys};
+use crate::volumes::{RECHECK, Users};
 
 const CLAIM_FINALIZER: &str = "kubernetes.io/pvc-protection";
 
@@ -19,7 +19,7 @@ pub(crate) async fn run_for_claims(context: Context) {
     let driver = context.driver::<String>("pvc-protection-controller");
     let (claims, pods) = (context.caches.of::<PersistentVolumeClaim>(), context.caches.of::<Pod>());
     let is_due = |claim: &PersistentVolumeClaim| is_unsettled(claim, CLAIM_FINALIZER);
-    let (for_claims, for_pods, known) = (driver.queue().clone(), driver.queue().clone(), claims.clone());
+    let (for_claims, for_pods) = (driver.queue().clone(), driver.queue().clone());
     claims.on_change(move |_, after| {
         if let Some(claim) = after.filter(|claim| is_due(claim)) {
             for_claims.add(claim.metadata.namespace.clone());
@@ -27,7 +27,7 @@ pub(crate) async fn run_for_claims(context: Context) {
     });
     pods.on_change(move |before, after| {
         if let Some(pod) = before.filter(|_| after.is_none_or(|pod| is_shut_down(pod)))
-            && claim_keys(pod).any(|key| known.get(&key).is_some_and(|claim| is_due(&claim)))
+            && claim_names(pod).next().is_some()
         {
             for_pods.add(pod.metadata.namespace.clone());
         }
@@ -183,7 +183,8 @@ mod tests {
         let (named, own) =
             (json!({"persistentVolumeClaim": {"claimName": "web-data"}}), json!({"name": "data", "ephemeral": {}}));
         let other = json!({"persistentVolumeClaim": {"claimName": "other"}});
-        let over = json!({"name": "web", "uid": "web", "deletionTimestamp": at(0).to_string(), "deletionGracePeriodSeconds": 0});
+        let since = at(0).to_string();
+        let over = json!({"name": "web", "uid": "web", "deletionTimestamp": since, "deletionGracePeriodSeconds": 0});
         let live = |uid: &str| -> Value { json!({"name": "web", "uid": uid}) };
         for (metadata, node, volume, expected) in [
             (live("web"), "one", &named, true),

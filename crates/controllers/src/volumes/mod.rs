@@ -46,7 +46,7 @@ impl Users {
     }
 }
 
-pub(crate) fn claim_keys(pod: &Pod) -> impl Iterator<Item = Key> {
+fn claim_keys(pod: &Pod) -> impl Iterator<Item = Key> {
     claim_names(pod).map(|name| Key::new(&pod.metadata.namespace, &name))
 }
 

@@ -244,7 +244,8 @@ fn a_volume_that_was_made_for_a_claim_and_does_not_suit_it_is_reported_on_both()
 
 #[test]
 fn an_in_tree_volume_passes_to_its_csi_driver() {
-    let metadata = json!({"annotations": {PROVISIONED_BY: "kubernetes.io/aws-ebs"}, "finalizers": ["kubernetes.io/pv-controller"]});
+    let annotations = json!({PROVISIONED_BY: "kubernetes.io/aws-ebs"});
+    let metadata = json!({"annotations": annotations, "finalizers": ["kubernetes.io/pv-controller"]});
     let old = volume(json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
     let marked = written(&reclaim::decide(&old, None));
     assert_eq!(marked["metadata"]["annotations"][MIGRATED_TO], "ebs.csi.aws.com");
