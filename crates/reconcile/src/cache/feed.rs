@@ -44,6 +44,12 @@ enum Event {
     Failed(Status),
 }
 
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.mirror.drop_handlers();
+    }
+}
+
 impl Feed {
     /// Starts a task that feeds a new mirror with objects of type `T` until `stop`.
     pub(super) fn start<T: Object + Default>(

@@ -44,6 +44,11 @@ impl Mirror {
         handlers.push(handler);
     }
 
+    /// No more changes will come. A handler may hold this very cache, which would then never be freed.
+    pub(super) fn drop_handlers(&self) {
+        self.handlers.lock().clear();
+    }
+
     /// Stores or removes one object.
     pub(super) fn set(&self, key: Key, after: Option<&Shared>) {
         let handlers = self.handlers.lock();

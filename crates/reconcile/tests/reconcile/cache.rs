@@ -279,3 +279,15 @@ async fn selectors_are_found_by_what_they_match_within_their_namespace() {
     };
     assert_eq!([found("shop"), found("other")], ["abcd", ""]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_cache_is_freed_even_if_its_handler_holds_it() {
+    let ((mut server, client), stop) = (Server::start(), CancellationToken::new());
+    let cache = Cache::<Pod>::start(client, Query::default(), stop.clone());
+    let _watch = server.serve_pods(1, &[pod("a", 1)]).await;
+    let object = Arc::downgrade(&cache.all()[0]);
+    cache.clone().on_change(move |_, _| drop(cache.all()));
+    stop.cancel();
+    idle().await;
+    assert!(object.upgrade().is_none());
+}
