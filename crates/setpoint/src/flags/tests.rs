@@ -66,6 +66,7 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
         ("up --leader-elect", "--leader-elect=true:"),
         ("up --use-service-account-credentials=false", "--use-service-account-credentials=false:"),
         ("controllers --kubeconfig=k --controllers *,attachdetach,-route", "--controllers=attachdetach:"),
+        ("scheduler --kubeconfig=k --profiling --logging-format=text", "--profiling=true:"),
         ("up --concurrent-gc-syncs=50", "--concurrent-gc-syncs:"),
         ("scheduler --kubeconfig=k --leader-elect=0 --secure-port=10259", "--secure-port=10259:"),
     ];
@@ -111,6 +112,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("up --anonymous-auth=no", "--anonymous-auth"),
         ("up --tls-cert-file=c", "--tls-private-key-file"),
         ("up --tls-cert-file=c --tls-private-key-file=k --tls-san=a", "--tls-san"),
+        ("scheduler --kubeconfig=k --config=profiles.yaml", "--config"),
         ("scheduler --kubeconfig=k --data-dir=d", "--data-dir"),
         ("scheduler", "--kubeconfig"),
     ];

@@ -26,12 +26,16 @@ enum Values {
 
 const SERVER: &[&str] = &["up", "apiserver", KUBE_APISERVER];
 const CONTROLLERS: &[&str] = &["up", "controllers"];
+const SCHEDULER: &[&str] = &["up", "scheduler"];
+const REMOTE: &[&str] = &["controllers", "scheduler"];
 const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
 
 const ALONE: &str = "one process has the data folder, so there is no one to elect";
 const NO_ETCD: &str = "Setpoint has its own store, and nothing would be read from etcd or written to it";
 const NO_VOLUME_PLUGINS: &str = "there are no in-tree volume plugins; storage is left to external provisioners";
 const NO_ATTACHMENT: &str = "no controller attaches volumes";
+const NO_ENDPOINTS: &str = "this role serves no health or metrics endpoints yet";
+const ONE_LOG: &str = "the log is text, written at once to standard error; -v sets its level";
 const ONLY_HTTPS: &str = "only HTTPS is served, as by Kubernetes since 1.20";
 
 const WORKERS: &[&str] = &[
@@ -134,7 +138,7 @@ const UNBUILT: &[Unbuilt] = &[
     warn(SERVER, &["shutdown-send-retry-after"], "the port closes at shutdown").unless(Values::Switch(false)),
     warn(SERVER, &["profiling"], "there are no profiling endpoints").unless(Values::Switch(false)),
     warn(SERVER, &["feature-gates"], "there are no feature gates"),
-    warn(&["controllers", "scheduler"], &["feature-gates"], "there are no feature gates"),
+    warn(REMOTE, &["feature-gates"], "there are no feature gates"),
     refuse(CONTROLLERS, &["enable-garbage-collector"], "use --controllers=*,-garbage-collector-controller")
         .unless(Values::Switch(true)),
     warn(CONTROLLERS, WORKERS, "each controller works on 16 objects at once"),
@@ -178,8 +182,12 @@ const UNBUILT: &[Unbuilt] = &[
     refuse(CONTROLLERS, &["enable-leader-migration"], "no controller can be handed to a cloud's manager")
         .unless(Values::Switch(false)),
     warn(CLIENTS, &["kube-api-content-type"], "requests are sent as JSON").unless(Values::Items(&["application/json"])),
-    refuse(CONTROLLERS, &["cidr-allocator-type"], "pod ranges come from --cluster-cidr, and would clash with a cloud's")
-        .unless(Values::Items(&["RangeAllocator"])),
+    refuse(
+        CONTROLLERS,
+        &["cidr-allocator-type"],
+        "pod ranges come from --cluster-cidr, and would clash with a cloud's",
+    )
+    .unless(Values::Items(&["RangeAllocator"])),
     warn(&["up"], &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"], ALONE),
     warn(&["up"], &["leader-elect"], ALONE).unless(Values::Switch(false)),
     warn(
@@ -190,13 +198,69 @@ const UNBUILT: &[Unbuilt] = &[
     warn(&["up"], &["kube-api-qps", "kube-api-burst"], "requests inside the process have no rate limit"),
     warn(&["up"], &["use-service-account-credentials"], "each controller always acts as its own ServiceAccount")
         .unless(Values::Switch(true)),
-    warn(&["controllers", "scheduler"], &["secure-port"], "this role serves no health or metrics endpoints yet")
-        .unless(Values::Items(&["0"])),
-    warn(
-        &["controllers", "scheduler"],
-        &["bind-address", "authentication-kubeconfig", "authorization-kubeconfig"],
-        "this role serves no health or metrics endpoints yet",
+    refuse(
+        SCHEDULER,
+        &["config"],
+        "pods would be placed by the default profile alone, without its plugins or extenders",
     ),
+    refuse(SCHEDULER, &["write-config-to"], "the scheduler has no configuration file"),
+    warn(SCHEDULER, &["pod-max-in-unschedulable-pods-duration"], "a pending pod is retried on changes, with no timer"),
+    refuse(REMOTE, &["master"], "the server is the one that --kubeconfig names"),
+    warn(REMOTE, &["secure-port"], NO_ENDPOINTS).unless(Values::Items(&["0"])),
+    warn(
+        REMOTE,
+        &[
+            "bind-address",
+            "cert-dir",
+            "client-ca-file",
+            "http2-max-streams-per-connection",
+            "tls-cert-file",
+            "tls-private-key-file",
+            "tls-cipher-suites",
+            "tls-min-version",
+            "tls-sni-cert-key",
+            "authentication-kubeconfig",
+            "authentication-token-webhook-cache-ttl",
+            "authorization-kubeconfig",
+            "authorization-always-allow-paths",
+            "authorization-webhook-cache-authorized-ttl",
+            "authorization-webhook-cache-unauthorized-ttl",
+            "requestheader-allowed-names",
+            "requestheader-client-ca-file",
+            "requestheader-extra-headers-prefix",
+            "requestheader-group-headers",
+            "requestheader-uid-headers",
+            "requestheader-username-headers",
+            "allow-metric-labels",
+            "allow-metric-labels-manifest",
+            "disabled-metrics",
+            "show-hidden-metrics-for-version",
+        ],
+        NO_ENDPOINTS,
+    ),
+    warn(
+        REMOTE,
+        &[
+            "authentication-skip-lookup",
+            "authentication-tolerate-lookup-failure",
+            "disable-http2-serving",
+            "permit-address-sharing",
+            "permit-port-sharing",
+            "profiling",
+            "contention-profiling",
+        ],
+        NO_ENDPOINTS,
+    )
+    .unless(Values::Switch(false)),
+    warn(REMOTE, &["emulated-version"], "only Kubernetes 1.34 is followed")
+        .unless(Values::Items(&["1.34", "kube=1.34"])),
+    warn(REMOTE, &["logging-format"], ONE_LOG).unless(Values::Items(&["text"])),
+    warn(
+        REMOTE,
+        &["vmodule", "log-flush-frequency", "log-json-info-buffer-size", "log-text-info-buffer-size"],
+        ONE_LOG,
+    ),
+    warn(REMOTE, &["log-json-split-stream", "log-text-split-stream"], ONE_LOG).unless(Values::Switch(false)),
 ];
 
 /// Flags that Setpoint cannot honour, and must not run without.
