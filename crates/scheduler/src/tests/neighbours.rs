@@ -150,3 +150,33 @@ fn a_pod_is_still_woken_after_the_tallies_of_many_others_have_been_forgotten() {
     }
     assert_eq!(bench.put(labelled("db", "db", json!({"nodeName": "e1"}))).run(), ["cache -> e1"]);
 }
+
+#[test]
+fn a_change_on_a_node_that_a_pod_cannot_use_still_wakes_it() {
+    let pinned = |mut spec: Value, node: &str| {
+        spec["nodeSelector"] = json!({HOSTNAME: node});
+        spec
+    };
+    let mut bench = zones();
+    bench.put(pod("loner", pinned(required("podAntiAffinity", about("web", ZONE)), "w1"))).run();
+    assert!(bench.replicas(0..1, &pinned(json!({}), "w2"))[0].contains("existing pods anti-affinity"));
+    assert_eq!(bench.delete("loner").run(), ["0 -> w2"]);
+
+    let spread = pinned(spreading(json!({"nodeAffinityPolicy": "Ignore"})), "w1");
+    assert!(bench.replicas(1..2, &spread)[0].contains("topology spread"));
+    assert_eq!(bench.replicas(2..3, &json!({"nodeName": "e1"})), ["1 -> w1"]);
+}
+
+#[test]
+fn a_nominated_pod_counts_towards_the_skew_of_its_node() {
+    let mut bench = Bench::with([zoned("w1", "west"), zoned("e1", "east")]);
+    let mut leaving = pod("leaving", cpu("2"));
+    (leaving.spec.node_name, leaving.metadata.deletion_timestamp) = ("w1".into(), Some(Default::default()));
+    let mut nominee = labelled("nominee", "web", cpu("2"));
+    nominee.spec.priority = Some(1);
+    nominee.spec.node_selector.insert(ZONE.into(), "west".into());
+    bench.put(leaving).put(nominee).run();
+    let mut spec = spreading(json!({"nodeAffinityPolicy": "Ignore"}));
+    spec["nodeSelector"] = json!({ZONE: "west"});
+    assert!(bench.replicas(0..1, &spec)[0].contains("topology spread"));
+}
