@@ -58,8 +58,8 @@ pub(crate) async fn run(context: Context) {
     tokio::join!(following, counting);
 }
 
-/// Wakes the `workloads` that `lack_pods` when a quota in their namespace has more room. One that the quota refused need
-/// not sit out its back-off, which grows to minutes.
+/// Wakes the `workloads` that `lack_pods` when a quota in their namespace has more room. One that the quota refused
+/// need not sit out its back-off, which grows to minutes.
 pub(crate) fn wake_when_room<K: Kind>(
     context: &Context,
     workloads: &Cache<K>,
