@@ -57,7 +57,7 @@ impl Store {
         Self::start(Box::new(NoDisk(None)), options, clock::system()).expect("the system can start a thread")
     }
 
-    /// A store in memory for simulations, which must repeat exactly. It has no thread: the caller of a commit writes it,
+    /// A store in memory for simulations, which must repeat exactly. It has no thread: a commit's caller writes it,
     /// and with it ends the lifetimes that are over. `witness` is told each change in order, with its collection's
     /// prefix, and must not use the store.
     pub fn inline(witness: impl FnMut(&str, &Change) + Send + 'static) -> Self {

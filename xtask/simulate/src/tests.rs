@@ -27,11 +27,14 @@ fn expectation(plant: Plant) -> (Invariant, Workload) {
 /// No seed is named, since any change to the product changes what a seed does.
 #[test]
 fn each_planted_bug_breaks_its_invariant() {
-    for &plant in Plant::value_variants() {
+    let catch = |plant| {
         let (invariant, workload) = expectation(plant);
         let broken = |seed| Plan { seed, workloads: vec![workload], plant: Some(plant) }.run().violation;
         assert!((1..=20).filter_map(broken).any(|found| found.invariant == invariant), "{plant:?} was not caught");
-    }
+    };
+    std::thread::scope(|scope| {
+        Plant::value_variants().iter().for_each(|&plant| drop(scope.spawn(move || catch(plant))))
+    });
 }
 
 #[test]

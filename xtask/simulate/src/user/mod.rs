@@ -183,7 +183,8 @@ impl User {
             }
             // As when a kubelet runs out of memory.
             5..8 if !pod.spec.node_name.is_empty() => {
-                let status = json!({"phase": "Failed", "reason": "Evicted", "conditions": [{"type": "Ready", "status": "False"}]});
+                let conditions = json!([{"type": "Ready", "status": "False"}]);
+                let status = json!({"phase": "Failed", "reason": "Evicted", "conditions": conditions});
                 self.patch(Pod::RESOURCE, object, "/status", json!({"status": status})).await;
             }
             8 if is_replica => {
@@ -225,7 +226,8 @@ impl User {
         match world.all::<PersistentVolume>().find(|volume| volume.status.phase == "Released") {
             Some(used) if one_in(2) => self.delete(PersistentVolume::RESOURCE, &used.metadata, "Background").await,
             Some(used) => {
-                let wipe = json!({"metadata": {"resourceVersion": used.metadata.resource_version}, "spec": {"claimRef": null}});
+                let version = &used.metadata.resource_version;
+                let wipe = json!({"metadata": {"resourceVersion": version}, "spec": {"claimRef": null}});
                 self.patch(PersistentVolume::RESOURCE, &used.metadata, "", wipe).await;
             }
             None => {
