@@ -19,6 +19,11 @@ pub(crate) fn build(flags: &[&str]) -> Result<PathBuf> {
 /// Builds the one program that `flags` select.
 pub(crate) fn build_program(flags: &[&str]) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` sets these for xtask. ring's build script watches them, so it and all above it would be built again.
+    let is_own = |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.starts_with(prefix));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_own)) {
+        cargo.env_remove(name);
+    }
     cargo.args(["build", "--message-format=json-render-diagnostics"]);
     let messages = output(cargo.args(flags))?;
     let executable = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
