@@ -49,6 +49,8 @@ const ACCOUNT: &str = "job-controller";
 const MANAGER: &str = "kubernetes.io/job-controller";
 /// How late a deadline or an expiry may be after the clock has jumped.
 const LATENESS: Duration = Duration::from_secs(60);
+/// The longest wait after a write was refused, as for a ServiceAccount that is yet to be made.
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 pub(crate) const COMPLETE: &str = "Complete";
 const FAILED: &str = "Failed";
@@ -56,15 +58,20 @@ const FAILED: &str = "Failed";
 pub(crate) async fn run(context: Context) {
     let (jobs, pods) = (context.caches.of::<Job>(), context.caches.of::<Pod>());
     let driver = context.driver(ACCOUNT);
-    jobs.wake(driver.queue());
+    let queue = driver.queue().clone();
+    jobs.on_change(move |before, after| {
+        if let Some(job) = after.or(before) {
+            let delay = if is_echo(before.map(Arc::as_ref), job) { gathering(job) } else { Duration::ZERO };
+            queue.add_after(Key::of(job.as_ref()), delay);
+        }
+    });
     let (queue, owners) = (driver.queue().clone(), claim::owners(&jobs));
     let sized = jobs.clone();
     pods.on_change(move |before, after| {
-        if before.zip(after).is_none_or(|(before, after)| matters(before, after)) {
-            for key in claim::concerned(&owners, before, after) {
-                let delay = sized.get(&key).map_or(Duration::ZERO, |job| gathering(&job));
-                queue.add_after(key, delay);
-            }
+        let Some(least) = urgency(before.map(Arc::as_ref), after.map(Arc::as_ref)) else { return };
+        for key in claim::concerned(&owners, before, after) {
+            let delay = sized.get(&key).map_or(Duration::ZERO, |job| gathering(&job).max(least));
+            queue.add_after(key, delay);
         }
     });
     quota::wake_when_room(&context, &jobs, driver.queue(), |job| {
@@ -86,19 +93,33 @@ pub(crate) async fn run(context: Context) {
     tokio::join!(work, ringing);
 }
 
-/// How long changes to pods are gathered for one turn. A turn reads all of a Job's pods, so a large Job takes fewer.
+/// How long changes are gathered for one turn. A turn reads all of a Job's pods, so a large Job takes fewer.
 fn gathering(job: &Job) -> Duration {
     let pods = job.status.active.saturating_add(job.status.succeeded).saturating_add(job.status.failed);
-    (Duration::from_micros(20) * pods.unsigned_abs()).clamp(GATHER_READY, Duration::from_secs(1))
+    Duration::from_millis((pods.unsigned_abs() / 50).min(1000).into())
 }
 
-/// Whether a Job could act on this change to a pod.
+/// Whether the change may be one of this controller's own, to the status. Were each to bring a turn at once, a busy Job
+/// would never rest.
+fn is_echo(before: Option<&Job>, after: &Job) -> bool {
+    before
+        .is_some_and(|before| before.metadata.generation == after.metadata.generation && before.status != after.status)
+}
+
+/// The least time for which a change to a pod waits for company; `None` if no Job could act on it. What a turn has
+/// created or deleted is reported at once, as clients expect to find it in the status.
+fn urgency(before: Option<&Pod>, after: Option<&Pod>) -> Option<Duration> {
+    match before.zip(after) {
+        Some((before, after)) if before.metadata.is_deleting() == after.metadata.is_deleting() => {
+            matters(before, after).then_some(GATHER_READY)
+        }
+        _ => Some(Duration::ZERO),
+    }
+}
+
 fn matters(before: &Pod, after: &Pod) -> bool {
     let (old, new) = (&before.metadata, &after.metadata);
-    let progress = |pod: &Pod| {
-        let ending = (pod.is_finished(), pod.metadata.is_deleting(), finalizer::is_on(pod));
-        (ending, pod.is_ready(), member::restarts(pod))
-    };
+    let progress = |pod: &Pod| (pod.is_finished(), finalizer::is_on(pod), pod.is_ready(), member::restarts(pod));
     old.owner_references != new.owner_references
         || match new.controller() {
             Some(controller) if controller.kind != "Job" => false,
@@ -111,7 +132,7 @@ fn matters(before: &Pod, after: &Pod) -> bool {
 
 /// `pods` are those that `job`, which [`is_open`], has or might adopt.
 fn decide(job: &Job, pods: &[Arc<Pod>], streak: &mut Streak, turn: &Turn) -> Decision {
-    let members = match claim::dependents(job, pods.iter().map(Arc::as_ref)) {
+    let members = match own_pods(job, pods) {
         Ok(pods) => Member::all(job, pods),
         Err(first) => return *first,
     };
@@ -129,7 +150,17 @@ fn decide(job: &Job, pods: &[Arc<Pod>], streak: &mut Streak, turn: &Turn) -> Dec
         .then(entries.settled.iter().map(|pod| finalizer::lift(pod)).chain(staffing.writes))
         .then(staffing.doomed.iter().map(|pod| pods::delete(job, pod)))
         .wake_after(staffing.wait)
+        .wake_after(turn.failure.as_ref().map(|_| LONGEST_RETRY))
         .wake_after(deadline.filter(|_| verdict.is_none()).map(|deadline| turn.until(deadline)))
+}
+
+/// A Job that is being deleted releases no pod, so it must lift the finalizers of those that it no longer selects too.
+fn own_pods<'a>(job: &Job, pods: &'a [Arc<Pod>]) -> Result<Vec<&'a Pod>, Box<Decision>> {
+    let pods = pods.iter().map(Arc::as_ref);
+    if !job.metadata.is_deleting() {
+        return claim::dependents(job, pods);
+    }
+    Ok(pods.filter(|pod| pod.metadata.controller().is_some_and(|owner| owner.uid == job.metadata.uid)).collect())
 }
 
 /// The condition, `Complete` or `Failed`, with which `job` has finished.

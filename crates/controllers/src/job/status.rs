@@ -38,7 +38,8 @@ pub(super) fn write(books: &Books, entries: &Entries, verdict: Option<&Verdict>,
         ..job.status.clone()
     };
     let mut draft = Draft { job, status, notes: Vec::new(), now };
-    if !is_suspended(job) || verdict.is_some() {
+    // Servers let no Job finish without having started, unless it is suspended and had nothing to do.
+    if !is_suspended(job) || (verdict.is_some() && job.spec.completions != Some(0)) {
         draft.status.start_time.get_or_insert(now);
     }
     match verdict {

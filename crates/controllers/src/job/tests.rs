@@ -1,12 +1,15 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use setpoint_api::core::v1::Pod;
+use setpoint_reconcile::{Failure, Turn, Verb};
 
 use super::back_off::Streak;
 use super::member::INDEX;
 use super::world::World;
-use super::{ending, finalizer, matters};
+use super::{LONGEST_RETRY, decide, ending, finalizer, gathering, is_echo, urgency};
 use crate::fixtures::{at, object};
-use crate::pods::BURST;
+use crate::pods::{BURST, GATHER_READY};
 use crate::replica_set::fixtures::with;
 
 fn running(spec: Value) -> World {
@@ -258,11 +261,45 @@ fn huge_numbers_cost_one_burst_a_turn() {
 fn only_changes_that_a_job_can_act_on_wake_it() {
     let pod = running(json!({})).pods.remove(0);
     let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-    assert!(matters(&pod, &with(&pod, &ready)));
-    assert!(matters(&pod, &with(&pod, &json!({"metadata": {"finalizers": []}}))));
-    assert!(!matters(&pod, &with(&pod, &json!({"spec": {"nodeName": "node"}}))));
+    let after = |pod: &Pod, change: &Value| urgency(Some(pod), Some(&with(pod, change)));
+    assert_eq!(urgency(None, Some(&pod)), Some(Duration::ZERO));
+    assert_eq!(after(&pod, &json!({"metadata": {"deletionTimestamp": at(0).to_string()}})), Some(Duration::ZERO));
+    assert_eq!(after(&pod, &ready), Some(GATHER_READY));
+    assert_eq!(after(&pod, &json!({"metadata": {"finalizers": []}})), Some(GATHER_READY));
+    assert_eq!(after(&pod, &json!({"spec": {"nodeName": "node"}})), None);
     let other: Pod = object(json!({"metadata": {"ownerReferences": [{"kind": "ReplicaSet", "controller": true}]}}));
-    assert!(!matters(&other, &with(&other, &ready)));
+    assert_eq!(after(&other, &ready), None);
+}
+
+#[test]
+fn a_large_job_rests_after_its_own_status_but_not_after_an_edit() {
+    let small = running(json!({})).job;
+    let large = with(&small, &json!({"status": {"succeeded": 10_000}}));
+    let edited = with(&large, &json!({"metadata": {"generation": 2}}));
+    assert_eq!([gathering(&small), gathering(&large)], [0, 200].map(Duration::from_millis));
+    assert!(is_echo(Some(&small), &large) && !is_echo(Some(&small), &edited) && !is_echo(None, &large));
+}
+
+#[test]
+fn a_refused_pod_is_tried_again_within_a_minute() {
+    let failure = Some(Failure { verb: Verb::Create, message: "no such ServiceAccount".into() });
+    let turn = Turn { failure, ..Turn::at(at(0)) };
+    assert_eq!(decide(&World::new(json!({})).job, &[], &mut Streak::default(), &turn).wake(), Some(LONGEST_RETRY));
+}
+
+#[test]
+fn a_suspended_job_with_nothing_to_do_completes_without_starting() {
+    let status = running(json!({"suspend": true, "completions": 0})).job.status;
+    assert_eq!((status.start_time, status.completion_time), (None, Some(at(0))));
+}
+
+#[test]
+fn a_job_that_is_being_deleted_lets_go_of_a_pod_that_it_no_longer_selects() {
+    let mut world = running(json!({}));
+    world.job.metadata.deletion_timestamp = Some(at(0));
+    world.pod("work-0").metadata.labels.clear();
+    world.settle();
+    assert!(!finalizer::is_on(world.pod("work-0")));
 }
 
 /// Each turn is cut off after any number of its writes, while pods end and the Job is suspended and resized.
