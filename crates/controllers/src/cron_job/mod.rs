@@ -8,7 +8,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ use crate::{Context, claim};
 
 /// How late a run may be after the clock has jumped.
 const LATENESS: Duration = Duration::from_secs(10);
+const REPLACE: &str = "Replace";
 
 pub(crate) async fn run(context: Context) {
     let (crons, jobs) = (context.caches.of::<CronJob>(), context.caches.of::<Job>());
@@ -104,8 +105,9 @@ async fn gather(cron: &CronJob, cache: &Cache<Job>, client: &Client, turn: &Turn
     let before = calendar.zip(due).and_then(|(calendar, due)| calendar.latest(due.plus_seconds(-1)));
     let active = cron.status.active.iter().map(|job| job.name.clone()).filter(|name| !name.is_empty());
     let doubtful = active.chain(before.map(|time| runs::job_name(cron, time))).map(|name| (name, true));
+    let mut known = HashSet::<_>::from_iter(jobs.iter().map(|job| job.metadata.name.clone()));
     for (name, asks) in doubtful.chain(due.map(|time| (runs::job_name(cron, time), false))) {
-        if jobs.iter().all(|job| job.metadata.name != name) {
+        if known.insert(name.clone()) {
             let key = Key::new(namespace, &name);
             jobs.extend(if asks { client.get::<Job>(&key).await?.map(Arc::new) } else { cache.get(&key) });
         }
@@ -169,12 +171,10 @@ fn admit(run: &Run, draft: &mut Draft, jobs: &[Arc<Job>]) -> Result<Option<Vec<W
             let message = format!("The run of {time} waits for an earlier one, as the concurrency policy is Forbid");
             Note::normal(cron, "JobAlreadyActive", message)
         }
-        "Replace" => {
-            let active = std::mem::take(&mut draft.status.active);
-            let rivals = jobs.iter().filter(|job| active.iter().any(|listed| listed.uid == job.metadata.uid));
+        REPLACE => {
             let options = DeleteOptions { propagation_policy: Some("Background".into()), ..DeleteOptions::default() };
-            let delete = |job: &Arc<Job>| Write::delete_with(Resource::of::<Job>(), &job.metadata, options.clone());
-            return Ok(Some(rivals.map(|job| reported(cron, delete(job))).collect()));
+            let delete = |job: &Job| Write::delete_with(Resource::of::<Job>(), &job.metadata, options.clone());
+            return Ok(Some(draft.rivals(jobs).into_iter().map(|job| reported(cron, delete(job))).collect()));
         }
         _ => return Ok(Some(Vec::new())),
     }))

@@ -96,11 +96,7 @@ fn what_happens_to_a_run_that_is_due() {
     for (spec, writes, events) in [
         (json!({}), vec![&*create], vec!["SuccessfulCreate"]),
         (json!({"concurrencyPolicy": "Forbid"}), vec![], vec!["JobAlreadyActive"]),
-        (
-            json!({"concurrencyPolicy": "Replace"}),
-            vec![STATUS, &delete, &create],
-            vec!["SuccessfulDelete", "SuccessfulCreate"],
-        ),
+        (json!({"concurrencyPolicy": "Replace"}), vec![&delete, &create], vec!["SuccessfulDelete", "SuccessfulCreate"]),
         (json!({"startingDeadlineSeconds": 30}), vec![&create], vec!["SuccessfulCreate"]),
         (json!({"startingDeadlineSeconds": i64::MAX}), vec![&create], vec!["SuccessfulCreate"]),
         (json!({"startingDeadlineSeconds": 29, "concurrencyPolicy": "Replace"}), vec![], vec!["MissSchedule"]),
@@ -132,6 +128,19 @@ fn a_forbidden_run_starts_when_the_one_before_ends_or_vanishes() {
     // Its Job was made, and the status was not written.
     let unreported = turn(&CronJob { status: Default::default(), ..cron }, &[job("01:00:00", "")], "02:10:00");
     assert_eq!((unreported.summary(), reasons(&unreported)), (vec![STATUS.into()], vec!["JobAlreadyActive"]));
+}
+
+#[test]
+fn a_replaced_job_stays_listed_until_its_successor_is_and_is_not_missed() {
+    let (cron, successor) = (busy(json!({"concurrencyPolicy": "Replace"})), job("02:00:00", ""));
+    let deleted = json!({"metadata": {"deletionTimestamp": at("02:00:00").to_string()}});
+    let lingering = Arc::new(with(&*job("01:00:00", ""), &deleted));
+    assert_eq!(turn(&cron, &[Arc::clone(&lingering)], "02:00:00").summary(), [line("create", "02:00:00")]);
+    for jobs in [vec![Arc::clone(&successor)], vec![lingering, Arc::clone(&successor)]] {
+        let decision = turn(&cron, &jobs, "02:00:01");
+        assert_eq!((&status(&decision).active, reasons(&decision)), (&vec![successor.reference()], vec![]));
+    }
+    assert_eq!(reasons(&turn(&cron, &[], "01:30:00")), ["MissingJob"]);
 }
 
 #[test]
