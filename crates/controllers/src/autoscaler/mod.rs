@@ -32,7 +32,7 @@ use setpoint_api::MicroTime;
 use setpoint_api::autoscaling::v1::Scale;
 use setpoint_api::autoscaling::v2::{HorizontalPodAutoscaler as Scaler, HorizontalPodAutoscalerStatus as Status};
 use setpoint_api::core::v1::Pod;
-use setpoint_reconcile::{Cache, Client, Decision, Error, Key, Note, Turn, Write};
+use setpoint_reconcile::{Cache, Client, Decision, Key, Note, Turn, Write};
 use sources::Sources;
 use verdict::Verdict;
 
@@ -43,8 +43,6 @@ use crate::scale::Scalable;
 /// How many autoscalers are evaluated at once. Most of that is waiting, in [`Lanes`], so those that wait on a
 /// slow API keep no other from its turn.
 const WORKERS: usize = 8192;
-/// How often a new size is sent while the target keeps changing in other ways, as in its status.
-const TRIES: usize = 5;
 
 /// The autoscaler's settings (`--horizontal-pod-autoscaler-*`). The defaults are upstream's.
 #[derive(Clone, Debug, PartialEq)]
@@ -173,7 +171,7 @@ impl Controller {
         // The metrics may have taken a while.
         let Some(resize) = resize.filter(|_| self.unchanged(key, scaler).is_some()) else { return };
         let from = scale.spec.replicas;
-        let outcome = self.scales.run(&target.resource.group, self.resize(&target, scale, resize.size)).await;
+        let outcome = self.scales.run(&target.resource.group, target.resize(&self.client, scale, resize.size)).await;
         // A write with no clear answer may have happened, and then it counts against the policies.
         if !outcome.as_ref().is_err_and(|error| error.code().is_some_and(|code| code < 500)) {
             history.resized(from, resize.size, verdict.now);
@@ -198,22 +196,6 @@ impl Controller {
         }
         let readings = self.sources.read_all(key.namespace(), &selector, &scaler.spec.metrics).await;
         Ok(Survey { pods, readings })
-    }
-
-    /// Does not overrule anyone who has resized or replaced the target since `scale` was read.
-    async fn resize(&self, target: &Scalable, mut scale: Scale, size: i32) -> Result<(), Error> {
-        let (uid, from, mut tries) = (scale.metadata.uid.clone(), scale.spec.replicas, 0);
-        loop {
-            tries += 1;
-            let conflict = match self.client.write(&target.resize(scale, size)).await {
-                Err(error) if error.is_conflict() && tries < TRIES => error,
-                outcome => return outcome.map(drop),
-            };
-            scale = target.read(&self.client).await?;
-            if scale.metadata.uid != uid || scale.spec.replicas != from {
-                return Err(conflict);
-            }
-        }
     }
 
     /// The latest version of `scaler`, unless it has gone or has another spec. Either brings a turn of its own.

@@ -83,8 +83,28 @@ async fn racing_evictions_spend_a_budget_once_and_it_follows_a_custom_owner() {
     until(&api, &budget, "/status/observedGeneration", 2).await;
     assert_eq!([evict(&api, &left[0]).await, evict(&api, &left[1]).await], [Some(201), Some(429)]);
 
+    // With no size, its `scale` cannot be read.
+    api.merge(&format!("{WIDGETS}/one"), json!({"spec": {"replicas": null}})).await;
+    until(&api, &budget, "/status/conditions/0/reason", "SyncFailed").await;
     api.merge(&format!("{WIDGETS}/one"), json!({"spec": {"replicas": 4}})).await;
     until(&api, &budget, "/status/disruptionsAllowed", 1).await;
+}
+
+#[tokio::test]
+async fn an_autoscaler_does_not_reach_outside_its_namespace() {
+    let home = Home::new();
+    let (_cluster, api) = home.up("--runtime=none --horizontal-pod-autoscaler-sync-period=50ms").await;
+    let (mut definition, widgets) = (widget_definition(), "/apis/example.com/v1/widgets");
+    definition["spec"]["scope"] = json!("Cluster");
+    definition["spec"]["versions"][0]["subresources"] = scale_paths();
+    api.create(DEFINITIONS, definition).await;
+    create_new(&api, widgets, widget(json!({"replicas": 5}))).await;
+    let target = json!({"apiVersion": "example.com/v1", "kind": "Widget", "name": "one"});
+    let spec = json!({"scaleTargetRef": target, "maxReplicas": 1});
+    api.create(AUTOSCALERS, json!({"metadata": {"name": "one"}, "spec": spec})).await;
+    let message = "cannot read the target's scale: widgets.example.com are not in namespaces";
+    until(&api, &format!("{AUTOSCALERS}/one"), "/status/conditions/0/message", message).await;
+    assert_eq!(api.get(&format!("{widgets}/one")).await["spec"]["replicas"], 5);
 }
 
 #[tokio::test]
