@@ -144,7 +144,8 @@ fn interval(text: &str) -> Option<Duration> {
             }
         }
     }
-    let whole = if text.starts_with('-') { 0 } else { seconds as u64 };
+    // In binary, 4.1 minutes come out a little short of 246 seconds.
+    let whole = if text.starts_with('-') { 0 } else { (seconds + 1e-6) as u64 };
     (seconds <= MAX_SECONDS).then(|| Duration::from_secs(whole.max(1)))
 }
 
@@ -162,6 +163,7 @@ mod tests {
             ("50/5 0 1 JAN-mar Mon-Fri/2", " 50,55  00 1 1,,2,3 1,3,5 "),
             ("@weekly", "0 0 * * sun"),
             ("@every 1.5h", "@every 1h30m0.2s"),
+            ("@every 4.1m", "@every 246s"),
             ("@every -5m", "@every 1s"),
         ] {
             assert_eq!(one.parse::<Schedule>().unwrap(), other.parse().unwrap(), "{one}");
@@ -190,6 +192,27 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_list_matches_the_values_that_its_items_name(
+            items in proptest::collection::vec((0..60_i8, 0..60_i8, 1..70_i8), 1..5),
+        ) {
+            let items = Vec::from_iter(items.into_iter().map(|(a, b, step)| (a.min(b), a.max(b), step)));
+            let list = Vec::from_iter(items.iter().map(|(from, to, step)| format!("{from}-{to}/{step}"))).join(",");
+            let Ok(Schedule(Form::Calendar([minutes, ..]))) = format!("{list} * * * *").parse() else { panic!() };
+            for minute in -1..70 {
+                let names = |&(from, to, step): &(i8, i8, i8)| {
+                    (from..=to).contains(&minute) && (minute - from) % step == 0
+                };
+                prop_assert_eq!(minutes.has(minute), items.iter().any(names), "{} in {}", minute, list);
+            }
+        }
+
+        #[test]
+        fn an_interval_is_the_sum_of_its_parts(hours in 0..100_000_u64, hundredths in 0..10_000_u64) {
+            let text = format!("{hours}h{}.{:02}m1s", hundredths / 100, hundredths % 100);
+            prop_assert_eq!(interval(&text), Some(Duration::from_secs(hours * 3600 + hundredths * 6 / 10 + 1)));
+        }
 
         #[test]
         fn whatever_is_accepted_stays_within_its_bounds(
