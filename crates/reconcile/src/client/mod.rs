@@ -15,7 +15,7 @@ use bytes::Bytes;
 pub use connect::{ConnectError, Connection};
 pub use discovery::{Discovered, Discovery};
 pub use error::Error;
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -281,9 +281,14 @@ impl Client {
         };
         let request = request.map_err(|error| Error::Request(error.to_string()))?;
         // Last of all, so that no wait lies between the check and the sending.
-        let passed = OptionFuture::from(fence.map(Fence::pass)).await;
-        let response = self.0.transport.send(request).await.map_err(|error| Error::Transport(error.into()))?;
-        drop(passed);
+        let response = match fence {
+            // Boxed, so that a request with no fence is no larger for it.
+            Some(fence) => Box::pin(fence.guard(self.0.transport.send(request)))
+                .await
+                .ok_or_else(|| Error::Transport("the Lease was not renewed in time".into()))?,
+            None => self.0.transport.send(request).await,
+        };
+        let response = response.map_err(|error| Error::Transport(error.into()))?;
         let (code, body) = (response.status(), response.into_body());
         if code.is_success() {
             return Ok(body);

@@ -1,6 +1,9 @@
 //! What keeps a leader from writing once it cannot be sure that it leads.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use setpoint_api::MicroTime;
@@ -36,8 +39,16 @@ impl Deadline {
 }
 
 impl Fence {
-    /// Waits until a write may be sent. Hold the result until it is answered.
-    pub(crate) async fn pass(&self) -> RwLockReadGuard<'_, ()> {
+    /// Runs `write` once the lease is certain. `None` if the deadline passes first: a write that is still connecting
+    /// must not go out when the server is back, since another may lead by then.
+    pub(crate) async fn guard<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+        let (_share, mut write) = (self.pass().await, pin!(write));
+        // A leader that steps down closes the fence with no deadline, and waits for its answers.
+        let has_lapsed = || self.0.open_until.borrow().is_some_and(|deadline| !deadline.is_ahead());
+        poll_fn(|context| if has_lapsed() { Poll::Ready(None) } else { write.as_mut().poll(context).map(Some) }).await
+    }
+
+    async fn pass(&self) -> RwLockReadGuard<'_, ()> {
         let mut changes = self.0.open_until.subscribe();
         loop {
             let share = self.0.under_way.read().await;
@@ -61,5 +72,31 @@ impl Fence {
     /// Waits until every write that has passed is answered.
     pub(super) async fn drained(&self) {
         drop(self.0.under_way.write().await);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_write_goes_on_only_while_the_lease_is_renewed() {
+        for (connecting, is_sent) in [(14, true), (16, false)] {
+            let (fence, mut sent) = (Fence::default(), false);
+            let renew_once = async {
+                for _ in 0..2 {
+                    fence.open_until(Deadline::after(Duration::from_secs(10)));
+                    sleep(Duration::from_secs(5)).await;
+                }
+            };
+            let write = fence.guard(async {
+                sleep(Duration::from_secs(connecting)).await;
+                sent = true;
+            });
+            let ((), outcome) = tokio::join!(renew_once, write);
+            assert_eq!((sent, outcome.is_some()), (is_sent, is_sent), "after {connecting} s");
+        }
     }
 }

@@ -124,6 +124,9 @@ impl<'a> Candidate<'a> {
                 }
             };
             let outcome = within(*renew_deadline, attempt).await;
+            if outcome.as_ref().is_err_and(|error| !error.is_conflict()) {
+                rival.excuse(*retry_period * 2);
+            }
             match self.tell(outcome) {
                 Some(Ok(lease)) => break lease,
                 Some(Err(remaining)) => self.pause(remaining.min(*retry_period)).await,
