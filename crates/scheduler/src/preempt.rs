@@ -9,7 +9,7 @@ use setpoint_api::core::v1::Pod;
 use setpoint_reconcile::Key;
 
 use crate::attempt::Attempt;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, hash};
 use crate::demand::Demand;
 use crate::explain::Explanation;
 use crate::hosts::{Host, Resident};
@@ -62,6 +62,11 @@ pub(crate) fn diagnose<'a>(attempt: &'a Attempt<'a>, nominated: Option<&'a Host>
         } else {
             hopeless.add(&[NOT_HELPFUL]);
         }
+    }
+    if curable.len() > enough_among(hosts.len()) {
+        // Only some are compared, and the same nodes must not give up their pods every time.
+        let start = hash(&attempt.pod.key) as usize % curable.len();
+        curable.rotate_left(start);
     }
     let (outlook, remedy) = if !attempt.pod.may_preempt {
         ("not eligible due to preemptionPolicy=Never.".into(), None)

@@ -75,7 +75,7 @@ fn invalid_namespace(item: &Item, kind: &str, link: &OwnerReference) -> Note {
     let (api_version, kind) = (item.place.resource.api_version(), kind.into());
     let regarding = ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() };
     let reason = "OwnerRefInvalidNamespace";
-    Note { regarding, type_: "Warning", reason, message, action: reason }
+    Note { regarding, related: None, type_: "Warning", reason, message, action: reason }
 }
 
 #[cfg(test)]

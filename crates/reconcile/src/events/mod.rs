@@ -18,6 +18,8 @@ const BACKLOG: usize = 16_384;
 pub struct Note {
     /// The object, or with a `field_path` a part of it.
     pub regarding: ObjectReference,
+    /// A second object that had a part in it.
+    pub related: Option<Box<ObjectReference>>,
     /// `Normal` or `Warning`.
     pub type_: &'static str,
     /// One word in upper camel case, which programs match on.
@@ -31,7 +33,8 @@ pub struct Note {
 impl Note {
     /// Things are going as they should.
     pub fn normal(object: &impl Kind, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { regarding: object.reference(), type_: "Normal", reason, message: message.into(), action: reason }
+        let (regarding, message) = (object.reference(), message.into());
+        Self { regarding, related: None, type_: "Normal", reason, message, action: reason }
     }
 
     /// Something may need attention.

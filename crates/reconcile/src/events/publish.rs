@@ -89,6 +89,7 @@ impl Publisher {
             Api::Core => Write::create(core::v1::Event {
                 metadata,
                 involved_object: note.regarding.clone(),
+                related: note.related.clone(),
                 type_: note.type_.into(),
                 reason: note.reason.into(),
                 message: note.message.clone(),
@@ -103,6 +104,7 @@ impl Publisher {
             Api::Events => Write::create(events::v1::Event {
                 metadata,
                 regarding: note.regarding.clone(),
+                related: note.related.clone(),
                 type_: note.type_.into(),
                 reason: note.reason.into(),
                 action: note.action.into(),

@@ -83,7 +83,9 @@ async fn the_events_group_gets_a_valid_name_a_bounded_note_and_a_series() {
     let recorder = Recorder::events(client, "tester", "one");
     let node: Node = from_value(json!({"metadata": {"name": "Not:A:Host"}})).unwrap();
     let long = Note::warning(&node, "Tested", "€".repeat(400)).action("Testing");
+    let long = Note { related: Some(Box::new(long.regarding.clone())), ..long };
     let event = record(&mut server, &recorder, [long.clone()]).await.remove(0);
+    assert_eq!(event["related"]["name"], "Not:A:Host");
     assert_eq!([&event["apiVersion"], &event["metadata"]["namespace"]], ["events.k8s.io/v1", "default"]);
     assert_eq!([&event["note"], &event["action"]], [&"€".repeat(341), "Testing"]);
     assert_eq!(setpoint_api::names::dns_subdomain(event["metadata"]["name"].as_str().unwrap()), Ok(()));

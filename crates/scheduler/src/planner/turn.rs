@@ -117,7 +117,7 @@ impl Planner {
             Progress::Waiting(changes) if now < deadline => {
                 self.line.rest(waiting.rank, key.clone(), deadline);
                 self.line.park(waiting.rank, key.clone(), Wait { changes, ..Wait::default() });
-                None
+                self.report(key, Obstacle::Volumes(node))
             }
             Progress::Waiting(_) => {
                 let minutes = PREPARATION.as_secs() / 60;

@@ -60,6 +60,18 @@ fn the_victims_are_the_least_and_the_fewest() {
 }
 
 #[test]
+fn victims_are_sought_all_over_a_large_cluster() {
+    let names = Vec::from_iter((0..400).map(|number| format!("{number:03}")));
+    let priority = |name: &str| if name < "120" { 2 } else { 1 };
+    let mut bench = running(&Vec::from_iter(names.iter().map(|name| (&**name, priority(name), "2", &**name))));
+    for number in 0..10 {
+        bench.put(ranked(&format!("p{number}"), 9, "2")).run();
+    }
+    let least = bench.preemptions.iter().filter(|preemption| priority(&preemption.node) == 1).count();
+    assert!(least > 5, "{least}");
+}
+
+#[test]
 fn a_budget_is_breached_only_if_there_is_no_other_way() {
     let (together, apart) = ([("a", 1, "1", "n"), ("b", 2, "1", "n")], [("a", 1, "2", "m"), ("b", 2, "2", "n")]);
     for (pods, apps, allowed, expected) in [

@@ -57,7 +57,7 @@ fn reserved() -> (Bench, Arc<Mutex<i32>>) {
 #[test]
 fn a_pod_is_bound_once_the_work_for_it_is_done_and_released_once_that_shows() {
     let (mut bench, reserved) = reserved();
-    assert_eq!(bench.prepared().run(), NOTHING);
+    assert_eq!(bench.prepared().run(), ["a: node n is held for the pod until its claims are bound to volumes"]);
     let permit = ConfigMap { metadata: pod("a", json!({})).metadata, ..ConfigMap::default() };
     assert_eq!(bench.observe(Update::put(permit)).run(), ["a -> n"]);
     assert_eq!((*reserved.lock(), bench.planner.next_wake()), (1, None));
