@@ -1,7 +1,7 @@
 //! The resources that the server has right now, with a cache of the metadata of each that can be deleted.
 //!
-//! Discovery cannot be watched. It is read at the start, and again when a CustomResourceDefinition or an APIService
-//! changes.
+//! Discovery cannot be watched. It is read when a controller first needs it, and again when a CustomResourceDefinition
+//! or an APIService changes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use setpoint_api::Object;
 use setpoint_api::core::v1::Pod;
-use setpoint_reconcile::{Cache, Caches, Discovered, Discovery, Resource};
+use setpoint_reconcile::{Cache, Caches, CancellationToken, Discovered, Discovery, Resource};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -32,6 +32,8 @@ pub(crate) struct Inventory {
     /// Wakes in a fixed order, which a watch channel does not, so that a fault run repeats.
     published: Arc<Notify>,
     doubted: Arc<Notify>,
+    /// Fires with the first follower. Without one, a cache of every resource would serve nobody.
+    wanted: CancellationToken,
 }
 
 /// What the server had at one moment.
@@ -86,10 +88,12 @@ impl Inventory {
     }
 
     pub(crate) fn follow(&self) -> Follower {
+        self.wanted.cancel();
         Follower { inventory: self.clone(), known: Arc::default() }
     }
 
     pub(crate) async fn run(self, context: Context) {
+        self.wanted.cancelled().await;
         let client = (context.clients)("generic-garbage-collector");
         // Whichever controller starts first, pods must not get a second cache for their metadata.
         context.caches.of::<Pod>();
