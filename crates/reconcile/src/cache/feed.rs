@@ -79,6 +79,10 @@ impl Feed {
                 Err(error) if error.code() == Some(410) || error.has_cause("ResourceVersionTooLarge") => {
                     tracing::debug!(resource = %self.resource, %error, "listing again");
                     self.version = None;
+                    if !told.is_empty() {
+                        // The outage is over, and its long pause has been served once already.
+                        self.setbacks = 0;
+                    }
                 }
                 // A custom kind's watch outlives its definition by a moment.
                 Err(error) if error.code() == Some(404) => {

@@ -84,6 +84,18 @@ async fn after_410_a_second_list_announces_only_the_differences() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_that_comes_back_without_its_history_is_listed_at_once() {
+    let (mut server, _, _) = start();
+    drop(server.serve_pods(1, &[]).await);
+    for code in [503, 503, 503, 503, 503, 503, 410] {
+        server.expect_watch(1).await.refuse(code);
+    }
+    let back = Instant::now();
+    server.serve_pods(2, &[]).await;
+    assert_eq!(back.elapsed().as_secs(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unreadable_event_leads_to_a_list() {
     let (mut server, _, _) = start();
     let lines =
