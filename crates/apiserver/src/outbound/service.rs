@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::header::HOST;
 use http::request::Builder;
-use setpoint_api::core::v1::{Endpoints, Node, Service};
+use setpoint_api::core::v1::{Endpoints, Node, ObjectReference, Service};
 use setpoint_api::discovery::v1::EndpointSlice;
 use setpoint_api::json;
 
@@ -22,8 +22,21 @@ pub(crate) struct ServicePort {
     pub(super) port: u16,
 }
 
-/// An endpoint's host and port, and its node.
-type Listed = (String, Option<String>);
+/// A ready endpoint.
+#[derive(Debug, PartialEq)]
+struct Listed {
+    /// A host and a port.
+    address: String,
+    node: Option<String>,
+    is_pod: bool,
+}
+
+impl Listed {
+    fn new(host: &str, port: u16, node: Option<&str>, target: Option<&ObjectReference>) -> Self {
+        let is_pod = target.is_some_and(|target| target.kind == "Pod");
+        Self { address: authority(host, port), node: node.map(Into::into), is_pod }
+    }
+}
 
 /// Why a Service has no address.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -98,15 +111,17 @@ impl ServicePort {
 
     /// Its ready endpoints. A simulated pod's address is made up, and on this network may be a stranger's.
     fn ready(&self, server: &Shared, service: &Service) -> Result<Vec<String>, Unreachable> {
-        let (listed, nodes) = (self.listed(server, service)?, server.registry.of::<Node>().collection());
+        let (mut listed, nodes) = (self.listed(server, service)?, server.registry.of::<Node>().collection());
+        // Endpoints list a pod for a while after its node has gone, and that node may have been simulated.
+        listed.retain(|it| !it.is_pod || it.node.as_ref().is_none_or(|node| nodes.get("", node).is_some()));
         let is_simulated =
             |node: &str| nodes.get("", node).is_some_and(|node| node.index().label(SIMULATED_LABEL) == Some("true"));
         let (made_up, real): (Vec<_>, Vec<_>) =
-            listed.into_iter().partition(|(_, node)| node.as_deref().is_some_and(is_simulated));
+            listed.into_iter().partition(|it| it.node.as_deref().is_some_and(is_simulated));
         if real.is_empty() && !made_up.is_empty() {
             return Err(Unreachable::Simulated(self.key()));
         }
-        Ok(real.into_iter().map(|(address, _)| address).collect())
+        Ok(real.into_iter().map(|it| it.address).collect())
     }
 
     /// The ready endpoints in its EndpointSlices, or else in its Endpoints, which may not have been mirrored.
@@ -139,13 +154,15 @@ fn in_slice(slice: &EndpointSlice, port_name: &str) -> Vec<Listed> {
     let mut ports = slice.ports.iter().flatten().filter(|it| it.name.as_deref().unwrap_or_default() == port_name);
     let Some(port) = ports.find_map(|it| u16::try_from(it.port?).ok()) else { return Vec::new() };
     let ready = slice.endpoints.iter().flatten().filter(|it| it.conditions.ready != Some(false));
-    ready.filter_map(|it| Some((authority(it.addresses.as_ref()?.first()?, port), it.node_name.clone()))).collect()
+    let hosts = ready.filter_map(|it| Some((it.addresses.as_ref()?.first()?, it)));
+    hosts.map(|(host, it)| Listed::new(host, port, it.node_name.as_deref(), it.target_ref.as_deref())).collect()
 }
 
 fn in_endpoints(endpoints: &Endpoints, port_name: &str) -> Vec<Listed> {
     let subsets = endpoints.subsets.iter().filter_map(|subset| {
         let port = u16::try_from(subset.ports.iter().find(|it| it.name == port_name)?.port).ok()?;
-        Some(subset.addresses.iter().map(move |address| (authority(&address.ip, port), address.node_name.clone())))
+        let addresses = subset.addresses.iter();
+        Some(addresses.map(move |it| Listed::new(&it.ip, port, it.node_name.as_deref(), it.target_ref.as_deref())))
     });
     subsets.flatten().collect()
 }
@@ -164,11 +181,12 @@ mod tests {
             {"addresses": [{"ip": "2001:db8::1"}], "notReadyAddresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 1}]},
             {"addresses": [{"ip": "192.0.2.2"}], "ports": [{"name": "other", "port": 2}]}
         ]}"#;
-        assert_eq!(in_endpoints(&json::from_slice(endpoints).unwrap(), ""), [("[2001:db8::1]:1".into(), None)]);
+        let at = |address: &str| Listed { address: address.into(), node: None, is_pod: false };
+        assert_eq!(in_endpoints(&json::from_slice(endpoints).unwrap(), ""), [at("[2001:db8::1]:1")]);
         let slice = br#"{"ports": [{"name": "any"}, {"port": 3}], "endpoints": [
             {"addresses": ["192.0.2.3"]}, {"addresses": ["192.0.2.4"], "conditions": {"ready": false}}, {}
         ]}"#;
         let slice = json::from_slice(slice).unwrap();
-        assert_eq!((in_slice(&slice, ""), in_slice(&slice, "any")), (vec![("192.0.2.3:3".into(), None)], Vec::new()));
+        assert_eq!((in_slice(&slice, ""), in_slice(&slice, "any")), (vec![at("192.0.2.3:3")], Vec::new()));
     }
 }

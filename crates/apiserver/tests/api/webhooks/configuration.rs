@@ -75,7 +75,15 @@ async fn a_webhook_behind_a_service_follows_its_ready_endpoints() {
     let slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
     api.create(slices, slice).await;
     assert_fails("no endpoints available").await;
-    api.expect(200, &format!("MERGE {slices}/a"), json!({"endpoints": endpoints(true)})).await;
+
+    // A simulated pod is not called, nor is a pod whose node is gone.
+    let of_pod = json!([{"addresses": ["127.0.0.1"], "nodeName": "one", "targetRef": {"kind": "Pod", "name": "a"}}]);
+    api.expect(200, &format!("MERGE {slices}/a"), json!({"endpoints": of_pod})).await;
+    assert_fails("no endpoints available").await;
+    let simulated = |value| json!({"metadata": {"name": "one", "labels": {"simulate.setpoint.dev/node": value}}});
+    api.create("/api/v1/nodes", simulated("true")).await;
+    assert_fails("its pods are on simulated nodes").await;
+    api.expect(200, "MERGE /api/v1/nodes/one", simulated("false")).await;
     api.create("ns/default/secrets", named("a")).await;
     assert_eq!(hooks.order(), "v");
 }
