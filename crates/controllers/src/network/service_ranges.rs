@@ -11,6 +11,7 @@ use setpoint_reconcile::{Decision, Key, Note, Query, Resource, Turn, Write};
 
 use super::{parse_address, parse_ranges};
 use crate::Context;
+use crate::volumes::RECHECK;
 
 const FINALIZER: &str = "networking.k8s.io/service-cidr-finalizer";
 const MANAGED_BY: &str = "ipaddress.kubernetes.io/managed-by";
@@ -44,10 +45,17 @@ pub(crate) async fn run(context: Context) {
                 if is_needed(&range, all.iter().map(Arc::as_ref), taken.iter().map(|it| it.metadata())) {
                     return Ok(retire(&range, true, &turn));
                 }
+                let released = retire(&range, false, &turn);
+                if released.writes().next().is_none() {
+                    return Ok(released);
+                }
                 // Either cache may be behind, and letting go cannot be undone.
                 let all = client.list::<ServiceCIDR>(&Query::default()).await?;
                 let taken = client.list_metadata(&Resource::of::<IPAddress>(), &Query::default()).await?;
-                Ok(retire(&range, is_needed(&range, all.iter(), taken.iter().map(|it| &it.metadata)), &turn))
+                Ok(match is_needed(&range, all.iter(), taken.iter().map(|it| &it.metadata)) {
+                    true => retire(&range, true, &turn).wake_after(RECHECK),
+                    false => released,
+                })
             }
         })
         .await;

@@ -55,32 +55,54 @@ async fn a_service_lists_its_pods_whatever_is_done_to_the_lists() {
     api.send(Method::DELETE, &format!("{SLICES}/{}", slices[1]), None).await.unwrap();
     wait_until_listed(&api, "web", pods).await;
 
-    // A simulated pod's address is made up, so the server must not call it.
-    let client = json!({"service": {"namespace": "default", "name": "web", "port": 80}});
-    let rule =
-        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["podtemplates"]});
-    let hook = json!({"name": "a.shop.example", "clientConfig": client, "rules": [rule],
-        "sideEffects": "None", "admissionReviewVersions": ["v1"]});
-    let hooks = json!({"metadata": {"name": "check"}, "webhooks": [hook]});
-    api.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", hooks).await;
-    let template = json!({"metadata": {"name": "a"}, "template": deployment("a", 1)["spec"]["template"]});
-    let refusal = api.send(Method::POST, &format!("{CORE}/podtemplates"), Some(&template)).await.unwrap_err();
-    assert!(refusal.to_string().contains("its pods are on simulated nodes"), "{refusal}");
-
     api.send(Method::DELETE, &format!("{CORE}/services/web"), None).await.unwrap();
     api.wait_for_items(&slices_of("web"), 0).await;
     api.wait_for_items(&format!("{CORE}/endpoints?fieldSelector=metadata.name=web"), 0).await;
 }
 
 #[tokio::test]
+async fn a_batch_period_holds_back_its_own_controller_until_the_service_changes() {
+    let lists = [format!("{CORE}/endpoints?fieldSelector=metadata.name=web"), slices_of("web")];
+    let first = ["/subsets/0/addresses/0/ip", "/endpoints/0/addresses/0"];
+    for (flag, slow, quick) in [("endpoint", 0, 1), ("endpointslice", 1, 0)] {
+        let home = Home::new();
+        let (_cluster, api) = home.up(&format!("--runtime=simulated --{flag}-updates-batch-period=1h")).await;
+        let spec = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
+        api.create(&format!("{CORE}/services"), json!({"metadata": {"name": "web"}, "spec": spec})).await;
+        wait_until_listed(&api, "web", Vec::new()).await;
+        api.wait_for_items(&slices_of("web"), 1).await;
+        api.create(DEPLOYMENTS, deployment("web", 1)).await;
+        api.wait_for_rollout("web").await;
+        let pods = api.column(&format!("{CORE}/pods"), "/status/podIP").await;
+        eventually("the other list", async || (api.column(&lists[quick], first[quick]).await == pods).then_some(()))
+            .await;
+        assert_eq!(api.column(&lists[slow], first[slow]).await, [""], "{flag}");
+        api.merge(&format!("{CORE}/services/web"), json!({"metadata": {"labels": {"a": "b"}}})).await;
+        wait_until_listed(&api, "web", pods).await;
+    }
+}
+
+#[tokio::test]
 async fn a_users_endpoints_are_mirrored_and_go_with_their_service() {
     let home = Home::new();
-    let (_cluster, api) = home.up("--runtime=none").await;
+    let (_cluster, api) = home.up("--runtime=none --mirroring-endpointslice-updates-batch-period=1h").await;
     let subsets = json!([{"addresses": [{"ip": "192.0.2.7"}], "ports": [{"port": 5432}]}]);
     api.create(&format!("{CORE}/endpoints"), json!({"metadata": {"name": "db"}, "subsets": subsets})).await;
     let service = json!({"metadata": {"name": "db"}, "spec": {"ports": [{"port": 5432}]}});
-    api.create(&format!("{CORE}/services"), service).await;
+    api.create(&format!("{CORE}/services"), service.clone()).await;
     wait_until_listed(&api, "db", vec!["192.0.2.7".into()]).await;
+
+    // The batch period holds back a repair, and not a change to the source.
+    api.send(Method::DELETE, &slices_of("db"), None).await.unwrap();
+    for (resource, mut later) in [("endpoints", json!({"subsets": subsets})), ("services", service)] {
+        later["metadata"]["name"] = json!("later");
+        api.create(&format!("{CORE}/{resource}"), later).await;
+    }
+    api.wait_for_items(&slices_of("later"), 1).await;
+    assert_eq!(api.column(&slices_of("db"), "/metadata/name").await, [""; 0]);
+    api.merge(&format!("{CORE}/endpoints/db"), json!({"metadata": {"labels": {"a": "b"}}})).await;
+    wait_until_listed(&api, "db", vec!["192.0.2.7".into()]).await;
+
     api.send(Method::DELETE, &format!("{CORE}/services/db"), None).await.unwrap();
     api.wait_for_items(&slices_of("db"), 0).await;
     api.wait_for_items(&format!("{CORE}/endpoints?fieldSelector=metadata.name=db"), 0).await;

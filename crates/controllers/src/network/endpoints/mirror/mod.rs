@@ -1,18 +1,19 @@
 //! Copies the Endpoints that users write for a Service without a selector into EndpointSlices, which proxies read.
 
-use std::collections::BTreeMap;
+mod regroup;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use setpoint_api::core::v1::{self as core, EndpointAddress, Endpoints, Service};
+use regroup::{Address, MOST_ADDRESSES, Regrouped, regroup};
+use setpoint_api::core::v1::{self as core, Endpoints, Service};
 use setpoint_api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
 use setpoint_reconcile::{Decision, Note, Write};
 
-use super::members::family_of;
-use super::packing::{Batch, FAILED, Manager, Pattern, shape};
+use super::members::{IPV4, IPV6, family_of};
+use super::packing::{Batch, FAILED, Manager, Pattern};
 use super::{LEADER, REPAIR_DELAY, TRIGGER_TIME};
 use crate::Context;
-use crate::network::parse_address;
 
 const MANAGER: Manager = Manager("endpointslicemirroring-controller.k8s.io");
 const SKIP: &str = "endpointslice.kubernetes.io/skip-mirror";
@@ -60,45 +61,36 @@ fn decide(
     notes.into_iter().fold(plan.decision(&failed), Decision::note)
 }
 
-/// At most `limit` addresses of each subset, ready ones first, and what there is to tell about the others.
+/// At most `limit` addresses for each set of ports, ready ones first, and what there is to tell about the others.
 fn read(source: &Endpoints, limit: usize) -> (Vec<Batch>, Vec<Note>) {
-    let ports = Vec::from_iter(source.subsets.iter().map(|subset| Vec::from_iter(subset.ports.iter().map(port))));
-    let (mut merged, mut invalid, mut surplus) = (BTreeMap::new(), 0, 0);
-    for (subset, ports) in source.subsets.iter().zip(&ports) {
-        let lists = [(&subset.addresses, true), (&subset.not_ready_addresses, false)].into_iter();
-        let all = lists.flat_map(|(list, is_ready)| list.iter().map(move |address| (address, is_ready)));
-        let valid = Vec::from_iter(all.filter_map(|listed| Some((parse_address(&listed.0.ip)?, listed))));
-        invalid += subset.addresses.len() + subset.not_ready_addresses.len() - valid.len();
-        surplus += valid.len().saturating_sub(limit);
-        let (_, by_family) = merged.entry(shape("", ports)).or_insert((ports, BTreeMap::<_, BTreeMap<_, _>>::new()));
-        for (ip, (address, is_ready)) in valid.into_iter().take(limit) {
-            let identity = (ip, address.target_ref.as_ref().map_or("", |target| &target.name));
-            // An address that is listed twice is ready only if it is both times.
-            by_family.entry(family_of(ip)).or_default().entry(identity).or_insert((address, true)).1 &= is_ready;
+    let Regrouped { subsets, invalid, unread } = regroup(&source.subsets);
+    let (mut batches, mut surplus) = (Vec::new(), 0);
+    for (ports, mut addresses) in subsets {
+        addresses.sort_by_key(|address| !address.is_ready);
+        surplus += addresses.len().saturating_sub(limit);
+        for family in [IPV4, IPV6] {
+            let own = addresses.iter().take(limit).filter(|address| family_of(address.ip) == family);
+            let (ports, endpoints) = (ports.iter().copied().map(port).collect(), own.map(endpoint).collect());
+            batches.push(Batch { family, ports, endpoints });
         }
     }
-    let batches = merged.into_values().flat_map(|(ports, by_family)| {
-        by_family.into_iter().map(move |(family, listed)| {
-            let endpoints =
-                listed.into_iter().map(|((ip, _), (address, ready))| endpoint(ip.to_string(), address, ready));
-            Batch { family, ports: ports.clone(), endpoints: endpoints.collect() }
-        })
-    });
+    batches.retain(|batch| !batch.endpoints.is_empty());
+    let too_many = "TooManyAddressesToMirror";
     let warnings = [
-        (invalid, "InvalidIPAddress", format!("{invalid} addresses were skipped, as they are not IP addresses")),
-        (
-            surplus,
-            "TooManyAddressesToMirror",
-            format!("{surplus} addresses were skipped: the limit is {limit} a subset"),
-        ),
+        (invalid, "InvalidIPAddress", "they are not IP addresses".into()),
+        (surplus, too_many, format!("the limit is {limit} a subset")),
+        (unread, too_many, format!("the limit is {MOST_ADDRESSES} in all, counted once for each set of ports")),
     ];
-    let notes = warnings.into_iter().filter(|(count, ..)| *count > 0);
-    (batches.collect(), notes.map(|(_, reason, message)| Note::warning(source, reason, message)).collect())
+    let notes = warnings
+        .into_iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, reason, why)| Note::warning(source, reason, format!("{count} addresses were skipped, as {why}")));
+    (batches, notes.collect())
 }
 
-fn endpoint(ip: String, address: &EndpointAddress, is_ready: bool) -> Endpoint {
+fn endpoint(&Address { ip, written: address, is_ready }: &Address) -> Endpoint {
     Endpoint {
-        addresses: Some(vec![ip]),
+        addresses: Some(vec![ip.to_string()]),
         conditions: EndpointConditions { ready: Some(is_ready), ..EndpointConditions::default() },
         hostname: Some(address.hostname.clone()).filter(|name| !name.is_empty()),
         target_ref: address.target_ref.clone(),

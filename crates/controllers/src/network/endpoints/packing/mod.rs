@@ -92,9 +92,9 @@ struct Draft<'a> {
 }
 
 /// What the endpoints of one slice share: the IP family, and the ports in any order.
-pub(super) type Shape<'a> = (&'a str, Vec<(&'a str, Option<i32>, Option<&'a str>, Option<&'a str>)>);
+type Shape<'a> = (&'a str, Vec<(&'a str, Option<i32>, Option<&'a str>, Option<&'a str>)>);
 
-pub(super) fn shape<'a>(family: &'a str, ports: &'a [EndpointPort]) -> Shape<'a> {
+fn shape<'a>(family: &'a str, ports: &'a [EndpointPort]) -> Shape<'a> {
     let mut ports = Vec::from_iter(ports.iter().map(|port| {
         (port.name.as_deref().unwrap_or_default(), port.port, port.protocol.as_deref(), port.app_protocol.as_deref())
     }));
