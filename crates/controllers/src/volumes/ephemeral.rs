@@ -8,11 +8,10 @@ use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_placement::volumes::{claim_name, is_made_for};
 use setpoint_reconcile::{Decision, Key, Note, Write};
 
-use super::driver;
 use crate::Context;
 
 pub(crate) async fn run(context: Context) {
-    let driver = driver(&context, "ephemeral-volume-controller", "ephemeral_volume");
+    let driver = context.driver_signing("ephemeral-volume-controller", "ephemeral_volume");
     let (pods, claims) = (context.caches.of::<Pod>(), context.caches.of::<PersistentVolumeClaim>());
     let (for_pods, for_claims) = (driver.queue().clone(), driver.queue().clone());
     // A pod's volumes never change.

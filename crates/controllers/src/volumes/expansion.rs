@@ -6,7 +6,7 @@ use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use setpoint_placement::volumes::{InTree, Wants, points_at};
 use setpoint_reconcile::{Decision, Key, Note, Patch, Write};
 
-use super::{driver, fresh};
+use super::fresh;
 use crate::Context;
 
 /// On a claim of an in-tree volume: the CSI driver whose resizer is to act.
@@ -14,7 +14,7 @@ const RESIZER: &str = "volume.kubernetes.io/storage-resizer";
 const REASON: &str = "ExternalExpanding";
 
 pub(crate) async fn run(context: Context) {
-    let driver = driver(&context, "expand-controller", "volume_expand");
+    let driver = context.driver_signing("expand-controller", "volume_expand");
     let claims = context.caches.of::<PersistentVolumeClaim>();
     let (queue, client) = (driver.queue().clone(), driver.client().clone());
     claims.on_change(move |before, after| {

@@ -11,6 +11,7 @@ mod fixtures;
 mod migration;
 mod promises;
 pub(crate) mod reclaim;
+mod recycle;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,7 @@ use std::time::Duration;
 use setpoint_api::core::v1::{PersistentVolume, Pod};
 use setpoint_api::{Kind, names};
 use setpoint_placement::volumes::claim_names;
-use setpoint_reconcile::{Cache, Client, Driver, Error, Index, Key, Recorder};
+use setpoint_reconcile::{Cache, Client, Driver, Error, Index, Key};
 
 use crate::Context;
 
@@ -69,12 +70,6 @@ async fn fresh<K: Kind>(client: &Client, key: &Key) -> Result<Option<Arc<K>>, Er
     Ok(client.get(key).await?.map(Arc::new))
 }
 
-/// These controllers sign their Events with other names than their accounts'.
-fn driver(context: &Context, account: &'static str, component: &str) -> Driver {
-    let client = (context.clients)(account);
-    Driver::with_recorder(account, client.clone(), &context.caches, Recorder::core(client, component, ""))
-}
-
 fn binder_driver(context: &Context) -> Driver {
-    driver(context, "persistent-volume-binder", "persistentvolume-controller")
+    context.driver_signing("persistent-volume-binder", "persistentvolume-controller")
 }

@@ -1,48 +1,96 @@
 //! The binder's loop for volumes: offers the unclaimed ones, and releases those that their claims have left.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use setpoint_api::Kind;
-use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use setpoint_api::meta::v1::{DeleteOptions, Preconditions};
 use setpoint_placement::volumes::{BOUND_BY_CONTROLLER, Wants, points_at};
-use setpoint_reconcile::{Decision, Key, Note, Write};
+use setpoint_reconcile::{Cache, Client, Decision, Error, Key, Note, Resource, Turn, Verb, Write};
 
 use super::migration::{self, MIGRATED_TO};
-use super::{IN_TREE, PROVISIONED_BY, RECHECK, binder_driver, by_claim, claim_key, fresh};
+use super::{IN_TREE, PROVISIONED_BY, RECHECK, binder_driver, by_claim, claim_key, fresh, recycle};
 use crate::Context;
 
 /// Kubernetes keeps a volume with this until an in-tree plugin has deleted its storage.
 const IN_TREE_FINALIZER: &str = "kubernetes.io/pv-controller";
 
+struct Reclaimer {
+    client: Client,
+    volumes: Cache<PersistentVolume>,
+    claims: Cache<PersistentVolumeClaim>,
+    pods: Cache<Pod>,
+}
+
+/// What becomes of a released volume.
+#[derive(PartialEq)]
+enum Fate {
+    /// It stays, for a person or an external provisioner.
+    Wait,
+    Recycle,
+    /// The object is deleted. Its files are scratch on some host, and stay.
+    Forget,
+    /// Its policy cannot be carried out, for this reason and with this message.
+    Fail(&'static str, String),
+}
+
 pub(crate) async fn run(context: Context) {
-    let driver = binder_driver(&context);
+    let (driver, pods) = (binder_driver(&context), context.caches.of::<Pod>());
     let (claims, volumes) = (context.caches.of::<PersistentVolumeClaim>(), context.caches.of::<PersistentVolume>());
-    tokio::join!(claims.synced(), volumes.synced());
+    tokio::join!(claims.synced(), volumes.synced(), pods.synced());
     volumes.wake(driver.queue());
-    let kept = by_claim(&volumes);
-    let (queue, client) = (driver.queue().clone(), driver.client().clone());
+    let (kept, for_claims, for_pods) = (by_claim(&volumes), driver.queue().clone(), driver.queue().clone());
     claims.on_change(move |before, after| {
         let is_same = before.zip(after).is_some_and(|(old, new)| old.spec.volume_name == new.spec.volume_name);
         if let Some(claim) = after.or(before).filter(|_| !is_same) {
-            kept.get(&Key::of(&**claim).to_string()).iter().for_each(|volume| queue.add(Key::of(&**volume)));
+            kept.get(&Key::of(&**claim).to_string()).iter().for_each(|volume| for_claims.add(Key::of(&**volume)));
         }
     });
-    let step = move |key: Key, _| {
-        let (volume, claims, client) = (volumes.get(&key), claims.clone(), client.clone());
-        async move {
-            let Some(volume) = volume else { return Ok(Decision::default()) };
-            let Some(key) = claim_key(&volume).filter(|_| is_taken(&volume)) else { return Ok(decide(&volume, None)) };
-            let is_its_own = |claim: &Arc<PersistentVolumeClaim>| points_at(&volume, claim);
-            let cached = claims.get(&key).filter(is_its_own);
-            if cached.is_some() || is_released(&volume) {
-                return Ok(decide(&volume, cached.as_deref()));
-            }
-            // A release may cost the data, and the cache may not show a new claim yet.
-            let found = fresh(&client, &key).await?.filter(is_its_own);
-            Ok(decide(&volume, found.as_deref()).wake_after(found.map(|_| RECHECK)))
+    pods.on_change(move |before, after| {
+        if let Some(volume) = after.or(before).and_then(|pod| recycle::volume_of(pod)) {
+            for_pods.add(volume);
         }
-    };
-    driver.run_async(step).await;
+    });
+    let reclaimer = Arc::new(Reclaimer { client: driver.client().clone(), volumes, claims, pods });
+    driver.run_async(move |key, turn| Arc::clone(&reclaimer).step(key, turn)).await;
+}
+
+impl Reclaimer {
+    async fn step(self: Arc<Self>, key: Key, turn: Turn) -> Result<Decision, Error> {
+        let recycler = self.pods.get(&recycle::pod_key(key.name()));
+        let dismissal = recycler.as_deref().and_then(recycle::dismiss);
+        let Some(volume) = self.volumes.get(&key) else { return Ok(Decision::new(dismissal)) };
+        let (claim, recheck) = self.claim_of(&volume).await?;
+        let is_left = claim.is_none() && is_taken(&volume) && is_released(&volume);
+        if !is_left || fate(&volume) != Fate::Recycle || volume.metadata.is_deleting() {
+            return Ok(decide(&volume, claim.as_deref()).then(dismissal).wake_after(recheck));
+        }
+        let decision = recycle::decide(&volume, recycler.as_deref(), &turn);
+        // No precondition ties a new pod to the volume, which may be in use again. If so, its change is on the way.
+        let is_outdated = decision.writes().any(|write| write.verb() == Verb::Create) && {
+            let fresh = self.client.get::<PersistentVolume>(&key).await?;
+            fresh.is_none_or(|fresh| fresh.metadata.resource_version != volume.metadata.resource_version)
+        };
+        Ok(if is_outdated { Decision::default() } else { decision })
+    }
+
+    /// The very claim that `volume` points at, and when to look again if the cache lacks it.
+    async fn claim_of(
+        &self,
+        volume: &PersistentVolume,
+    ) -> Result<(Option<Arc<PersistentVolumeClaim>>, Option<Duration>), Error> {
+        let Some(key) = claim_key(volume).filter(|_| is_taken(volume)) else { return Ok((None, None)) };
+        let is_its_own = |claim: &Arc<PersistentVolumeClaim>| points_at(volume, claim);
+        let cached = self.claims.get(&key).filter(is_its_own);
+        if cached.is_some() || (is_released(volume) && matches!(fate(volume), Fate::Wait | Fate::Fail(..))) {
+            return Ok((cached, None));
+        }
+        // What follows may cost the data, and the cache may not show a new claim yet.
+        let found = fresh(&self.client, &key).await?.filter(is_its_own);
+        let recheck = found.is_some().then_some(RECHECK);
+        Ok((found, recheck))
+    }
 }
 
 /// `claim` is the very one that the volume points at, if that exists.
@@ -90,7 +138,8 @@ fn policy(volume: &PersistentVolume) -> &str {
 fn tidied(volume: &PersistentVolume) -> Option<PersistentVolume> {
     let annotations = &volume.metadata.annotations;
     migration::marked(volume, annotations.get(PROVISIONED_BY)).or_else(|| {
-        let is_due = policy(volume) == "Delete" && !annotations.contains_key(MIGRATED_TO);
+        let is_forgotten = is_released(volume) && fate(volume) == Fate::Forget;
+        let is_due = policy(volume) == "Delete" && !annotations.contains_key(MIGRATED_TO) && !is_forgotten;
         (volume.metadata.has_finalizer(IN_TREE_FINALIZER) && !is_due).then(|| {
             let mut changed = volume.clone();
             changed.metadata.finalizers.retain(|finalizer| finalizer != IN_TREE_FINALIZER);
@@ -101,39 +150,50 @@ fn tidied(volume: &PersistentVolume) -> Option<PersistentVolume> {
 
 /// `Released` is what a provisioner waits for before it deletes.
 fn release(volume: &PersistentVolume) -> Decision {
-    match cannot_reclaim(volume) {
-        Some((reason, message)) if volume.status.phase != "Failed" => {
-            Decision::new([set_phase(volume, "Failed", &message).on_success(Note::warning(volume, reason, message))])
+    match fate(volume) {
+        Fate::Fail(reason, message) if volume.status.phase != "Failed" => fail(volume, reason, message),
+        _ if !is_released(volume) => enter(volume, "Released"),
+        Fate::Forget if !volume.metadata.is_deleting() => {
+            let resource_version = Some(volume.metadata.resource_version.clone());
+            let unchanged = Preconditions { uid: Some(volume.metadata.uid.clone()), resource_version };
+            let options = DeleteOptions { preconditions: Some(Box::new(unchanged)), ..DeleteOptions::default() };
+            Decision::new([Write::delete_with(Resource::of::<PersistentVolume>(), &volume.metadata, options)])
         }
-        _ if is_released(volume) => Decision::default(),
-        _ => enter(volume, "Released"),
+        _ => Decision::default(),
     }
 }
 
-fn cannot_reclaim(volume: &PersistentVolume) -> Option<(&'static str, String)> {
-    let annotations = &volume.metadata.annotations;
+pub(super) fn fail(volume: &PersistentVolume, reason: &'static str, message: String) -> Decision {
+    Decision::new([set_phase(volume, "Failed", &message).on_success(Note::warning(volume, reason, message))])
+}
+
+fn fate(volume: &PersistentVolume) -> Fate {
+    let (annotations, source) = (&volume.metadata.annotations, &volume.spec.persistent_volume_source);
     let has_deleter = match annotations.get(PROVISIONED_BY).filter(|name| !name.is_empty()) {
         Some(provisioner) => !provisioner.starts_with(IN_TREE),
-        None => volume.spec.persistent_volume_source.csi.is_some(),
+        None => source.csi.is_some(),
     };
+    let scratch = source.host_path.as_ref().and_then(|folder| folder.path.strip_prefix("/tmp/"));
     match policy(volume) {
-        _ if annotations.contains_key(MIGRATED_TO) => None,
+        _ if annotations.contains_key(MIGRATED_TO) => Fate::Wait,
+        "Recycle" if source.host_path.is_some() || source.nfs.is_some() => Fate::Recycle,
         "Recycle" => {
-            let message = "Setpoint does not carry out the reclaim policy Recycle. \
-                           Empty the volume yourself, and then remove its spec.claimRef";
-            Some(("VolumeFailedRecycle", message.into()))
+            let message = "Only hostPath and nfs volumes can be recycled. \
+                           Empty this one yourself, and then remove its spec.claimRef";
+            Fate::Fail(recycle::FAILED, message.into())
         }
-        "Delete" if !has_deleter => {
-            let mut message =
-                "Setpoint has no in-tree plugins to carry out the reclaim policy Delete, and no external \
-                               provisioner made this volume. Remove its storage yourself, and then delete it"
-                    .to_owned();
+        "Delete" if has_deleter => Fate::Wait,
+        "Delete" if scratch.is_some_and(|name| !name.is_empty()) => Fate::Forget,
+        "Delete" => {
+            let mut message = "No external provisioner made this volume, so nothing can carry out the reclaim policy \
+                               Delete. Remove its storage yourself, and then delete it"
+                .to_owned();
             if volume.metadata.has_finalizer(IN_TREE_FINALIZER) {
                 message += &format!(" and its finalizer {IN_TREE_FINALIZER}");
             }
-            Some(("VolumeFailedDelete", message))
+            Fate::Fail("VolumeFailedDelete", message)
         }
-        _ => None,
+        _ => Fate::Wait,
     }
 }
 
@@ -147,7 +207,7 @@ fn report_mismatch(volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> 
 }
 
 /// What a user wrote stays, so that the volume is kept for a later claim of that name.
-fn unbound(volume: &PersistentVolume) -> PersistentVolume {
+pub(super) fn unbound(volume: &PersistentVolume) -> PersistentVolume {
     let mut changed = volume.clone();
     if changed.metadata.annotations.remove(BOUND_BY_CONTROLLER).is_some() {
         changed.spec.claim_ref = None;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use setpoint_placement::volumes::{BIND_COMPLETED, BOUND_BY_CONTROLLER, SELECTED_NODE, Wants};
-use setpoint_reconcile::{Decision, Key};
+use setpoint_reconcile::{Action, Decision, Key};
 
 use super::binding::Surroundings;
 use super::fixtures::{claim, kept, volume};
@@ -214,6 +214,24 @@ fn a_volume_that_its_claim_has_left_is_reclaimed_or_says_why_not() {
         let volume = json!({"metadata": {"annotations": annotations}, "spec": spec, "status": {"phase": phase}});
         assert_eq!(outcome(&reclaim::decide(&kept("1", volume.clone()), None)), expected, "{volume}");
     }
+}
+
+#[test]
+fn a_host_path_is_deleted_only_below_tmp_and_only_as_it_was_seen() {
+    let left = |path: &str, phase: &str, finalizers: &[&str]| {
+        let spec = json!({"persistentVolumeReclaimPolicy": "Delete", "hostPath": {"path": path}});
+        let metadata = json!({"resourceVersion": "7", "finalizers": finalizers});
+        reclaim::decide(&kept("1", json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}})), None)
+    };
+    for path in ["/data/a", "/tmp/", "/var/tmp/a"] {
+        assert_eq!(outcome(&left(path, "Bound", &[])), "Failed VolumeFailedDelete", "{path}");
+    }
+    assert_eq!(outcome(&left("/tmp/a", "Bound", &[])), "Released");
+    let unguarded = written(&left("/tmp/a", "Released", &["kubernetes.io/pv-controller"]));
+    assert_eq!(unguarded["metadata"]["finalizers"], Value::Null);
+    let decision = left("/tmp/a", "Released", &[]);
+    let Action::Delete(options) = &decision.writes().next().unwrap().action else { panic!("{decision:?}") };
+    assert_eq!(options.preconditions.as_ref().unwrap().resource_version.as_deref(), Some("7"));
 }
 
 #[test]

@@ -90,3 +90,30 @@ async fn an_ephemeral_volume_is_provisioned_for_the_pods_node_and_released_with_
     api.send(Method::DELETE, &pod, None).await.unwrap();
     wait_for_phases(&api, VOLUMES, "Released", 1).await;
 }
+
+#[tokio::test]
+async fn a_recycled_volume_serves_the_next_claim_once_a_pod_has_emptied_it() {
+    let home = Home::new();
+    let (_cluster, api) = home.up("--runtime=none").await;
+    let mut disk = volume("disk", "pool");
+    disk["spec"]["csi"] = Value::Null;
+    disk["spec"]["hostPath"] = json!({"path": "/data/disk"});
+    disk["spec"]["persistentVolumeReclaimPolicy"] = json!("Recycle");
+    api.create(VOLUMES, disk).await;
+    let (recycler, claim) = (format!("{PODS}/recycler-for-disk"), format!("{CLAIMS}/data"));
+    // The second time, a user takes the volume back while the pod is at work.
+    let endings = [
+        (format!("{recycler}/status"), json!({"status": {"phase": "Succeeded"}})),
+        (format!("{VOLUMES}/disk"), json!({"spec": {"claimRef": null}})),
+    ];
+    for (path, ending) in endings {
+        api.create(CLAIMS, json!({"metadata": {"name": "data"}, "spec": claim_spec("pool")})).await;
+        wait_for_phases(&api, CLAIMS, "Bound", 1).await;
+        api.send(Method::DELETE, &claim, None).await.unwrap();
+        assert_eq!(text_at(&api, &recycler, "/spec/volumes/0/hostPath/path").await, "/data/disk");
+        assert_eq!(api.column(VOLUMES, "/status/phase").await, ["Released"]);
+        api.merge(&path, ending).await;
+        wait_for_phases(&api, VOLUMES, "Available", 1).await;
+        api.wait_for_items(PODS, 0).await;
+    }
+}
