@@ -162,10 +162,10 @@ const UNBUILT: &[Unbuilt] = &[
     refuse(CONTROLLERS, &["enable-dynamic-provisioning"], "a claim is always handed to its class's provisioner")
         .unless(Values::Switch(true)),
     warn(CONTROLLERS, &["enable-hostpath-provisioner"], NO_VOLUME_PLUGINS).unless(Values::Switch(false)),
+    warn(CONTROLLERS, &["flex-volume-plugin-dir"], NO_VOLUME_PLUGINS),
     warn(
         CONTROLLERS,
         &[
-            "flex-volume-plugin-dir",
             "pv-recycler-increment-timeout-nfs",
             "pv-recycler-minimum-timeout-hostpath",
             "pv-recycler-minimum-timeout-nfs",
@@ -173,7 +173,7 @@ const UNBUILT: &[Unbuilt] = &[
             "pv-recycler-pod-template-filepath-nfs",
             "pv-recycler-timeout-increment-hostpath",
         ],
-        NO_VOLUME_PLUGINS,
+        "the pod that recycles a volume has a fixed template and Kubernetes' default deadlines",
     ),
     warn(CONTROLLERS, &["attach-detach-reconcile-sync-period"], NO_ATTACHMENT),
     warn(CONTROLLERS, &["disable-attach-detach-reconcile-sync", "disable-force-detach-on-timeout"], NO_ATTACHMENT)
