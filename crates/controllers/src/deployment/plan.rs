@@ -37,7 +37,8 @@ impl<'a> Plan<'a> {
     pub(super) fn new(deployment: &'a Deployment, sets: Vec<&'a ReplicaSet>) -> Self {
         let mut old: Vec<_> = sets.into_iter().map(|set| Member { set, size: replica_set::size(set).into() }).collect();
         old.sort_by_key(Member::seniority);
-        let current = old.iter().position(|member| template::is_of(member.set, deployment)).map(|at| old.remove(at));
+        let find = |is: fn(&ReplicaSet, &Deployment) -> bool| old.iter().position(|member| is(member.set, deployment));
+        let current = find(template::is_of).or_else(|| find(template::was_made_for)).map(|at| old.remove(at));
         Self { deployment, bounds: Bounds::of(deployment), current, old, new_size: None }
     }
 
@@ -88,6 +89,9 @@ impl<'a> Plan<'a> {
         let (mut annotations, mut min_ready_seconds) = (set.metadata.annotations.clone(), set.spec.min_ready_seconds);
         if is_current {
             revision::annotate_current(&mut annotations, self);
+            if set.metadata.generation == 1 && !template::is_of(set, self.deployment) {
+                annotations.insert(template::ALTERED.into(), "true".into());
+            }
             min_ready_seconds = self.deployment.spec.min_ready_seconds;
         }
         if !needs_size && annotations == set.metadata.annotations && min_ready_seconds == set.spec.min_ready_seconds {

@@ -6,6 +6,7 @@ use setpoint_reconcile::Write;
 
 use super::plan::{DESIRED_REPLICAS, MAX_REPLICAS, Plan};
 use super::rollback::ROLLBACK_TO;
+use super::template::ALTERED;
 use super::{Surroundings, status, strategy};
 
 /// On a set, its place in the history; on a Deployment, that of its current set.
@@ -15,13 +16,14 @@ pub(super) const HISTORY: &str = "deployment.kubernetes.io/revision-history";
 /// The most bytes in [`HISTORY`]. The earliest revisions make room.
 const MAX_HISTORY: usize = 2000;
 /// The annotations of a Deployment that its current set does not inherit.
-const NOT_INHERITED: [&str; 6] = [
+const NOT_INHERITED: [&str; 7] = [
     REVISION,
     HISTORY,
     DESIRED_REPLICAS,
     MAX_REPLICAS,
     "kubectl.kubernetes.io/last-applied-configuration",
     ROLLBACK_TO,
+    ALTERED,
 ];
 
 /// Zero if it has none.

@@ -5,12 +5,14 @@ use setpoint_api::apps::v1::{Deployment, ReplicaSet, ReplicaSetSpec};
 use setpoint_api::core::v1::PodTemplateSpec;
 use setpoint_api::meta::v1::ObjectMeta;
 
-use super::plan::Plan;
+use super::plan::{DESIRED_REPLICAS, Plan};
 use super::revision;
 use crate::template_hash;
 
 /// Keeps the pods of one Deployment's sets apart.
 pub(super) const HASH_LABEL: &str = "pod-template-hash";
+/// On a set whose template was not stored as it was sent.
+pub(super) const ALTERED: &str = "deployment.setpoint.dev/altered-at-creation";
 
 /// Whether `set` runs the template of `deployment`.
 ///
@@ -23,6 +25,14 @@ pub(super) fn is_of(set: &ReplicaSet, deployment: &Deployment) -> bool {
     };
     let (held, wanted) = (&set.spec.template, &deployment.spec.template);
     held.spec == wanted.spec && unhashed(held) == unhashed(wanted)
+}
+
+/// Whether `set` was made for the template of `deployment` and not edited before that was noticed, so that any
+/// difference is the work of admission. Another set would come out the same, and so would the next, without end.
+pub(super) fn was_made_for(set: &ReplicaSet, deployment: &Deployment) -> bool {
+    let ObjectMeta { name, generation, annotations, .. } = &set.metadata;
+    let is_as_created = *generation == 1 && annotations.contains_key(DESIRED_REPLICAS);
+    (is_as_created || annotations.contains_key(ALTERED)) && *name == set_name(deployment)
 }
 
 /// The set for the Deployment's template. Its name follows from the Deployment alone, so it cannot be made twice.

@@ -275,6 +275,22 @@ fn a_name_that_is_taken_counts_as_a_collision() {
 }
 
 #[test]
+fn a_set_that_admission_altered_is_kept_and_one_that_was_edited_is_replaced() {
+    for (generation, sizes, collisions) in [(1, "mirror/app:1=3", None), (2, "app:1=3 mirror/app:1=0", Some(1))] {
+        let mut world = World::new(2, &json!({}));
+        while world.sets.is_empty() {
+            world.step(&Actor::Deployment);
+        }
+        let set = world.set("app:1");
+        set.spec.template.spec.containers.as_mut().unwrap()[0].image = "mirror/app:1".into();
+        set.metadata.generation = generation;
+        world.settle().scale(3).settle();
+        assert_eq!((&*world.sizes(), world.deployment.status.collision_count), (sizes, collisions));
+        assert_eq!(world.condition("Progressing"), "True NewReplicaSetAvailable");
+    }
+}
+
+#[test]
 fn a_set_that_another_controller_made_is_taken_over_without_a_write() {
     let mut world = settled(2, &json!({}));
     let hash = json!({"pod-template-hash": "54bf9c9556"});
