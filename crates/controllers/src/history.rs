@@ -83,7 +83,9 @@ impl<'a> History<'a> {
     pub(crate) fn of<O: Revised>(owner: &O, candidates: &'a [Arc<ControllerRevision>]) -> Result<Self, Box<Decision>> {
         let mut held = claim::dependents(owner, candidates.iter().map(Arc::as_ref))?;
         held.sort_by_key(|held| (held.revision, held.metadata.creation_timestamp, &held.metadata.name));
-        let records_template = |revision| template_in(revision).as_ref() == Some(owner.template());
+        // As a revision would give it back, or one that the record alters would be recorded again without end.
+        let recorded = template_in(&patch_for(owner.template()));
+        let records_template = |revision: &ControllerRevision| template_in(&revision.data) == recorded;
         let entry = |revision| Entry { revision, stamp: stamp::<O>(revision), is_latest: records_template(revision) };
         let entries = Vec::from_iter(held.iter().copied().map(entry));
         let highest = held.last().map_or(0, |last| last.revision);
@@ -122,7 +124,7 @@ impl<'a> History<'a> {
 
     /// The template of the revision with this stamp, if the history still has it.
     pub(crate) fn template(&self, stamp: &str) -> Option<PodTemplateSpec> {
-        template_in(self.entries.iter().find(|entry| entry.stamp == stamp)?.revision)
+        template_in(&self.entries.iter().find(|entry| entry.stamp == stamp)?.revision.data)
     }
 
     /// Deletes the oldest revisions past the limit. The latest stays, and so do those whose stamps are `in_use`.
@@ -190,7 +192,7 @@ fn patch_for(template: &PodTemplateSpec) -> RawJson {
     RawJson::parse(text.as_bytes()).unwrap_or_default()
 }
 
-fn template_in(revision: &ControllerRevision) -> Option<PodTemplateSpec> {
-    let mut patch: Value = serde_json::from_str(revision.data.as_str()).ok()?;
+fn template_in(patch: &RawJson) -> Option<PodTemplateSpec> {
+    let mut patch: Value = serde_json::from_str(patch.as_str()).ok()?;
     json::from_value(patch.pointer_mut("/spec/template")?.take()).ok()
 }

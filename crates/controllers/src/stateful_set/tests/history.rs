@@ -26,6 +26,17 @@ fn a_new_template_is_recorded_as_kubectl_would_spell_it() {
 }
 
 #[test]
+fn a_template_whose_raw_json_the_record_reorders_is_recorded_once() {
+    let (mut world, _) = newcomer();
+    let copied = r#"{"managedFields": [{"fieldsV1": {"f:spec": {}, "f:metadata": {}}}]}"#;
+    let copied: ObjectMeta = setpoint_api::json::from_slice(copied.as_bytes()).unwrap();
+    world.set.spec.template.metadata.managed_fields = copied.managed_fields;
+    let revision = world.decide().writes().next().unwrap().object::<ControllerRevision>().unwrap().clone();
+    world.revisions.push(Arc::new(revision));
+    assert_eq!(world.writes(), "create web-0");
+}
+
+#[test]
 fn a_rollback_gives_the_old_revision_the_next_number() {
     let mut world = World::new(1, &json!({}), "0");
     world.set.spec.template.spec.containers.as_mut().unwrap()[0].image = "app:0".into();
