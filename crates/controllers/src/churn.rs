@@ -15,7 +15,7 @@ use setpoint_api::{Kind, MicroTime};
 use setpoint_reconcile::{Cache, Key};
 
 use crate::claim;
-use crate::pods::is_live;
+use crate::pods::{DISRUPTION_TARGET, is_live};
 
 /// A pod that ends before this age has ended at once.
 const YOUNG: Duration = Duration::from_secs(5);
@@ -171,13 +171,24 @@ impl Chain {
     }
 }
 
-/// Whether this change is the end of a young pod. Deleting a ready one is somebody's choice, and does not count.
+/// Whether this change loses a young pod. One that is deleted, or evicted through the API, is somebody's choice.
 fn ended_at_once(before: &Pod, after: Option<&Pod>, now: impl FnOnce() -> MicroTime) -> bool {
     let last = after.unwrap_or(before);
+    let is_lost = || match after {
+        // Released, as when the labels that its workload or a webhook gave it defeat the selector.
+        Some(after) if is_live(after) => after.metadata.controller().is_none(),
+        _ => last.is_finished() || is_driven_out(last),
+    };
     is_live(before)
-        && !after.is_some_and(is_live)
-        && (!last.is_ready() || last.is_finished() || last.status.holds("DisruptionTarget"))
+        && before.metadata.controller().is_some()
+        && is_lost()
         && now().since(before.metadata.creation_timestamp) < YOUNG
+}
+
+fn is_driven_out(pod: &Pod) -> bool {
+    pod.status
+        .condition(DISRUPTION_TARGET)
+        .is_some_and(|it| it.status == "True" && it.reason != "EvictionByEvictionAPI")
 }
 
 #[cfg(test)]
@@ -238,11 +249,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_young_pod_that_fails_or_is_evicted_counts() {
+    fn only_a_young_pod_that_fails_or_is_driven_out_or_released_counts() {
         let ready = pod(&workload(1), "p");
         let deleted = with(&ready, &json!({"metadata": {"deletionTimestamp": at(0).to_string()}}));
-        let mut evicted = deleted.clone();
-        evicted.status.conditions.push(crate::fixtures::object(json!({"type": "DisruptionTarget", "status": "True"})));
+        let disrupted = |reason| {
+            let condition = json!({"type": "DisruptionTarget", "status": "True", "reason": reason});
+            with(&deleted, &json!({"status": {"conditions": [condition]}}))
+        };
+        let (evicted, drained) = (disrupted("DeletionByTaintManager"), disrupted("EvictionByEvictionAPI"));
+        let released = with(&ready, &json!({"metadata": {"ownerReferences": []}}));
         let failed = with(&ready, &json!({"status": {"phase": "Failed"}}));
         let pending = with(&ready, &json!({"status": {"conditions": []}}));
         let rejected = with(&pending, &json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}));
@@ -250,7 +265,10 @@ mod tests {
             (&ready, Some(&evicted), 1, true),
             (&ready, Some(&failed), 1, true),
             (&pending, Some(&rejected), 1, true),
-            (&pending, None, 1, true),
+            (&ready, Some(&released), 1, true),
+            (&released, Some(&released), 1, false),
+            (&pending, None, 1, false),
+            (&ready, Some(&drained), 1, false),
             (&ready, Some(&evicted), 60, false),
             (&ready, Some(&deleted), 1, false),
             (&ready, Some(&pending), 1, false),
