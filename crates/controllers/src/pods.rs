@@ -26,6 +26,11 @@ pub(crate) fn is_live(pod: &Pod) -> bool {
     !pod.is_finished() && !pod.metadata.is_deleting()
 }
 
+/// How many `items` there are, as a status holds it.
+pub(crate) fn count<T>(items: impl IntoIterator<Item = T>) -> i32 {
+    i32::try_from(items.into_iter().count()).unwrap_or(i32::MAX)
+}
+
 /// `None` if it is not ready.
 pub(crate) fn ready_since(pod: &Pod) -> Option<Time> {
     pod.status.condition("Ready").filter(|ready| ready.status == "True").map(|ready| ready.last_transition_time)

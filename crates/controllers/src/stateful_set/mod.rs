@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use members::{Members, Ordinal};
 use parking_lot::Mutex;
-use setpoint_api::MicroTime;
 use setpoint_api::apps::v1::{ControllerRevision, StatefulSet};
 use setpoint_api::core::v1::{PersistentVolumeClaim, Pod, PodTemplateSpec};
 use setpoint_api::meta::v1::{LabelSelector, ObjectMeta};
@@ -79,7 +78,7 @@ pub(crate) async fn run(context: Context) {
             let around = Cached { set: &set.metadata, pods: &pods, claims: &claims };
             let (pods, revisions) = (claim::candidates(&*set, &pods), history::candidates(&*set, &revisions));
             let mut pauses = churn.pauses(&set.metadata, turn.now);
-            vacancies.lock().extend(&mut pauses, key, turn.now);
+            vacancies.lock().extend(&mut pauses, key, |name| around.pod(name).is_some(), turn.now);
             let decision = decide(&set, &pods, &revisions, &around, &pauses, turn).unwrap_or_else(|first| *first);
             vacancies.lock().decided(key, &decision);
             decision
@@ -99,12 +98,8 @@ fn watch_pods(pods: &Cache<Pod>, sets: Cache<StatefulSet>, vacancies: Arc<Mutex<
         let is_news = before.zip(after).is_none_or(|(before, after)| facts(before) != facts(after));
         let named = stem.filter(|_| is_news).and_then(|stem| sets.get(&Key::new(&pod.metadata.namespace, stem)));
         if let Some(set) = &named {
-            match after {
-                Some(pod) if pod.metadata.is_deleting() => {
-                    vacancies.lock().leaving(Key::of(&**set), &pod.metadata.name)
-                }
-                Some(_) => {}
-                None => vacancies.lock().left(&Key::of(&**set), &pod.metadata.name, MicroTime::now()),
+            if after.is_some_and(|pod| pod.metadata.is_deleting()) {
+                vacancies.lock().leaving(Key::of(&**set), &pod.metadata.name);
             }
             let gathers = steps::is_parallel(set) && pod.is_ready() && before.is_some_and(|before| !before.is_ready());
             queue.add_after(Key::of(&**set), if gathers { GATHER_READY } else { Duration::ZERO });
@@ -159,6 +154,7 @@ fn decide(
     }
 
     let (handovers, mut notes) = claims::assign_owners(&members, around);
+    let held_back = steps::held_back(&members, current.0);
     let (mut writes, mut pause) = (Vec::new(), None);
     for step in steps::next(&members, |pod| history.is_latest(stamp_of(pod))) {
         match step {
@@ -166,7 +162,7 @@ fn decide(
             Step::Delete(pod) => writes.push(members::delete(set, pod)),
             Step::Supply(pod) => writes.extend(claims::create_missing(set, &pod.metadata.name, around)),
             Step::Fill(ordinal) => {
-                let is_held_back = steps::is_rolling(set) && !members.past_partition().contains(&ordinal);
+                let is_held_back = held_back.contains(&ordinal);
                 let revision =
                     if is_held_back { (current.0, &current.1) } else { (&*history.latest, &set.spec.template) };
                 match fill(set, ordinal, revision, around, pauses) {

@@ -6,13 +6,12 @@ use setpoint_api::core::v1::Pod;
 use super::members::{self, Members};
 use super::steps::is_rolling;
 use crate::history::{History, stamp_of};
+use crate::pods;
 
 /// `current` is the revision that the last complete rollout left.
 pub(super) fn of(members: &Members<'_>, history: &History<'_>, current: &str) -> StatefulSetStatus {
     let set = members.set;
-    let count = |holds: &dyn Fn(&Pod) -> bool| {
-        i32::try_from(members.pods.values().filter(|pod| holds(pod)).count()).unwrap_or(i32::MAX)
-    };
+    let count = |holds: &dyn Fn(&Pod) -> bool| pods::count(members.pods.values().filter(|pod| holds(pod)));
     let (replicas, ready_replicas) = (count(&|_| true), count(&members::is_ready));
     let updated_replicas = count(&|pod| !pod.metadata.is_deleting() && history.is_latest(stamp_of(pod)));
     // Pods that are scaled away must not stand in for one below the partition that is not updated.

@@ -1,9 +1,12 @@
 //! Which pods are made and deleted next.
 
+use std::ops::Range;
+
 use setpoint_api::apps::v1::StatefulSet;
 use setpoint_api::core::v1::Pod;
 
 use super::members::{Members, Ordinal};
+use crate::history::stamp_of;
 
 /// Something to do for one ordinal.
 pub(super) enum Step<'a> {
@@ -20,6 +23,21 @@ pub(super) fn is_parallel(set: &StatefulSet) -> bool {
 
 pub(super) fn is_rolling(set: &StatefulSet) -> bool {
     set.spec.update_strategy.type_ != "OnDelete"
+}
+
+/// The ordinals whose pods come back with the `current` revision, and not with the latest.
+pub(super) fn held_back(members: &Members<'_>, current: &str) -> Range<Ordinal> {
+    let first = members.wanted.start;
+    if !is_rolling(members.set) {
+        first..first
+    } else if members.set.spec.update_strategy.rolling_update.is_some() {
+        first..members.past_partition().start
+    } else {
+        // With no partition to go by, a rollout has yet to reach as many ordinals as it has pods left to replace.
+        let pods = members.pods.range(members.wanted.clone()).map(|(_, pod)| pod);
+        let left = pods.filter(|pod| !pod.metadata.is_deleting() && stamp_of(pod) == current).count();
+        first..first + Ordinal::try_from(left).unwrap_or(0)
+    }
 }
 
 /// The steps that may be taken now, all at once. There is one for each missing pod, so take only as many as needed.

@@ -32,14 +32,6 @@ impl Vacancies {
         self.0.entry(set).or_default().entry(pod.into()).or_insert(Departure::Begun);
     }
 
-    pub(super) fn left(&mut self, set: &Key, pod: &str, now: MicroTime) {
-        if let Some(departures) = self.0.get_mut(set)
-            && let Some(Departure::Begun) = departures.remove(pod)
-        {
-            departures.insert(pod.into(), Departure::Ended(now));
-        }
-    }
-
     pub(super) fn decided(&mut self, set: &Key, decision: &Decision) {
         let pods = Resource::of::<Pod>();
         for write in decision.writes().filter(|write| write.verb() == Verb::Delete && write.resource == pods) {
@@ -47,13 +39,17 @@ impl Vacancies {
         }
     }
 
-    /// Adds the names that must stay unused to `pauses`.
-    pub(super) fn extend(&mut self, pauses: &mut Pauses, set: &Key, now: MicroTime) {
+    /// Adds the names that must stay unused to `pauses`. A vacancy starts with the first turn that finds the pod gone.
+    pub(super) fn extend(&mut self, pauses: &mut Pauses, set: &Key, exists: impl Fn(&str) -> bool, now: MicroTime) {
         let Some(departures) = self.0.get_mut(set) else { return };
         departures.retain(|pod, departure| {
             let left = match *departure {
-                Departure::Own => return true,
-                Departure::Begun => VACANCY,
+                Departure::Own | Departure::Begun if exists(pod) => return true,
+                Departure::Own => return false,
+                Departure::Begun => {
+                    *departure = Departure::Ended(now);
+                    VACANCY
+                }
                 Departure::Ended(at) => VACANCY.saturating_sub(now.since(at)),
             };
             if !left.is_zero() {
@@ -86,12 +82,13 @@ mod tests {
         vacancies.decided(&set, &Decision::new([Write::delete(&own)]));
         for pod in ["db-0", "db-1"] {
             vacancies.leaving(set.clone(), pod);
-            vacancies.left(&set, pod, start);
         }
-        for (elapsed, expected) in [(50, vec![("db-0".into(), Duration::from_millis(200))]), (250, Vec::new())] {
+        for (elapsed, exists, left) in
+            [(0, true, None), (100, false, Some(250)), (150, false, Some(200)), (350, false, None)]
+        {
             let mut pauses = Pauses::new();
-            vacancies.extend(&mut pauses, &set, start + Duration::from_millis(elapsed));
-            assert_eq!(Vec::from_iter(pauses), expected);
+            vacancies.extend(&mut pauses, &set, |_| exists, start + Duration::from_millis(elapsed));
+            assert_eq!(pauses, Pauses::from_iter(left.map(|left| ("db-0".into(), Duration::from_millis(left)))));
         }
         assert!(vacancies.0.is_empty());
     }

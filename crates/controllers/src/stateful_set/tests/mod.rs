@@ -156,10 +156,17 @@ fn ordinals_and_the_partition_count_from_the_start() {
 }
 
 #[test]
-fn only_a_pod_below_the_partition_comes_back_as_it_was() {
+fn only_a_pod_that_the_rollout_holds_back_comes_back_as_it_was() {
     let partition = json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}});
     let on_delete = json!({"updateStrategy": {"type": "OnDelete"}});
+    let bare = json!({"updateStrategy": {"type": "RollingUpdate"}});
+    let whole = json!({"updateStrategy": {"rollingUpdate": {"partition": 0}}});
     for (spec, pods, expected) in [
+        (&bare, "1:old", ["web-old", "app:0"]),
+        (&bare, "0:old", ["web-new", "app:1"]),
+        (&bare, "0:old 2:old", ["web-new", "app:1"]),
+        (&bare, "1", ["web-new", "app:1"]),
+        (&whole, "1:old", ["web-new", "app:1"]),
         (&partition, "", ["web-old", "app:0"]),
         (&partition, "0:old", ["web-new", "app:1"]),
         (&on_delete, "", ["web-new", "app:1"]),
