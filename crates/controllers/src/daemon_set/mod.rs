@@ -20,7 +20,7 @@ use plan::{Plan, Strategy};
 use setpoint_api::apps::v1::{ControllerRevision, DaemonSet};
 use setpoint_api::core::v1::{Node, Pod, PodTemplateSpec};
 use setpoint_api::meta::v1::LabelSelector;
-use setpoint_reconcile::{Decision, Driver, Note, Recorder, Turn, Write};
+use setpoint_reconcile::{Decision, Note, Turn, Write};
 use site::Daemon;
 
 use crate::churn::{Churn, Pauses};
@@ -29,14 +29,10 @@ use crate::history::{self, History, Revised, Stamp};
 use crate::pods::{self, BURST, MinReady};
 use crate::{Context, quota};
 
-const ACCOUNT: &str = "daemon-set-controller";
-
 pub(crate) async fn run(context: Context) {
     let caches = &context.caches;
     let (sets, nodes, pods) = (caches.of::<DaemonSet>(), caches.of::<Node>(), caches.of::<Pod>());
-    let client = (context.clients)(ACCOUNT);
-    let recorder = Recorder::core(client.clone(), "daemonset-controller", "");
-    let driver = Driver::with_recorder(ACCOUNT, client, caches, recorder);
+    let driver = context.driver_signing("daemon-set-controller", "daemonset-controller");
     let churn = Churn::by_place(&sets, &pods, blueprint::node_of);
     wake::watch(&sets, &nodes, &pods, driver.queue());
     let revisions = history::watch(caches, &sets, driver.queue());

@@ -7,6 +7,7 @@ use setpoint_api::apps::v1::{DaemonSet, DaemonSetStatus};
 use setpoint_api::core::v1::{Node, Pod};
 
 use super::blueprint::{Blueprint, Fit, node_of};
+use crate::pods;
 
 /// A node that should have a pod, or has some.
 pub(super) struct Site<'a> {
@@ -52,9 +53,7 @@ pub(super) fn survey<'a>(
 
 /// Counts nodes, and not pods. Of several pods on a node the first speaks for it, until it is gone.
 pub(super) fn status(set: &DaemonSet, sites: &[Site<'_>]) -> DaemonSetStatus {
-    let count = |holds: &dyn Fn(&Site<'_>) -> bool| {
-        i32::try_from(sites.iter().filter(|site| holds(site)).count()).unwrap_or(i32::MAX)
-    };
+    let count = |holds: &dyn Fn(&Site<'_>) -> bool| pods::count(sites.iter().filter(|site| holds(site)));
     let served = |holds: fn(&Daemon<'_>) -> bool| {
         count(&|site| site.fit == Fit::Wanted && site.daemons.first().is_some_and(holds))
     };

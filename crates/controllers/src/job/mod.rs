@@ -40,7 +40,7 @@ use staffing::Staffing;
 use verdict::Verdict;
 
 use crate::claim::{self, Selects};
-use crate::pods::{self, GATHER_READY};
+use crate::pods::{self, GATHER_READY, count};
 use crate::wall_clock::Alarms;
 use crate::{Context, quota};
 
@@ -187,11 +187,6 @@ fn is_indexed(job: &Job) -> bool {
 
 fn is_suspended(job: &Job) -> bool {
     job.spec.suspend == Some(true)
-}
-
-/// A number of pods, as a status holds it.
-fn count<T>(items: impl IntoIterator<Item = T>) -> i32 {
-    i32::try_from(items.into_iter().count()).unwrap_or(i32::MAX)
 }
 
 impl Selects for Job {

@@ -6,22 +6,21 @@ use setpoint_api::core::v1::Pod;
 use setpoint_reconcile::{Failure, Verb};
 
 use super::Replicated;
-use crate::pods::{FAILED_CREATE, FAILED_DELETE};
+use crate::pods::{self, FAILED_CREATE, FAILED_DELETE};
 
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 /// The status of a set that has `pods`, and `added` more that are fresh from its template.
 pub(super) fn healthy(set: &impl Replicated, pods: &[&Pod], added: usize, now: MicroTime) -> ReplicaSetStatus {
-    let count = |holds: &dyn Fn(&Pod) -> bool, more: usize| {
-        i32::try_from(pods.iter().filter(|pod| holds(pod)).count() + more).unwrap_or(i32::MAX)
-    };
+    let count = |holds: &dyn Fn(&Pod) -> bool| pods::count(pods.iter().filter(|pod| holds(pod)));
+    let added = pods::count(0..added);
     let labels = || set.template().into_iter().flat_map(|template| &template.metadata.labels);
     let has_all_labels = |pod: &Pod| labels().all(|(key, value)| pod.metadata.labels.get(key) == Some(value));
     ReplicaSetStatus {
-        replicas: count(&|_| true, added),
-        fully_labeled_replicas: count(&has_all_labels, added),
-        ready_replicas: count(&Pod::is_ready, 0),
-        available_replicas: count(&|pod| set.min_ready().is_available(pod, now), 0),
+        replicas: count(&|_| true) + added,
+        fully_labeled_replicas: count(&has_all_labels) + added,
+        ready_replicas: count(&Pod::is_ready),
+        available_replicas: count(&|pod| set.min_ready().is_available(pod, now)),
         terminating_replicas: None,
         observed_generation: set.metadata().generation,
         conditions: set.conditions().iter().filter(|other| other.type_ != REPLICA_FAILURE).cloned().collect(),
