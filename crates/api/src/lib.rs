@@ -17,6 +17,7 @@
 mod macros;
 
 mod int_or_string;
+pub mod ip;
 pub mod json;
 pub mod names;
 mod object;

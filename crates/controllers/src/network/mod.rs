@@ -4,11 +4,11 @@ pub(crate) mod endpoints;
 pub(crate) mod pod_ranges;
 pub(crate) mod service_ranges;
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use ipnet::IpNet;
 pub use pod_ranges::PodRange;
+use setpoint_api::ip::parse_cidr;
 
 /// The settings for endpoints and address ranges.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,52 +43,7 @@ impl Default for Networking {
     }
 }
 
-/// The API takes IPv4 addresses with leading zeros or in IPv6's form, and stores them as they were written.
-fn parse_address(text: &str) -> Option<IpAddr> {
-    let padded = || {
-        let octets: Vec<u8> = text.split('.').map(|octet| octet.parse().ok()).collect::<Option<_>>()?;
-        Some(Ipv4Addr::from(<[u8; 4]>::try_from(octets).ok()?).into())
-    };
-    text.parse().ok().or_else(padded).map(|address: IpAddr| address.to_canonical())
-}
-
+/// The networks that `texts` name, without any bits after their prefixes.
 fn parse_ranges(texts: &[String]) -> impl Iterator<Item = IpNet> {
-    texts.iter().filter_map(|text| {
-        let (written, length) = text.split_once('/')?;
-        let (address, length) = (parse_address(written)?, length.parse::<u8>().ok()?);
-        let is_mapped = address.is_ipv4() && written.contains(':');
-        Some(IpNet::new(address, if is_mapped { length.checked_sub(96)? } else { length }).ok()?.trunc())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn addresses_and_ranges_are_read_in_each_spelling_that_the_api_stores() {
-        for (text, expected) in [
-            ("10.1.2.3/16", Some("10.1.0.0/16")),
-            ("010.001.000.000/016", Some("10.1.0.0/16")),
-            ("::ffff:10.1.0.0/112", Some("10.1.0.0/16")),
-            ("FD00:0000::1/64", Some("fd00::/64")),
-            ("10.1.0/16", None),
-            ("10.1.0.256/16", None),
-            ("10.1.0.0/33", None),
-            ("10.1.0.0", None),
-            ("", None),
-        ] {
-            assert_eq!(parse_ranges(&[text.into()]).next().map(|it| it.to_string()).as_deref(), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn any_padding_of_an_address_means_the_same() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..500 {
-            let address = Ipv4Addr::from_bits(random.u32(..));
-            let padded = address.octets().map(|octet| format!("{octet:0width$}", width = random.usize(..6))).join(".");
-            assert_eq!(parse_address(&padded), Some(address.into()), "{padded}");
-        }
-    }
+    texts.iter().filter_map(|text| parse_cidr(text)).map(|range| range.trunc())
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use setpoint_api::ip::parse_ip;
 use setpoint_api::meta::v1::{Condition, ObjectMeta};
 use setpoint_api::networking::v1::{IPAddress, ServiceCIDR, ServiceCIDRStatus};
 use setpoint_reconcile::{Decision, Key, Note, Query, Resource, Turn, Write};
 
-use super::{parse_address, parse_ranges};
+use super::parse_ranges;
 use crate::Context;
 use crate::volumes::RECHECK;
 
@@ -117,7 +118,7 @@ fn is_needed<'a>(
     let staying = all.filter(|other| !other.metadata.is_deleting() && other.metadata.name != range.metadata.name);
     let others = Vec::from_iter(staying.flat_map(|other| parse_ranges(&other.spec.cidrs)));
     let for_services = taken.filter(|it| it.labels.get(MANAGED_BY).is_some_and(|by| by == "ipallocator.k8s.io"));
-    for_services.filter_map(|it| parse_address(&it.name)).any(|it| offers(&own, it) && !offers(&others, it))
+    for_services.filter_map(|it| parse_ip(&it.name)).any(|it| offers(&own, it) && !offers(&others, it))
 }
 
 /// No Service gets the first address of a range, or the last of an IPv4 one.

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 use setpoint_api::Time;
+use setpoint_api::ip::parse_cidr;
 use setpoint_api::names::{self, NameRule};
 use setpoint_api::networking::v1::{IPAddress, ParentReference, ServiceCIDR};
 
 use crate::columns::{Column, age};
 use crate::facets::StatusRules;
-use crate::formats::{canonical_ip, parse_cidr};
+use crate::formats::canonical_ip;
 use crate::rules::Rules;
 use crate::{Context, Problems, metadata};
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use setpoint_api::ip::parse_ip;
 use setpoint_api::networking::v1::{HTTPIngressPath, Ingress, IngressBackend, IngressRule, IngressSpec, IngressStatus};
 use setpoint_api::{Time, names};
 
 use crate::columns::{Column, age, first_few};
 use crate::facets::StatusRules;
-use crate::formats::parse_ip;
 use crate::rules::Rules;
 use crate::{Context, Problems, Refusal};
 

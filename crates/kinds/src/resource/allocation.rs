@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use setpoint_api::ip::parse_cidr;
 use setpoint_api::names;
 use setpoint_api::resource::v1::{
     AllocatedDeviceStatus, AllocationResult, DeviceClaim, NetworkDeviceData, ResourceClaim, ResourceClaimStatus,
@@ -11,7 +12,6 @@ use super::claim;
 use super::parts::{self, MAX_ITEMS, validate_length, validate_list};
 use crate::core::pod;
 use crate::facets::StatusRules;
-use crate::formats::parse_cidr;
 use crate::{Context, Problems, metadata};
 
 const MAX_CONSUMERS: usize = 256;

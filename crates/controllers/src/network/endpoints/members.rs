@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use setpoint_api::core::v1::{ObjectReference, Pod, Service, ServicePort};
+use setpoint_api::ip::parse_ip;
 use setpoint_api::{IntOrString, Operator, Requirement, Selector};
 
 use super::is_api_server;
-use crate::network::parse_address;
 
 pub(super) const IPV4: &str = "IPv4";
 pub(super) const IPV6: &str = "IPv6";
@@ -70,7 +70,7 @@ pub(super) fn read<'a>(service: &'a Service, pods: impl Iterator<Item = &'a Pod>
     let named = Vec::from_iter(ports.iter().filter(|port| matches!(port.target_port, IntOrString::String(_))));
     let mut groups = BTreeMap::new();
     for pod in pods.filter(|pod| is_listable(pod)) {
-        let mut addresses = pod.status.pod_ips.iter().filter_map(|each| parse_address(&each.ip));
+        let mut addresses = pod.status.pod_ips.iter().filter_map(|each| parse_ip(&each.ip));
         let Some(address) = addresses.find(|address| family_of(*address) == family) else { continue };
         let is_ready = service.spec.publish_not_ready_addresses || (pod.is_ready() && !pod.metadata.is_deleting());
         let hostname =

@@ -7,11 +7,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use setpoint_api::core::v1::{Service, ServiceSpec};
+use setpoint_api::ip::parse_ip;
 
 use super::families::family_of;
 use super::pool::Pool;
 use super::{EXTERNAL_NAME, Shape};
-use crate::formats::parse_ip;
 use crate::{Claim, Context, Refusal};
 
 /// Gives a Service whose families are settled what it lacks, and checks that what it asks for is free.

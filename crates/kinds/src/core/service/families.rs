@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use setpoint_api::core::v1::ServiceSpec;
+use setpoint_api::ip::parse_ip;
 
 use super::{EXTERNAL_NAME, HEADLESS, Shape};
-use crate::formats::parse_ip;
 use crate::{Problems, Refusal, Settings};
 
 const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];

@@ -18,10 +18,10 @@ mod validate;
 
 use serde_json::Value;
 use setpoint_api::core::v1::{Service, ServiceSpec, ServiceStatus};
+use setpoint_api::ip::parse_ip;
 use setpoint_api::names::{self, NameRule};
 use setpoint_api::{IntOrString, Time};
 
-use crate::formats::parse_ip;
 use crate::rules::{Rules, SelectableField};
 use crate::{Claim, Column, Context, Habits, Problems, Refusal};
 

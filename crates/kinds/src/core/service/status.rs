@@ -1,11 +1,11 @@
 //! The status, which a load balancer's controller writes.
 
 use setpoint_api::core::v1::{LoadBalancerIngress, Service};
+use setpoint_api::ip::parse_ip;
 use setpoint_api::names;
 
 use super::LOAD_BALANCER;
 use crate::facets::StatusRules;
-use crate::formats::parse_ip;
 use crate::{Context, Problems};
 
 impl StatusRules for Service {

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::formats::{parse_cidr, parse_ip};
-
+use setpoint_api::ip::{parse_cidr, parse_ip};
 /// A format's name, and its test.
 #[derive(Clone, Copy)]
 pub(crate) struct Format(&'static (&'static str, Test));

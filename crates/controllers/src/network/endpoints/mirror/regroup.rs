@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use setpoint_api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset};
-
-use crate::network::parse_address;
+use setpoint_api::ip::parse_ip;
 
 /// Subsets that overlap in their ports multiply, so a small object could stand for any number of addresses.
 pub(super) const MOST_ADDRESSES: usize = 200_000;
@@ -62,7 +61,7 @@ pub(super) fn regroup(subsets: &[EndpointSubset]) -> Regrouped<'_> {
 fn addresses(subset: &EndpointSubset) -> Vec<Address<'_>> {
     let lists = [(&subset.addresses, true), (&subset.not_ready_addresses, false)].into_iter();
     let all = lists.flat_map(|(list, is_ready)| list.iter().map(move |written| (written, is_ready)));
-    all.filter_map(|(written, is_ready)| Some(Address { ip: parse_address(&written.ip)?, written, is_ready })).collect()
+    all.filter_map(|(written, is_ready)| Some(Address { ip: parse_ip(&written.ip)?, written, is_ready })).collect()
 }
 
 /// The ports, by the positions of the subsets that list them. The subsets with no port have an entry too.
