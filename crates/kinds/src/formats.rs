@@ -235,7 +235,6 @@ impl Problems<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::Findings;
 
     #[test]
