@@ -41,7 +41,7 @@ async fn secrets_are_encrypted_by_default_and_can_move_to_keys_of_ones_own() {
 #[tokio::test]
 async fn the_audit_log_is_rotated_and_complete_after_a_stop() {
     let home = Home::new();
-    let rule = "{level: Request, verbs: [create], namespaces: [default], resources: [{resources: [configmaps]}]}";
+    let rule = "{level: Request, verbs: [create], userGroups: ['system:masters'], namespaces: [default]}";
     home.write("policy.yaml", format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{rule}]"));
     let flags = "--audit-policy-file=policy.yaml --audit-log-path=logs/audit.log --audit-log-maxsize=1 \
                  --audit-log-mode=batch --audit-log-batch-max-size=99 --audit-log-batch-max-wait=1h";

@@ -37,7 +37,8 @@ async fn a_pod_is_admitted_at_once() {
 async fn dropping_it_ends_watches_and_fails_requests() {
     let cluster = TestCluster::start().await.unwrap();
     let (api, client) = (api(&cluster), cluster.client());
-    let watch = http::Request::get(format!("{CONFIG_MAPS}?watch=true")).body(Vec::new()).unwrap();
+    let watch = format!("{CONFIG_MAPS}?watch=true&fieldSelector=metadata.name=seen");
+    let watch = http::Request::get(watch).body(Vec::new()).unwrap();
     let mut events = std::pin::pin!(client.request_stream(watch).await.unwrap().lines());
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "seen"}})).await;
     assert!(events.next().await.unwrap().unwrap().contains(r#""name":"seen""#));
