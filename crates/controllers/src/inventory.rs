@@ -51,6 +51,8 @@ pub(crate) struct Watched {
     pub(crate) cache: Cache<dyn Object>,
     /// When the cache was started.
     pub(crate) since: Instant,
+    /// Whether it was in the first catalog, and so may have any number of objects that nothing has seen yet.
+    pub(crate) is_original: bool,
 }
 
 /// Tells one reader which caches have come and gone.
@@ -142,7 +144,8 @@ impl Inventory {
             cache.on_change(move |_, _| doubted.notify_one());
         }
         let (resource, kind) = (Arc::new(found.resource.clone()), found.kind.clone());
-        Arc::new(Watched { resource, kind, cache, since: Instant::now() })
+        let is_original = self.catalog().served.is_empty();
+        Arc::new(Watched { resource, kind, cache, since: Instant::now(), is_original })
     }
 }
 

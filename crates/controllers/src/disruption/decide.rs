@@ -32,6 +32,11 @@ pub(super) fn counts_owners(budget: &Budget) -> bool {
     budget.spec.max_unavailable.is_some() || matches!(budget.spec.min_available, Some(IntOrString::String(_)))
 }
 
+/// A pod that was failed behind its node's back keeps its `Ready` condition.
+pub(super) fn is_healthy(pod: &Pod) -> bool {
+    pod.is_ready() && !pod.is_finished()
+}
+
 pub(super) fn is_failing(budget: &Budget) -> bool {
     budget.status.conditions.iter().any(|condition| condition.type_ == ALLOWED && condition.reason == SYNC_FAILED)
 }
@@ -54,7 +59,7 @@ pub(super) fn decide(budget: &Budget, census: &Census, turn: &Turn) -> Decision 
             let message = format!("The budget {} allowed its eviction, but it was not deleted", budget.metadata.name);
             notes.push(Note::warning(pod.as_ref(), "NotDeleted", message));
         }
-        current_healthy = current_healthy.saturating_add(pod.is_ready().into());
+        current_healthy = current_healthy.saturating_add(is_healthy(pod).into());
     }
     // A budget that expects nothing does not know its pods yet.
     let disruptions_allowed =

@@ -14,7 +14,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use decide::{Census, counts_owners, decide, is_failing};
+use decide::{Census, counts_owners, decide, is_failing, is_healthy};
 use departures::Departures;
 use owners::Owners;
 use setpoint_api::core::v1::Pod;
@@ -139,7 +139,7 @@ fn urgency(before: Option<&Pod>, after: Option<&Pod>) -> Option<Duration> {
     if old.is_deleting() != new.is_deleting() || old.labels != new.labels || old.controller() != new.controller() {
         return Some(Duration::ZERO);
     }
-    match (before.is_ready(), after.is_ready()) {
+    match (is_healthy(before), is_healthy(after)) {
         (false, true) => Some(GATHER_READY),
         (true, false) => Some(Duration::ZERO),
         _ => None,

@@ -10,7 +10,7 @@ fn budget(spec: Value) -> Budget {
     object(json!({"metadata": {"namespace": "shop", "name": "web", "generation": 3}, "spec": spec}))
 }
 
-/// A pod for each letter: `r`eady, `u`nready, `d`eleted but still ready, or ready with `n`o owner.
+/// A pod for each letter: `r`eady, `u`nready, `d`eleted or `f`ailed but still ready, or ready with `n`o owner.
 fn pods(states: &str) -> Vec<Arc<Pod>> {
     let pod = |(number, state)| {
         let metadata = json!({
@@ -19,7 +19,8 @@ fn pods(states: &str) -> Vec<Arc<Pod>> {
             "ownerReferences": [{"controller": state != 'n'}],
         });
         let ready = json!({"type": "Ready", "status": if state == 'u' { "False" } else { "True" }});
-        Arc::new(object(json!({"metadata": metadata, "status": {"conditions": [ready]}})))
+        let phase = if state == 'f' { "Failed" } else { "Running" };
+        Arc::new(object(json!({"metadata": metadata, "status": {"phase": phase, "conditions": [ready]}})))
     };
     states.chars().enumerate().map(pod).collect()
 }
@@ -40,6 +41,7 @@ fn reasons(decision: &Decision) -> Vec<&str> {
 fn the_allowance_is_what_is_healthy_beyond_the_demand() {
     for (spec, states, wanted, expected_desired_healthy_allowed, notes) in [
         (json!({"minAvailable": 2}), "rrrud", 9, [5, 2, 3, 1], &[][..]),
+        (json!({"minAvailable": 1}), "rf", 2, [2, 1, 1, 0], &[]),
         (json!({"minAvailable": 2}), "nnn", 0, [3, 2, 3, 1], &[]),
         (json!({"minAvailable": 4}), "rrr", 3, [3, 4, 3, 0], &[]),
         (json!({"minAvailable": 0}), "", 0, [0, 0, 0, 0], &["NoPods"]),

@@ -18,7 +18,8 @@ use crate::inventory::{Catalog, Watched};
 const LISTS_AT_ONCE: usize = 8;
 /// The time allowed for a list of a resource that has not filled its cache either.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
-/// For this long after it appears, a resource that cannot be listed holds up orphaning. Nothing else waits for it.
+/// For this long after it appears, a resource that cannot be listed holds up orphaning. One that was there at
+/// the start also holds up deletions in the foreground.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How soon to look again at an owner whose dependents may be in no cache.
 const RECHECK: Duration = Duration::from_secs(2);
@@ -137,8 +138,7 @@ impl Collector {
         release::orphan(owner, &dependents)
     }
 
-    /// Lists only the resources that the graph lacks. A list that fails is passed over: what it hides is still
-    /// collected once it shows.
+    /// Lists only the resources that the graph lacks.
     async fn await_dependents(&self, catalog: &Catalog, owner: &Item) -> Decision {
         let follow = |namespace: &str, link: &OwnerReference| Item::cached_owner(catalog, namespace, link);
         let unmapped = self.unmapped(catalog, owner.metadata());
@@ -148,6 +148,10 @@ impl Collector {
         }
         let ObjectMeta { namespace, uid, .. } = owner.metadata();
         let listing = self.list_dependents(unmapped, namespace, HashSet::from([uid.clone()])).await;
+        if listing.failures.iter().any(|(watched, _)| holds_up_foreground(watched.is_original, watched.since.elapsed()))
+        {
+            return Decision::default().wake_after(RECHECK);
+        }
         release::foreground(owner, listing.dependents_of(owner.metadata()), follow).wake_after(RECHECK)
     }
 
@@ -181,6 +185,12 @@ impl Collector {
     }
 }
 
+/// Whether to wait for a resource that cannot be listed. After a restart, one lost request can hide every dependent.
+/// A resource that is broken must not hold others up, and what it hides is still collected once it shows.
+fn holds_up_foreground(is_original: bool, age: Duration) -> bool {
+    is_original && age < PATIENCE
+}
+
 /// The resources whose objects `owner` can own.
 fn within_reach<'a>(catalog: &'a Catalog, owner: &'a ObjectMeta) -> impl Iterator<Item = &'a Arc<Watched>> {
     catalog.all_watched().filter(|watched| watched.resource.namespaced || owner.namespace.is_empty())
@@ -199,6 +209,15 @@ mod tests {
 
     use super::*;
     use crate::fixtures::object;
+
+    #[test]
+    fn a_failed_list_holds_up_a_foreground_deletion_only_just_after_the_start() {
+        let cases = [(true, 0), (true, 31), (false, 0)];
+        assert_eq!(
+            cases.map(|(is_original, age)| holds_up_foreground(is_original, Duration::from_secs(age))),
+            [true, false, false]
+        );
+    }
 
     #[test]
     fn a_missing_path_is_not_a_missing_owner() {
