@@ -87,10 +87,12 @@ impl<'a> Blueprint<'a> {
     /// Whether `pod` was made from the present template.
     pub(super) fn is_current(&self, pod: &Pod, history: &History<'_>) -> bool {
         let stamp = history::stamp_of(pod);
-        // The count starts again with each DaemonSet, so it only speaks for a pod whose revision has been lost.
+        // The count starts again with each DaemonSet, so it only speaks for a pod that this one can have made, and
+        // whose revision has been lost.
+        let is_older = pod.metadata.creation_timestamp < self.set.metadata.creation_timestamp;
         let has_generation =
             || self.generation().is_some_and(|it| pod.metadata.labels.get(GENERATION_LABEL) == Some(it));
-        history.is_latest(stamp) || (has_generation() && history.template(stamp).is_none())
+        history.is_latest(stamp) || (!is_older && has_generation() && history.template(stamp).is_none())
     }
 
     fn generation(&self) -> Option<&String> {

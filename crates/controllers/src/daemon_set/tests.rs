@@ -260,6 +260,9 @@ fn the_template_generation_speaks_only_for_a_pod_without_a_revision() {
     assert_eq!(world.settle().set_image("app:2").settle().pods(), "a=app:2");
     world.edit_pod("a", &json!({"metadata": {"labels": {"controller-revision-hash": "lost"}}}));
     assert_eq!(world.decide().summary(), NOTHING);
+    // A pod from before the set has another set's count.
+    world.set.metadata.creation_timestamp = at(1_000_000);
+    assert!(world.decide().summary().iter().any(|write| write.starts_with("delete pods")));
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl fmt::Display for Resource {
 }
 
 /// Which objects of a resource to list, watch or delete. The default is all of them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Query {
     /// Empty for all namespaces.
     pub namespace: String,

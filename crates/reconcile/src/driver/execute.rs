@@ -20,7 +20,7 @@ const SLOW_START: usize = 4;
 pub(super) struct Executor {
     pub(super) name: &'static str,
     pub(super) client: Client,
-    caches: Caches,
+    pub(super) caches: Caches,
     recorder: Recorder,
     in_flight: Semaphore,
 }

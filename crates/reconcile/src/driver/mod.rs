@@ -26,8 +26,8 @@ const WORKERS: usize = 16;
 ///
 /// - A key is never worked on twice at once.
 /// - A key is not decided again until the shared [`Caches`] show what was written for it, or a minute has passed.
-/// - After a conflict it waits for the newer object, and after a create with a generated name and no clear answer, for
-///   whatever that made. So it neither repeats a write that must fail, nor makes an object twice.
+/// - After a conflict it waits for the newer object, and after a write with no clear answer, for whatever that
+///   stored. So it neither repeats a write that must fail, nor makes an object twice.
 /// - A failed write or step, or a panic, costs that key a back-off.
 pub struct Driver<K = Key> {
     queue: Queue<K>,
@@ -118,7 +118,7 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
             }
         };
         drop(worker);
-        if !report.written.shown(self.client()).await {
+        if !report.written.shown(self.executor.caches.client()).await {
             tracing::warn!(controller, ?key, "the caches do not show the last writes yet; going on without them");
         }
         if let Some(failure) = report.failure {

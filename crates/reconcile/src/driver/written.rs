@@ -22,7 +22,7 @@ pub(super) struct Written {
     removals: Vec<(Arc<Mirror>, Key, String)>,
     /// Objects, and the versions of them that the server has called out of date.
     conflicts: Vec<(Arc<Mirror>, Key, String)>,
-    /// Where to look for objects that may or may not have been created.
+    /// Where to look for objects that may or may not have been written.
     doubts: Vec<(Arc<Mirror>, Resource, Query)>,
 }
 
@@ -45,22 +45,21 @@ impl Written {
     pub(super) fn failed(&mut self, mirror: Arc<Mirror>, write: &Write, error: &Error) {
         if let Some(version) = write.based_on().filter(|_| error.is_conflict()) {
             self.conflicts.push((mirror, write.key.clone(), version.into()));
-        } else if let Action::Create(object) = &write.action
-            // With a name of its own, a second one would be refused.
-            && write.key.name().is_empty()
-            && error.leaves_doubt()
-        {
-            let query = alike(object.metadata());
-            let is_known = self.doubts.iter().any(|(known, _, asked)| {
-                Arc::ptr_eq(known, &mirror) && asked.namespace == query.namespace && asked.labels == query.labels
-            });
+        } else if error.leaves_doubt() {
+            let query = match &write.action {
+                Action::Create(object) if write.key.name().is_empty() => alike(object.metadata()),
+                // A repeat would be refused, but the next turn may write something else as if this had not happened.
+                _ => Query::named(&write.key),
+            };
+            let is_known = self.doubts.iter().any(|(known, _, asked)| Arc::ptr_eq(known, &mirror) && *asked == query);
             if !is_known {
                 self.doubts.push((mirror, write.resource.clone(), query));
             }
         }
     }
 
-    /// Waits until the caches show all of it. False if they did not in time.
+    /// Waits until the caches show all of it. False if they did not in time. `client` must be theirs, since a
+    /// controller may write what it may not list.
     pub(super) async fn shown(self, client: &Client) -> bool {
         let conflicts = async {
             for (mirror, key, version) in &self.conflicts {

@@ -126,6 +126,20 @@ async fn a_create_whose_answer_is_lost_is_looked_for_before_the_next_turn() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn so_is_any_other_write_whose_answer_is_lost() {
+    for (write, line) in [(Write::create::<Pod> as fn(Pod) -> Write, CREATE), (Write::update, UPDATE)] {
+        let mut rig = Rig::start(move |pod| Decision::new([write(pod.clone())])).await;
+        rig.server.expect(line).await.refuse(504);
+        let search = rig.server.expect("GET /api/v1/namespaces/shop/pods").await;
+        assert_eq!(search.parameter("fieldSelector"), "metadata.name=a");
+        search.reply(&list_of(9, &[pod("a", 5)]));
+        assert_eq!(rig.turns_after(10_000).await, 1);
+        rig.watch.event("MODIFIED", &pod("a", 5)).await;
+        assert_eq!(rig.turns_after(10).await, 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn creates_start_slowly_and_stop_at_the_first_batch_that_fails() {
     let mut rig = Rig::start(|_| Decision::new(vec![create(); 100])).await;
     for size in [1, 4] {
