@@ -1,3 +1,5 @@
-//! Setpoint's node agent.
+//! Setpoint's nodes: the [`agent`], which runs real containers, and [`simulated`] ones, which run none.
 
+#[cfg(target_os = "linux")]
+pub mod agent;
 pub mod simulated;

@@ -1,0 +1,3 @@
+//! Setpoint's own container runtime.
+
+#![cfg(target_os = "linux")]

@@ -1,0 +1,3 @@
+//! Pulls, verifies and unpacks OCI images.
+
+#![cfg(target_os = "linux")]

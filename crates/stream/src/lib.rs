@@ -1,0 +1,1 @@
+//! The protocols of exec, attach and port-forward, over SPDY and WebSocket.
