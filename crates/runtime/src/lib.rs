@@ -11,6 +11,7 @@
 //!
 //! This crate knows no Kubernetes types.
 
+pub mod cgroup;
 mod changes;
 mod image;
 mod network;
