@@ -25,8 +25,8 @@ use setpoint_reconcile::{Caches, CancellationToken};
 use setpoint_runtime::{Images, PodRules, Runtime};
 
 use self::context::Context;
-pub use self::launch::Settings as LaunchSettings;
-pub use self::machine::Settings as MachineSettings;
+pub use self::launch::{Settings as LaunchSettings, SysctlPattern, reset};
+pub use self::machine::{Amount, Settings as MachineSettings, Signal, Threshold};
 pub use self::pods::Settings as PodSettings;
 pub use self::server::Settings as ServerSettings;
 
@@ -70,7 +70,9 @@ pub async fn run(config: Config, parts: Parts, shutdown: CancellationToken) -> R
     let Parts { caches, runtime, images, rules, listener } = parts;
     let context = Arc::new(Context::new(config, caches, runtime, images, rules, shutdown.clone()));
     let server = server::Server::new(&context, listener)?;
-    let machine = machine::Machine::new(&context, server.endpoint());
+    let mut endpoint = server.endpoint();
+    endpoint.annotations.push(volumes::local::annotation(&context.config.folder));
+    let machine = machine::Machine::new(&context, endpoint);
     let pods = pods::Pods::new(&context, &machine);
     tokio::select! {
         () = shutdown.cancelled() => Ok(()),

@@ -4,6 +4,7 @@
 //! and only one writer can win it. The binder then answers with the claim's `volumeName`.
 
 mod in_tree;
+pub mod local;
 mod wants;
 
 use std::borrow::Cow;
