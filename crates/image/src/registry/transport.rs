@@ -1,0 +1,155 @@
+//! Single HTTP exchanges, each within a time limit.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use bytes::Bytes;
+use http::header::USER_AGENT;
+use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::rt::TokioExecutor;
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls_platform_verifier::Verifier;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::Proxy;
+use crate::error::{Failure, blocking, explain};
+
+const CONNECT_TIME: Duration = Duration::from_secs(15);
+/// How long a server may be silent, before its answer or within it.
+const STALL_TIME: Duration = Duration::from_secs(60);
+
+type Pool<C> = Client<C, Full<Bytes>>;
+
+/// One pull's connections. An idle node so holds neither sockets nor the system's certificates.
+pub(super) struct Transport {
+    plain: Pool<HttpConnector>,
+    secure: OnceCell<Secure>,
+    authorities: Option<PathBuf>,
+    proxy: Option<Proxy>,
+}
+
+struct Secure {
+    direct: Pool<HttpsConnector<HttpConnector>>,
+    proxied: Option<Pool<HttpsConnector<Tunnel<HttpConnector>>>>,
+}
+
+impl Transport {
+    /// Trusts the `*.crt` files in the folder `authorities`, beside the system's.
+    pub(super) fn new(authorities: Option<PathBuf>, proxy: Option<Proxy>) -> Self {
+        Self { plain: Client::builder(TokioExecutor::new()).build(tcp()), secure: OnceCell::new(), authorities, proxy }
+    }
+
+    pub(super) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
+        let agent = HeaderValue::from_static(concat!("setpoint/", env!("CARGO_PKG_VERSION")));
+        request.headers_mut().insert(USER_AGENT, agent);
+        let server = origin(request.uri());
+        let answer = if is_secure(request.uri()) {
+            let secure = self.secure.get_or_try_init(|| self.prepare_tls()).await?;
+            match (&secure.proxied, &self.proxy) {
+                (Some(proxied), Some(proxy)) if proxy.carries(request.uri()) => proxied.request(request),
+                _ => secure.direct.request(request),
+            }
+        } else {
+            self.plain.request(request)
+        };
+        match timeout(STALL_TIME, answer).await {
+            Ok(Ok(response)) => Ok(response),
+            // The next attempt would meet the same closed port or certificate, and the pod's back-off is for that.
+            Ok(Err(error)) if error.is_connect() => {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                Err(Failure::Lasting(format!("cannot connect to {server}: {}", explain(cause))))
+            }
+            Ok(Err(error)) => Err(Failure::Passing(format!("{server} did not answer: {}", explain(&error)))),
+            Err(_) => Err(Failure::Passing(format!("{server} did not answer within {STALL_TIME:?}"))),
+        }
+    }
+
+    async fn prepare_tls(&self) -> Result<Secure, Failure> {
+        let authorities = self.authorities.clone();
+        let tls = blocking(move || tls(authorities.as_deref())).await;
+        let tls = Arc::new(tls.map_err(|error| Failure::Lasting(format!("cannot load certificates: {error}")))?);
+        let builder = Client::builder(TokioExecutor::new());
+        let proxied = self.proxy.as_ref().map(|proxy| {
+            let tunnel = Tunnel::new(proxy.address.clone(), tcp());
+            let tunnel = proxy.authorization.clone().into_iter().fold(tunnel, Tunnel::with_auth);
+            builder.build(HttpsConnector::from((tunnel, tls.clone())))
+        });
+        Ok(Secure { direct: builder.build(HttpsConnector::from((tcp(), tls))), proxied })
+    }
+}
+
+fn tcp() -> HttpConnector {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(CONNECT_TIME));
+    connector
+}
+
+fn tls(authorities: Option<&Path>) -> io::Result<ClientConfig> {
+    let mut extra = Vec::new();
+    for file in authorities.map(fs::read_dir).transpose()?.into_iter().flatten() {
+        let path = file?.path();
+        if path.extension().is_some_and(|extension| extension == "crt") {
+            let found = certificates(&path);
+            extra.extend(found.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?);
+        }
+    }
+    #[allow(deprecated, reason = "it is the only provider in the build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = Verifier::new_with_extra_roots(extra, provider.clone()).map_err(io::Error::other)?;
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(builder.with_no_client_auth())
+}
+
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let text = fs::read(path)?;
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let found = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+    if found.is_empty() { Err(io::Error::other("it holds no certificate in PEM form")) } else { Ok(found) }
+}
+
+pub(super) fn is_secure(url: &Uri) -> bool {
+    url.scheme_str() == Some("https")
+}
+
+/// A URL's scheme, host and port. The rest can hold a signature, which must stay out of messages.
+pub(super) fn origin(url: &Uri) -> String {
+    let usual = if is_secure(url) { 443 } else { 80 };
+    let port = url.port_u16().filter(|port| *port != usual).map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}://{}{port}", url.scheme_str().unwrap_or_default(), url.host().unwrap_or_default().to_ascii_lowercase())
+}
+
+/// The next piece of a body.
+pub(super) async fn piece(body: &mut Incoming) -> Result<Option<Bytes>, Failure> {
+    match timeout(STALL_TIME, body.frame()).await {
+        Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
+        Ok(None) => Ok(None),
+        Ok(Some(Err(error))) => Err(Failure::Passing(format!("the download broke off: {}", explain(&error)))),
+        Err(_) => Err(Failure::Passing(format!("the download stalled for {STALL_TIME:?}"))),
+    }
+}
+
+/// A whole body of at most `most` bytes.
+pub(super) async fn whole(mut body: Incoming, most: usize) -> Result<Vec<u8>, Failure> {
+    let mut content = Vec::new();
+    while let Some(piece) = piece(&mut body).await? {
+        if content.len() + piece.len() > most {
+            return Err(Failure::Lasting(format!("the registry sent a document of more than {most} bytes")));
+        }
+        content.extend_from_slice(&piece);
+    }
+    Ok(content)
+}
