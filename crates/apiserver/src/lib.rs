@@ -46,7 +46,7 @@ mod transport;
 mod user;
 mod write;
 
-pub use admission::Admission;
+pub use admission::{Admission, is_reserved_label};
 pub use aggregation::Aggregation;
 pub use audit::{Audit, AuditBatching, AuditDelivery, AuditRotation};
 pub use authn::{

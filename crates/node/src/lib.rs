@@ -2,4 +2,6 @@
 
 #[cfg(target_os = "linux")]
 pub mod agent;
+mod lease;
 pub mod simulated;
+mod telling;

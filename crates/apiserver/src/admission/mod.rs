@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub(crate) use built_in::Decoded;
 pub(crate) use lifecycle::OpenNamespace;
+pub use node_restriction::is_reserved_label;
 pub use plugins::Admission;
 pub(crate) use plugins::Plugin;
 pub(crate) use policies::Policies;

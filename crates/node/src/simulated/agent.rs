@@ -11,7 +11,8 @@ use tokio::time::Instant;
 use super::addresses::Pool;
 use super::pod::Network;
 use super::registration::Registration;
-use super::{lease, pod, script};
+use super::{pod, script};
+use crate::lease;
 
 /// What a node looks after.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -7,7 +7,6 @@
 mod addresses;
 mod agent;
 mod container;
-mod lease;
 mod pod;
 mod registration;
 mod script;
@@ -22,6 +21,7 @@ use tokio::time::Instant;
 
 use self::addresses::Pool;
 use self::agent::Agent;
+use crate::lease;
 
 /// The most nodes that one process simulates.
 pub const MAX_NODES: u16 = 10_000;
@@ -44,6 +44,15 @@ impl Default for Config {
     fn default() -> Self {
         Self { nodes: 1, grace_period: Duration::from_secs(50), awaits_ranges: false }
     }
+}
+
+/// Runs one node called `name` until `shutdown`, as one machine of a cluster does.
+pub async fn run_one(name: String, client: Client, shutdown: CancellationToken) {
+    // Its made-up addresses follow from its name, so that they stay the same, and seldom are another node's.
+    let number = name.bytes().fold(0_u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % MAX_NODES + 1;
+    let period = lease::period(Config::default().grace_period);
+    let agent = Agent { client, name, pool: Pool::new(number, false), first_beat: Instant::now() + period, period };
+    shutdown.run_until_cancelled(agent.run(shutdown.child_token())).await;
 }
 
 /// Runs the nodes `simulated-1` and up until `shutdown`. `clients` gives the client that a node uses, from its name.

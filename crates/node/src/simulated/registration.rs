@@ -10,6 +10,7 @@ use setpoint_api::{Quantity, Time};
 use setpoint_reconcile::{Decision, Note, Write};
 
 use super::script::PREFIX;
+use crate::telling::{VERSION, cordon_note, note};
 
 const OS: &str = "linux";
 /// The same on every host, so that a test means the same everywhere.
@@ -47,11 +48,7 @@ impl Registration {
             let allocatable = new.allocatable.get(name);
             allocatable == old.allocatable.get(name) && allocatable != new.capacity.get(name)
         });
-        match (before.spec.unschedulable, after.spec.unschedulable) {
-            (false, true) => Some(note(after, "NodeNotSchedulable", "is cordoned")),
-            (true, false) => Some(note(after, "NodeSchedulable", "is no longer cordoned")),
-            _ => None,
-        }
+        cordon_note(before, after)
     }
 
     /// Creates the Node, or mends the stored one. The Lease is the heartbeat, so a sound Node is never written.
@@ -85,13 +82,6 @@ impl Registration {
     }
 }
 
-/// A kubelet gives the node's name as its uid, which it may not know yet, and `kubectl describe` looks for that.
-fn note(node: &Node, reason: &'static str, what: &str) -> Note {
-    let mut note = Note::normal(node, reason, format!("Node {} {what}", node.metadata.name));
-    note.regarding.uid.clone_from(&node.metadata.name);
-    note
-}
-
 fn describe(status: &mut NodeStatus, name: &str, address: Ipv4Addr, now: Time) {
     // Only what is missing is filled in, so that a user can resize a node or give it devices.
     for (resource, amount) in [
@@ -113,7 +103,7 @@ fn describe(status: &mut NodeStatus, name: &str, address: Ipv4Addr, now: Time) {
         os_image: "simulated (runs nothing)".into(),
         kernel_version: "none".into(),
         container_runtime_version: concat!("simulated://", env!("CARGO_PKG_VERSION")).into(),
-        kubelet_version: "v1.34.3+setpoint".into(),
+        kubelet_version: VERSION.into(),
         operating_system: OS.into(),
         architecture: ARCHITECTURE.into(),
         ..NodeSystemInfo::default()

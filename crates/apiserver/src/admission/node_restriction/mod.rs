@@ -4,6 +4,7 @@ mod node;
 mod pods;
 mod tokens;
 
+pub use node::is_reserved as is_reserved_label;
 use setpoint_api::authentication::v1::TokenRequest;
 use setpoint_api::certificates::v1::CertificateSigningRequest;
 use setpoint_api::coordination::v1::Lease;

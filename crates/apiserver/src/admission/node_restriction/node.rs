@@ -46,7 +46,8 @@ pub(super) fn check(write: &Write) -> Verdict {
     Err(write.refuse(format_args!("is not allowed to modify labels: {}", Vec::from_iter(reserved).join(", "))))
 }
 
-fn is_reserved(label: &str) -> bool {
+/// Whether NodeRestriction keeps a node from giving itself `label`.
+pub fn is_reserved(label: &str) -> bool {
     let domain = label.split_once('/').map_or("", |(domain, _)| domain);
     let is_in = |parent: &&str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     RESERVED_DOMAINS.iter().any(is_in) && !OPEN_DOMAINS.iter().any(is_in) && !OPEN_LABELS.contains(&label)

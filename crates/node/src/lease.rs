@@ -17,12 +17,12 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(25);
 const DURATION_SECONDS: i32 = 40;
 
 /// The time between renewals, for a node that counts as unreachable after a silence of `grace`.
-pub(super) fn period(grace: Duration) -> Duration {
+pub(crate) fn period(grace: Duration) -> Duration {
     (grace / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD)
 }
 
 /// Renews the Lease of the Node at `key` whenever that appears, at `first`, and in each `period` after.
-pub(super) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first: Instant, period: Duration) {
+pub(crate) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first: Instant, period: Duration) {
     let appeared = Arc::new(Notify::new());
     let notify = Arc::clone(&appeared);
     nodes.on_change(move |before, _| {
