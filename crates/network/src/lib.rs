@@ -12,7 +12,7 @@ mod dns;
 mod links;
 mod rules;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,6 +21,14 @@ use setpoint_runtime::{PodNetwork, PodRules};
 
 /// Where pods find the DNS server of their own node.
 pub const DNS_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
+
+/// Where pods find the DNS server of a node with these `addresses`: [`DNS_ADDRESS`], unless the first is IPv6.
+pub fn dns_address(addresses: &[IpAddr]) -> IpAddr {
+    match addresses.first() {
+        Some(IpAddr::V6(_)) => Ipv6Addr::new(0xfd53, 0x169, 0x254, 0x20, 0, 0, 0, 0x10).into(),
+        _ => DNS_ADDRESS.into(),
+    }
+}
 
 /// The network's settings.
 #[derive(Clone, Debug)]
