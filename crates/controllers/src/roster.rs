@@ -48,10 +48,13 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     "endpointslice-mirroring-controller" | "endpointslicemirroring" => network::endpoints::mirror::run;
     "node-ipam-controller" | "nodeipam" => network::pod_ranges::run;
     "service-cidr-controller" => network::service_ranges::run;
+    "service-lb-controller" | "service" => network::load_balancers::run;
 
     // Storage
     "persistentvolume-binder-controller" | "persistentvolume-binder" => volumes::binder::run, volumes::reclaim::run;
     "persistentvolume-expander-controller" | "persistentvolume-expander" => volumes::expansion::run;
+    "local-volume-controller" =>
+        volumes::local::run_for_claims, volumes::local::run_for_nodes, volumes::local::run_for_volumes;
     "ephemeral-volume-controller" | "ephemeral-volume" => volumes::ephemeral::run;
     "persistentvolumeclaim-protection-controller" | "pvc-protection" => protection::run_for_claims;
     "persistentvolume-protection-controller" | "pv-protection" => protection::run_for_volumes;

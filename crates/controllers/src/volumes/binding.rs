@@ -17,7 +17,7 @@ use setpoint_reconcile::{Decision, Note, Write};
 use super::{IN_TREE, migration, reclaim};
 
 /// On a claim: who is asked to make its volume. Some provisioners read only the older key.
-const PROVISIONER: [&str; 2] =
+pub(super) const PROVISIONER: [&str; 2] =
     ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
 /// On a volume that has grown: the size that its file system still has.
 const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";

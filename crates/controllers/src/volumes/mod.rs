@@ -1,4 +1,5 @@
-//! Claims and the volumes behind them. No storage is touched here: provisioners and resizers outside do that.
+//! Claims and the volumes behind them. No storage is touched here: nodes, and provisioners and resizers
+//! outside, do that.
 //!
 //! The binder has a loop for claims, which makes bindings, and one for volumes, which ends them.
 
@@ -8,6 +9,7 @@ pub(crate) mod ephemeral;
 pub(crate) mod expansion;
 #[cfg(test)]
 mod fixtures;
+pub(crate) mod local;
 mod migration;
 mod promises;
 pub(crate) mod reclaim;
@@ -21,6 +23,7 @@ use std::time::Duration;
 use setpoint_api::core::v1::{PersistentVolume, Pod};
 use setpoint_api::{Kind, names};
 use setpoint_placement::volumes::claim_names;
+use setpoint_placement::volumes::local::PROVISIONED_BY;
 use setpoint_reconcile::{Cache, Client, Driver, Error, Index, Key};
 
 use crate::Context;
@@ -30,8 +33,6 @@ use crate::Context;
 pub(crate) const RECHECK: Duration = Duration::from_secs(2);
 /// What the names of the plugins that are built into Kubernetes start with.
 const IN_TREE: &str = "kubernetes.io/";
-/// On a volume: who made it, and so who deletes it.
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 /// The pods that name each claim.
 #[derive(Clone)]
