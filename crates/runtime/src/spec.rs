@@ -108,6 +108,8 @@ pub struct Mount {
     pub read_only: bool,
     /// Whether mounts below it are read-only too.
     pub recursively_read_only: bool,
+    /// Whether a runtime that cannot do that may mount it all the same.
+    pub recursion_is_optional: bool,
     pub propagation: Propagation,
 }
 
