@@ -1,0 +1,169 @@
+//! Byte pipes over a WebSocket.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use tokio::sync::mpsc;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Error, Message};
+
+use crate::link::{Link, Next, Outbox};
+use crate::pipe::{self, PIECE_BYTES, Piece, Reader};
+use crate::{Socket, invalid};
+
+/// Some clients send a whole file as one message.
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// The channel on which version 5 names another one that has ended.
+const CLOSE: u8 = 255;
+
+pub(crate) type Writer = pipe::Writer<Outgoing>;
+
+/// How bytes become messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Framing {
+    /// Whether a message begins with a channel's number. If not, there is only channel 0.
+    pub(crate) is_numbered: bool,
+    pub(crate) is_base64: bool,
+}
+
+pub(crate) enum Outgoing {
+    Piece(Piece),
+    Close,
+}
+
+impl From<Piece> for Outgoing {
+    fn from(piece: Piece) -> Self {
+        Self::Piece(piece)
+    }
+}
+
+/// The server's side of a WebSocket.
+pub(crate) struct Channels {
+    pub(crate) link: Link<Outgoing>,
+    readers: HashMap<u8, Reader>,
+}
+
+impl Channels {
+    /// What arrives on any channel but the `readable` ones is dropped.
+    pub(crate) async fn start(socket: impl Socket, framing: Framing, readable: impl Iterator<Item = u8>) -> Self {
+        let limit = Some(MAX_MESSAGE_BYTES);
+        let config =
+            WebSocketConfig::default().read_buffer_size(PIECE_BYTES).max_message_size(limit).max_frame_size(limit);
+        let (output, input) = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.split();
+        let (mut inboxes, mut readers) = (HashMap::new(), HashMap::new());
+        for channel in readable {
+            let (inbox, reader) = Reader::new(Arc::default());
+            inboxes.insert(channel, inbox);
+            readers.insert(channel, reader);
+        }
+        let link = Link::start(|_| receive(input, framing, inboxes), |outbox| send(output, framing, outbox));
+        Self { link, readers }
+    }
+
+    pub(crate) fn reader(&mut self, channel: u8) -> Option<Reader> {
+        self.readers.remove(&channel)
+    }
+
+    pub(crate) fn writer(&self, channel: u8) -> Writer {
+        Writer::new(channel.into(), self.link.queue.clone(), Arc::default())
+    }
+
+    /// Sends one message, which may be empty.
+    pub(crate) async fn send(&self, channel: u8, bytes: impl Into<Bytes>) {
+        let _ = self.link.queue.send(Piece::Data(channel.into(), bytes.into()).into()).await;
+    }
+
+    /// Says farewell after all that was written, and waits for the client's.
+    pub(crate) async fn close(mut self) {
+        self.readers.clear();
+        let _ = self.link.queue.send(Outgoing::Close).await;
+        self.link.linger().await;
+    }
+}
+
+impl Framing {
+    fn wrap(self, channel: u8, bytes: Bytes) -> Message {
+        match (self.is_base64, self.is_numbered) {
+            (false, false) => Message::Binary(bytes),
+            (false, true) => Message::binary([&[channel][..], &bytes].concat()),
+            (true, false) => Message::text(STANDARD.encode(bytes)),
+            (true, true) => {
+                Message::text(format!("{}{}", char::from(b'0'.wrapping_add(channel)), STANDARD.encode(bytes)))
+            }
+        }
+    }
+
+    fn unwrap(self, mut message: Bytes) -> io::Result<(u8, Bytes)> {
+        let channel = match self.is_numbered && !message.is_empty() {
+            true => message.split_to(1)[0].wrapping_sub(if self.is_base64 { b'0' } else { 0 }),
+            false => 0,
+        };
+        Ok((channel, if self.is_base64 { STANDARD.decode(message).map_err(invalid)?.into() } else { message }))
+    }
+}
+
+async fn receive(
+    mut input: impl Stream<Item = Result<Message, Error>> + Unpin,
+    framing: Framing,
+    mut inboxes: HashMap<u8, mpsc::Sender<Bytes>>,
+) -> io::Result<()> {
+    while let Some(message) = input.next().await.transpose().map_err(io::Error::other)? {
+        if !message.is_binary() && !message.is_text() {
+            continue;
+        }
+        let (channel, bytes) = framing.unwrap(message.into_data())?;
+        if let (CLOSE, [ended]) = (channel, &bytes[..]) {
+            inboxes.remove(ended);
+        }
+        let Some(inbox) = inboxes.get(&channel) else { continue };
+        // Copied, so that no queue keeps large messages alive.
+        for piece in bytes.chunks(PIECE_BYTES) {
+            let _ = inbox.send(Bytes::copy_from_slice(piece)).await;
+        }
+    }
+    Ok(())
+}
+
+async fn send(
+    mut output: impl Sink<Message, Error = Error> + Unpin,
+    framing: Framing,
+    mut outbox: Outbox<Outgoing>,
+) -> io::Result<()> {
+    loop {
+        let message = match outbox.next().await {
+            Some(Next::Send(Outgoing::Piece(Piece::Data(channel, bytes)))) => framing.wrap(channel as u8, bytes),
+            // Clients expect no channel to end before the connection does.
+            Some(Next::Send(Outgoing::Piece(Piece::End(_)))) => continue,
+            // It needs no answer, and reassures a client whose own pings wait behind input that nobody reads.
+            Some(Next::Heartbeat) => Message::Pong(Bytes::new()),
+            Some(Next::Send(Outgoing::Close)) | None => break,
+        };
+        output.send(message).await.map_err(io::Error::other)?;
+    }
+    let farewell = CloseFrame { code: CloseCode::Normal, reason: "".into() };
+    output.send(Message::Close(Some(farewell))).await.map_err(io::Error::other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_come_back_from_every_framing() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let framing = Framing { is_numbered: random.bool(), is_base64: random.bool() };
+            let channel = if framing.is_numbered { random.u8(..80) } else { 0 };
+            let bytes = Bytes::from_iter((0..random.usize(..9)).map(|_| random.u8(..)));
+            assert_eq!(framing.unwrap(framing.wrap(channel, bytes.clone()).into_data()).unwrap(), (channel, bytes));
+        }
+        assert!(Framing { is_numbered: true, is_base64: true }.unwrap("0!".into()).is_err());
+    }
+}

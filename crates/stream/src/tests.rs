@@ -1,0 +1,1 @@
+//! Clients and servers, against each other.
