@@ -11,6 +11,10 @@ use crate::{Error, commands, console, envtest, tasks};
 
 /// The `setpoint` program. It is public for the sake of `main.rs` alone.
 pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(code) = setpoint_embedded::enter_if_asked() {
+        return code;
+    }
     if let Some(error) = envtest::become_kubectl_if_named_so() {
         console::error(error);
         return ExitCode::FAILURE;
