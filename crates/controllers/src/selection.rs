@@ -16,8 +16,6 @@ const UNBUILT: &[&str] = &[
     "cloud-node-lifecycle",
     "node-route-controller",
     "route",
-    "service-lb-controller",
-    "service",
     "kube-apiserver-serving-clustertrustbundle-publisher-controller",
     "podcertificaterequest-cleaner-controller",
     "selinux-warning-controller",

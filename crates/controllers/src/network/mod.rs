@@ -1,6 +1,7 @@
-//! Where things are on the network: the endpoints of Services, the pod ranges of nodes, and the ranges of Services.
+//! Where things are on the network: the endpoints, ranges and outside addresses of Services, and nodes' pod ranges.
 
 pub(crate) mod endpoints;
+pub(crate) mod load_balancers;
 pub(crate) mod pod_ranges;
 pub(crate) mod service_ranges;
 
