@@ -1,6 +1,7 @@
 //! A Deployment stays within `maxSurge` and `maxUnavailable`.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use setpoint_api::IntOrString;
 use setpoint_api::apps::v1::{Deployment, ReplicaSet};
@@ -12,6 +13,7 @@ use crate::world::{World, count, has_served, is_live, seconds};
 
 const DEPLOYER: &str = "deployment-controller";
 const REPLICATOR: &str = "replicaset-controller";
+const REVISION: &str = "deployment.kubernetes.io/revision";
 
 #[derive(Default)]
 pub(super) struct Rollouts {
@@ -45,6 +47,13 @@ fn size(set: &ReplicaSet) -> i32 {
 fn pods<'a>(deployment: &Deployment, world: &'a World) -> Vec<&'a Pod> {
     let sets = world.dependents::<ReplicaSet>(&deployment.metadata);
     sets.into_iter().flat_map(|set| world.dependents(&set.metadata)).collect()
+}
+
+/// As in Kubernetes, a set of an earlier revision keeps its own `minReadySeconds`. That of an adopted one may differ.
+fn min_ready(deployment: &Deployment, set: Option<&ReplicaSet>) -> Duration {
+    let revision = deployment.metadata.annotations.get(REVISION);
+    let earlier = set.filter(|set| set.metadata.annotations.get(REVISION) != revision);
+    seconds(earlier.map_or(deployment.spec.min_ready_seconds, |set| set.spec.min_ready_seconds))
 }
 
 /// Whether pods of more than one set may be running.
@@ -117,7 +126,7 @@ impl Rollouts {
     fn judge_pod(&self, entry: &Entry, deployment: &Deployment, world: &World, verdict: &Verdict) {
         let (name, pods, Bounds { most, least }) =
             (&deployment.metadata.name, pods(deployment, world), bounds(deployment));
-        let min_ready = seconds(deployment.spec.min_ready_seconds);
+        let min_ready = |pod: &Pod| min_ready(deployment, world.controller(&pod.metadata));
         if entry.is_creation() {
             let live = count(&pods, |pod| is_live(pod));
             verdict.demand(Invariant::Surge, name, live <= most, || format!("{name} has {live} pods, past {most}"));
@@ -127,11 +136,11 @@ impl Rollouts {
             }
         } else if let Some(least) = least
             && entry.is_deletion()
-            && entry.before().is_some_and(|pod| has_served(pod, min_ready + STALE, entry.now))
+            && entry.before().is_some_and(|pod| has_served(pod, min_ready(pod) + STALE, entry.now))
         {
             // News of a loss passes through two caches, and the order that rests on it through a third.
             let unseen = self.losses.within(2 * STALE, &deployment.metadata.uid, entry);
-            let available = count(pods, |pod| has_served(pod, min_ready, entry.now));
+            let available = count(pods, |pod| has_served(pod, min_ready(pod), entry.now));
             verdict.demand(Invariant::Availability, name, available + unseen >= least, || {
                 format!("{name} was taken to {available} available pods, below {least}; {unseen} were lost lately")
             });
