@@ -1,19 +1,18 @@
 //! Each command: which roles it runs.
 
-use setpoint_reconcile::{CancellationToken, Client};
+use setpoint_reconcile::CancellationToken;
 
-use crate::files::blocking;
-use crate::flags::{self, Command, Roles, Runtime};
+use crate::flags::{self, Command, Roles};
 use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console, envtest, remote, roles};
+use crate::{Error, console, envtest, node, remote, roles, up};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
     let (mut roles, mut server) = (Tasks::default(), None);
     let work = async {
         match command {
-            Command::Up(flags) => up(flags, &mut roles, &mut server).await,
+            Command::Up(flags) => up::run(flags, &mut roles, &mut server).await,
             Command::Apiserver(flags) => {
                 let server = server.insert(Server::start(flags, Admin::UnlessClientCa).await?);
                 server.announce("Setpoint's API server is ready.", &[]).await?;
@@ -29,6 +28,12 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 remote::start_scheduler(&remote, scheduler.config(), &mut roles).await?;
                 Err(roles.failure().await)
             }
+            Command::Node(flags) => {
+                node::start_alone(*flags, &mut roles).await?;
+                Err(roles.failure().await)
+            }
+            Command::Token(flags) => node::print_command(flags).await,
+            Command::Reset(flags) => node::reset(flags).await,
             Command::Envtest { folder } => {
                 console::say(envtest::fill(&folder)?.display());
                 Ok(())
@@ -44,42 +49,6 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
         server.stop().await;
     }
     outcome
-}
-
-/// Leaves what it has started in `roles` and `server`, for the caller to stop however this ends.
-async fn up(flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
-    let paths = flags.apply;
-    let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
-    let mut controllers = flags.controllers.config()?;
-    controllers.networking.service_ranges = flags.server.settings().service_ranges;
-    let server = server.insert(Server::start(flags.server, Admin::Always).await?);
-    if controllers.root_ca.is_empty() {
-        controllers.root_ca = server.root_ca();
-    }
-    server.issuer()?.inspect(|own| controllers.signing.fall_back_on(own));
-
-    let caches = roles::start_controllers(&server.api, controllers.clone(), roles);
-    roles::start_scheduler(&server.api, flags.scheduler.config(), caches, roles);
-    let nodes = match flags.runtime {
-        Runtime::None => "none: pods stay Pending until a node joins".into(),
-        Runtime::Simulated => {
-            let nodes = flags.nodes.unwrap_or(1);
-            roles::start_nodes(&server.api, nodes, &controllers, roles);
-            format!("{nodes} simulated: pods are reported as Running, and no container runs")
-        }
-    };
-    server.announce("Setpoint is ready.", &[("Nodes", nodes)]).await?;
-
-    let admin = Client::in_process(roles::admin(&server.api), "setpoint");
-    let applying = async {
-        let Some(manifests) = manifests else { return Ok(()) };
-        apply::run(manifests, admin).await
-    };
-    tokio::select! {
-        Err(error) = applying => Err(error.into()),
-        error = roles.failure() => Err(error),
-        error = server.tasks.failure() => Err(error),
-    }
 }
 
 /// The API server as envtest starts it. Like `up`, it leaves what it has started for the caller to stop.

@@ -18,6 +18,11 @@ pub(crate) fn say(text: impl Display) {
     let _ = io::stdout().write_all(format!("{text}\n").as_bytes());
 }
 
+/// For the user's eyes, beside a result that a script may read.
+pub(crate) fn note(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
 pub(crate) fn warn(text: impl Display) {
     let _ = io::stderr().write_all(format!("warning: {text}\n").as_bytes());
 }

@@ -12,7 +12,7 @@ use setpoint_schema::yaml;
 use crate::files::{self, Outlives};
 use crate::pki::{Authority, PkiError, given};
 
-const FILE: &str = "kubeconfig";
+pub(crate) const FILE: &str = "kubeconfig";
 /// The name of its cluster, user and context.
 const ENTRY: &str = "setpoint";
 

@@ -3,8 +3,9 @@
 //! As a library, this crate gives a test a cluster of its own: see [`TestCluster`].
 
 // The rest is the command line and the wiring. `flags` reads the arguments, `server` starts the API server on its
-// folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, and `commands` puts
-// those together. `apply` is one more client of the API, and `envtest` stands in for the programs that
+// folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, `node` makes this
+// machine a node, and `up` and `commands` put those together.
+// `apply` is one more client of the API, and `envtest` stands in for the programs that
 // controller-runtime's tests start.
 
 #![warn(missing_docs)]
@@ -18,6 +19,7 @@ mod files;
 mod flags;
 mod kubeconfig;
 mod listen;
+mod node;
 mod pki;
 mod program;
 mod remote;
@@ -25,6 +27,7 @@ mod roles;
 mod server;
 mod tasks;
 mod test_cluster;
+mod up;
 
 use std::io;
 
@@ -59,6 +62,18 @@ enum Error {
     Controllers(#[from] setpoint_controllers::UnknownController),
     #[error(transparent)]
     PodRanges(#[from] flags::PodRangeError),
+    #[error("{0}\n  Run it as root on Linux, or use --runtime=simulated.")]
+    Runtime(#[from] node::Obstacle),
+    #[error("{0}\n  Run `setpoint reset` as root, on the machine that had the node.")]
+    Reset(node::Obstacle),
+    #[error("the host's name {0:?} cannot be a node's: {1}\n  Give another with --hostname-override.")]
+    NodeName(String, setpoint_api::names::NameError),
+    #[error(transparent)]
+    Node(#[from] node::NodeError),
+    #[error(transparent)]
+    Join(#[from] node::JoinError),
+    #[error(transparent)]
+    Token(#[from] node::TokenError),
     #[error(transparent)]
     Manifests(#[from] apply::ReadError),
     #[error(transparent)]

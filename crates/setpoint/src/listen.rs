@@ -64,7 +64,7 @@ pub(crate) fn listen(address: SocketAddr, preferred: Option<u16>) -> Result<(Tcp
     })
 }
 
-fn bind(address: IpAddr, port: u16) -> io::Result<TcpListener> {
+pub(crate) fn bind(address: IpAddr, port: u16) -> io::Result<TcpListener> {
     // As for Go programs, either unspecified address means both families, where the machine has both.
     let both =
         || Socket::new(Domain::IPV6, Type::STREAM, None).and_then(|socket| socket.set_only_v6(false).map(|()| socket));

@@ -10,7 +10,7 @@ use crate::tasks::Tasks;
 // Clients name themselves as upstream's programs do, since servers record those names as the managers of fields.
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub(crate) const SCHEDULER: &str = "kube-scheduler";
-const NODE: &str = "kubelet";
+pub(crate) const NODE: &str = "kubelet";
 
 /// Returns their caches, for other roles to share.
 pub(crate) fn start_controllers(
@@ -41,10 +41,14 @@ pub(crate) fn start_scheduler(api: &ApiServer, config: setpoint_scheduler::Confi
 /// Simulated nodes, which report often enough for controllers with these settings.
 pub(crate) fn start_nodes(api: &ApiServer, nodes: u16, controllers: &setpoint_controllers::Config, tasks: &mut Tasks) {
     let api = api.clone();
-    let clients = move |name: &str| client(&api, NODE, &format!("system:node:{name}"), &["system:nodes"]);
+    let clients = move |name: &str| node(&api, name);
     let awaits_ranges = !controllers.networking.pod_ranges.is_empty();
     let config = simulated::Config { nodes, grace_period: controllers.node_monitor_grace_period, awaits_ranges };
     tasks.spawn("the simulated nodes", simulated::run(config, clients, tasks.token()));
+}
+
+pub(crate) fn node(api: &ApiServer, name: &str) -> Client {
+    client(api, NODE, &format!("system:node:{name}"), &["system:nodes"])
 }
 
 /// The API as the cluster's administrator sees it.

@@ -215,10 +215,14 @@ fn own_authorities(
     if config.front_proxy.authorities.is_empty() && flags.aggregation.proxy_client_cert_file.is_none() {
         pki::front_proxy::add_own(config, folder, now)?;
     }
+    if flags.kubelets.kubelet_client_certificate.is_none() {
+        let issued = authority.caller_of_nodes(now)?;
+        config.nodes.show_issued(issued.certificate.pem(), issued.key.serialize_pem())?;
+    }
     Ok(Some(Own { authority, unsaved, has_admin }))
 }
 
-fn default_folder() -> Option<PathBuf> {
+pub(crate) fn default_folder() -> Option<PathBuf> {
     let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     Some(named.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("setpoint"))
 }

@@ -40,21 +40,31 @@ pub struct Connection {
 impl Connection {
     /// Reads the current context of a kubeconfig. Nothing is sent yet.
     pub async fn from_kubeconfig(path: &Path, limit: Option<RateLimit>) -> Result<Self, ConnectError> {
-        let connect = async {
-            let file = Kubeconfig::read_from(path)?;
-            let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-            // A watch may be silent for long, and only the caller knows whether a write is safe to repeat.
-            config.read_timeout = None;
-            config.default_retry = false;
-            // As for kubectl, `HTTPS_PROXY` does not apply to this machine.
-            if matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-                config.proxy_url = None;
-            }
-            let user = config.clone().try_into()?;
-            config.auth_info = AuthInfo::default();
-            Ok(Self { user, anonymous: config.try_into()?, limit, fence: None })
-        };
+        let connect = async { Self::from_parsed(Kubeconfig::read_from(path)?, limit).await };
         connect.await.map_err(|cause| ConnectError { path: path.into(), cause })
+    }
+
+    /// The same, for a kubeconfig that is in no file.
+    pub async fn from_parsed(
+        file: Kubeconfig,
+        limit: Option<RateLimit>,
+    ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        // A watch may be silent for long, and only the caller knows whether a write is safe to repeat.
+        config.read_timeout = None;
+        config.default_retry = false;
+        // As for kubectl, `HTTPS_PROXY` does not apply to this machine.
+        if matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            config.proxy_url = None;
+        }
+        let user = config.clone().try_into()?;
+        config.auth_info = AuthInfo::default();
+        Ok(Self { user, anonymous: config.try_into()?, limit, fence: None })
+    }
+
+    /// What carries the requests of the kubeconfig's user.
+    pub fn transport(&self) -> kube::Client {
+        self.user.clone()
     }
 
     /// The same way, for clients whose writes wait at `fence`.

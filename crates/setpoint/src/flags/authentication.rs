@@ -19,8 +19,9 @@ pub(crate) struct Authentication {
     #[arg(long, value_name = "FILE")]
     token_auth_file: Option<PathBuf>,
     /// Accept the tokens that Secrets of the type bootstrap.kubernetes.io/token in kube-system describe
-    #[arg(long, action = ArgAction::Set, default_value_t = false)]
-    enable_bootstrap_token_auth: bool,
+    /// [default: true for `up`]
+    #[arg(long, action = ArgAction::Set)]
+    pub(crate) enable_bootstrap_token_auth: Option<bool>,
     /// A token must be meant for one of these [default: the issuers]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     api_audiences: Vec<String>,
@@ -52,7 +53,7 @@ impl Authentication {
         Ok(setpoint_apiserver::Authentication {
             anonymous: self.anonymous_auth.unwrap_or(true),
             token_file: self.token_auth_file.as_deref().map(TokenFile::read).transpose()?.unwrap_or_default(),
-            bootstrap_tokens: self.enable_bootstrap_token_auth,
+            bootstrap_tokens: self.enable_bootstrap_token_auth.unwrap_or(false),
             audiences: self.api_audiences.iter().filter(|audience| !audience.is_empty()).cloned().collect(),
             service_accounts: self.service_accounts()?,
             ..Default::default()

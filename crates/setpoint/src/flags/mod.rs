@@ -10,7 +10,9 @@ mod election;
 mod front_proxy;
 mod housekeeping;
 mod issuers;
+mod kubelets;
 mod networking;
+mod node;
 mod overload;
 mod server;
 mod signing;
@@ -23,13 +25,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 pub(crate) use networking::PodRangeError;
+pub(crate) use node::{Agent, Node, PortFlags, Reset, Runtime, Token};
 pub(crate) use server::Server;
 use setpoint_controllers::{Selection, UnknownController};
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
 pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
+
+use crate::node::{Choice, Obstacle};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (Kubernetes 1.34)");
 
@@ -71,6 +76,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         scheduler: Scheduler,
     },
+    /// Run this machine as a node of a cluster that runs elsewhere
+    Node(Box<Node>),
+    /// Print the command that joins another machine to this cluster
+    Token(Token),
+    /// Remove this machine's node: its containers, mounts, images, links and packet rules
+    Reset(Reset),
     /// Fill a folder for controller-runtime's envtest, and print the path to set KUBEBUILDER_ASSETS to
     Envtest {
         /// Where to put kube-apiserver, etcd and kubectl, each a link to this program
@@ -95,9 +106,9 @@ impl Command {
 #[derive(Debug, Args)]
 pub(crate) struct Up {
     /// What stands behind the nodes
-    #[arg(long, default_value = "simulated")]
+    #[arg(long, default_value = "auto")]
     pub(crate) runtime: Runtime,
-    /// How many simulated nodes to start [default: 1]
+    /// Start this many simulated nodes [default: 1, if they are simulated]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=i64::from(MAX_NODES)))]
     pub(crate) nodes: Option<u16>,
     /// Apply a file or folder of manifests, and show progress until they have converged; may be repeated
@@ -109,14 +120,14 @@ pub(crate) struct Up {
     pub(crate) controllers: Box<Controllers>,
     #[command(flatten)]
     pub(crate) scheduler: Scheduler,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Runtime {
-    /// Nodes that report pods as running, and run no containers
-    Simulated,
-    /// No node
-    None,
+    /// The Node's name [default: the host's]
+    #[arg(long, value_name = "NAME", value_parser = values::object_name, help_heading = node::HEADING)]
+    pub(crate) hostname_override: Option<String>,
+    /// The node's port for logs, exec and usage; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 10250, help_heading = node::HEADING)]
+    pub(crate) kubelet_port: u16,
+    #[command(flatten)]
+    pub(crate) agent: Box<Agent>,
 }
 
 #[derive(Debug, Args)]
@@ -150,6 +161,15 @@ pub(crate) struct Controllers {
 impl Controllers {
     fn selection(&self) -> Result<Selection, UnknownController> {
         Selection::new(self.controllers.iter().map(String::as_str))
+    }
+
+    /// Turns on what a cluster with real nodes needs, unless a flag has turned it off.
+    fn serve_real_nodes(&mut self) {
+        self.networking.allocate_unless_told();
+        // The first item that names a controller decides for it.
+        if self.controllers.iter().any(|item| item.trim() == "*") {
+            self.controllers.push("token-cleaner-controller".into());
+        }
     }
 
     /// Reads the files that the flags name.
@@ -221,8 +241,10 @@ pub(crate) enum FlagError {
     Controllers(#[from] UnknownController),
     #[error(transparent)]
     PodRanges(#[from] PodRangeError),
-    #[error("--nodes counts simulated nodes, and --runtime=none starts none\n  Remove one of the two flags.")]
+    #[error("--nodes counts simulated nodes, and this --runtime starts none\n  Remove one of the two flags.")]
     NodesWithoutRuntime,
+    #[error("--runtime=none leaves `setpoint node` nothing to run\n  Pick another, or remove the flag.")]
+    NodeWithoutRuntime,
 }
 
 /// Reads the arguments, the first of which is the program. Also returns what the user should be warned of.
@@ -233,18 +255,32 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
     if let Some(name) = [KUBE_APISERVER, ETCD].into_iter().find(|name| program == Some(name.as_ref())) {
         arguments.splice(..1, ["setpoint".into(), name.into()]);
     }
-    let given = definition().try_get_matches_from(arguments)?;
-    let line = CommandLine::from_arg_matches(&given)?;
+    let mut definition = definition();
+    let given = definition.try_get_matches_from_mut(arguments)?;
+    let mut line = CommandLine::from_arg_matches(&given)?;
     let mut warnings = match given.subcommand() {
         Some((command, given)) => unbuilt::review(command, given)?,
         None => Vec::new(),
     };
     match &line.command {
-        Command::Up(Up { runtime: Runtime::None, nodes: Some(_), .. }) => return Err(FlagError::NodesWithoutRuntime),
-        Command::Up(Up { runtime: Runtime::Simulated, server, .. }) if !server.authorizers.serve_nodes() => {
-            warnings.push("--authorization-mode lacks Node, so simulated nodes have only the rights you give".into());
+        Command::Up(Up { runtime: Runtime::None | Runtime::Embedded | Runtime::Cri, nodes: Some(_), .. }) => {
+            return Err(FlagError::NodesWithoutRuntime);
         }
+        Command::Up(Up { runtime, server, .. }) if *runtime != Runtime::None && !server.authorizers.serve_nodes() => {
+            warnings.push("--authorization-mode lacks Node, so nodes have only the rights you give".into());
+        }
+        Command::Node(node) if node.runtime == Runtime::None => return Err(FlagError::NodeWithoutRuntime),
         Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } => remote.election.check()?,
+        _ => {}
+    }
+    let choice = match &line.command {
+        Command::Up(up) => Choice::of(up.runtime, up.nodes.is_some(), Obstacle::here()).ok(),
+        Command::Node(node) => Choice::of(node.runtime, false, Obstacle::here()).ok(),
+        _ => None,
+    };
+    match (choice, &mut line.command) {
+        (Some(Choice::Real(_)), Command::Up(up)) => up.controllers.serve_real_nodes(),
+        (Some(Choice::Simulated(_) | Choice::None), _) => warnings.extend(node::warn_of_unread(&definition, &given)),
         _ => {}
     }
     if let Command::Up(Up { controllers, .. }) | Command::Controllers { controllers, .. } = &line.command {

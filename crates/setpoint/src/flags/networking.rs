@@ -1,5 +1,6 @@
 //! The flags of the controllers for endpoints and for nodes' pod ranges.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
@@ -7,6 +8,8 @@ use ipnet::IpNet;
 use setpoint_controllers::{Networking, PodRange};
 
 use super::values;
+
+const USUAL_POD_RANGE: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 244, 0, 0)), 16);
 
 #[derive(Debug, Args)]
 pub(super) struct NetworkingFlags {
@@ -27,10 +30,10 @@ pub(super) struct NetworkingFlags {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     #[arg(default_value_t = Networking::default().max_mirrored_per_subset)]
     mirroring_max_endpoints_per_subset: u16,
-    /// Give each node a part of --cluster-cidr for its pods
-    #[arg(long, action = ArgAction::Set, default_value_t = false)]
-    allocate_node_cidrs: bool,
-    /// Where pods' addresses come from: one range, or one for each IP family
+    /// Give each node a part of --cluster-cidr for its pods [default: true for `up` with real containers]
+    #[arg(long, action = ArgAction::Set)]
+    allocate_node_cidrs: Option<bool>,
+    /// Where pods' addresses come from: one range, or one for each IP family [default there: 10.244.0.0/16]
     #[arg(long, value_name = "CIDR", value_parser = values::ranges)]
     cluster_cidr: Option<values::Ranges>,
     /// The prefix length of a node's part, with one IP family [default: 24 for IPv4, 64 for IPv6]
@@ -72,13 +75,20 @@ impl NetworkingFlags {
             mirroring_batch_period: self.mirroring_endpointslice_updates_batch_period,
             max_endpoints_per_slice: self.max_endpoints_per_slice,
             max_mirrored_per_subset: self.mirroring_max_endpoints_per_subset,
-            pod_ranges: if self.allocate_node_cidrs { self.pod_ranges()? } else { Vec::new() },
+            pod_ranges: if self.allocate_node_cidrs == Some(true) { self.pod_ranges()? } else { Vec::new() },
             service_ranges: Vec::new(),
         })
     }
 
+    /// Real pods need addresses.
+    pub(super) fn allocate_unless_told(&mut self) {
+        if *self.allocate_node_cidrs.get_or_insert(true) {
+            self.cluster_cidr.get_or_insert(values::Ranges(vec![USUAL_POD_RANGE]));
+        }
+    }
+
     pub(super) fn warning(&self) -> Option<String> {
-        let is_idle = self.cluster_cidr.is_some() && !self.allocate_node_cidrs;
+        let is_idle = self.cluster_cidr.is_some() && self.allocate_node_cidrs != Some(true);
         is_idle.then(|| "ignoring --cluster-cidr: nodes get ranges only with --allocate-node-cidrs".into())
     }
 
@@ -110,7 +120,7 @@ mod tests {
     use super::*;
 
     fn pod_ranges(flags: &str) -> Result<Vec<PodRange>, String> {
-        let line = format!("setpoint up --allocate-node-cidrs {flags}");
+        let line = format!("setpoint up --runtime=none --allocate-node-cidrs {flags}");
         let (line, _) = parse(line.split_whitespace().map(Into::into)).map_err(|error| error.to_string())?;
         let Command::Up(up) = line.command else { unreachable!() };
         Ok(up.controllers.networking.config().unwrap().pod_ranges)

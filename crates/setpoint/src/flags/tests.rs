@@ -18,7 +18,7 @@ fn the_definition_is_consistent() {
 
 #[test]
 fn defaults_are_those_of_the_roles() {
-    let up = up("");
+    let up = up("--runtime=simulated");
     assert_eq!(
         format!("{:?}", up.controllers.config().unwrap()),
         format!("{:?}", setpoint_controllers::Config::default())
@@ -59,10 +59,8 @@ fn flags_that_ask_for_what_happens_anyway_pass_in_silence() {
 fn flags_that_have_no_effect_are_warned_about_by_name() {
     let cases = [
         ("up --authorization-mode=RBAC", "--authorization-mode lacks Node"),
-        (
-            "up --kubelet-client-key=a --kubelet-client-certificate b",
-            "--kubelet-client-certificate, --kubelet-client-key:",
-        ),
+        ("up --peer-advertise-ip=a --peer-ca-file b", "--peer-ca-file, --peer-advertise-ip:"),
+        ("up --nodes=2 --kubelet-port=1", "ignoring --kubelet-port:"),
         ("up --leader-elect", "--leader-elect=true:"),
         ("up --use-service-account-credentials=false", "--use-service-account-credentials=false:"),
         ("controllers --kubeconfig=k --controllers *,attachdetach,-route", "--controllers=attachdetach:"),
@@ -83,8 +81,9 @@ fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
         --client-ca-file=a --service-cluster-ip-range=10.96.0.0/16 --allow-privileged=true \
         --enable-admission-plugins=NodeRestriction --authorization-mode=Node,RBAC --requestheader-client-ca-file=a \
         --requestheader-allowed-names=n --requestheader-username-headers=u --requestheader-group-headers=g \
-        --requestheader-extra-headers-prefix=x --proxy-client-cert-file=c --proxy-client-key-file=k";
-    let unbuilt = "--kubelet-client-certificate=c --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP";
+        --requestheader-extra-headers-prefix=x --proxy-client-cert-file=c --proxy-client-key-file=k \
+        --kubelet-client-certificate=c --kubelet-client-key=k --kubelet-preferred-address-types=InternalIP";
+    let unbuilt = "--external-hostname=h";
     let warnings = read(&format!("apiserver {built} {unbuilt}")).unwrap().1.concat();
     for (flags, is_warned_of) in [(built, false), (unbuilt, true)] {
         for (flag, _) in flags.split(' ').filter_map(|flag| flag.split_once('=')) {
@@ -105,7 +104,11 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("scheduler --kubeconfig=k --leader-elect-retry-period=1m", "--leader-elect-renew-deadline must be longer"),
         ("scheduler --kubeconfig=k --leader-elect-resource-lock=endpoints", "--leader-elect-resource-lock"),
         ("scheduler --kubeconfig=k --leader-elect-resource-name=a/b", "--leader-elect-resource-name"),
-        ("up --runtime=cri", "'cri'"),
+        ("up --runtime=docker", "'docker'"),
+        ("up --runtime=cri --nodes=2", "--nodes"),
+        ("node --runtime=none", "--runtime=none"),
+        ("node --token=abcdef.0123456789abcdef", "--ca-hash"),
+        ("node --kubeconfig=k --server=https://a:1", "--server"),
         ("up --runtime=none --nodes=2", "--nodes"),
         ("up --nodes=0", "--nodes"),
         ("up --event-ttl=10", "--event-ttl"),

@@ -43,7 +43,7 @@ pub(crate) enum PkiError {
 }
 
 /// P-256, which is several times faster than rcgen's default of P-384.
-fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 

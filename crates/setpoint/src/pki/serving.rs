@@ -81,7 +81,8 @@ fn issue(authority: &Authority, names: &[String], addresses: Vec<IpAddr>, now: T
     let issued = authority.server(hosts, now)?;
     let key = PrivatePkcs8KeyDer::from(issued.key.serialize_der());
     let signer = rustls::crypto::ring::sign::any_ecdsa_type(&key.into())?;
-    let key = Arc::new(CertifiedKey::new(vec![issued.certificate.into()], signer));
+    // A machine that joins knows the authority only by a hash, and finds it here.
+    let key = Arc::new(CertifiedKey::new(vec![issued.certificate.into(), authority.certificate.clone()], signer));
     Ok(Current { key, addresses, issued: now, checked: now })
 }
 

@@ -14,7 +14,7 @@ use crate::process::{Home, eventually};
 async fn up_needs_no_setting_and_says_what_it_runs() {
     let home = Home::new();
     // The usual port may be taken on the machine that runs the tests.
-    let mut cluster = home.spawn("up --secure-port=0");
+    let mut cluster = home.spawn("up --runtime=simulated --secure-port=0");
     let (kubeconfig, folder) = (cluster.kubeconfig().await, home.path(".local/share/setpoint"));
     assert_eq!(kubeconfig, folder.join("kubeconfig"));
     assert!(cluster.stdout().contains("1 simulated") && cluster.stdout().contains("for this machine only"));

@@ -20,6 +20,7 @@ mod first_run;
 mod housekeeping;
 mod identity;
 mod jobs;
+mod joining;
 mod layers;
 mod network;
 mod overload;

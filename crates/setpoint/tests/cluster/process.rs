@@ -53,9 +53,9 @@ impl Home {
         command
     }
 
-    /// Spawns `up` on the folder `data` and a free port.
+    /// Spawns `up` on the folder `data` and a free port. As root, the default runtime would change the host.
     pub(crate) fn spawn_up(&self, flags: &str) -> Process {
-        self.spawn(&format!("up --data-dir=data --secure-port=0 {flags}"))
+        self.spawn(&format!("up --runtime=simulated --data-dir=data --secure-port=0 {flags}"))
     }
 
     /// The same, once it is ready, with an administrator's client.

@@ -29,7 +29,7 @@ use super::values;
 use crate::node::{BootstrapToken, Pin, ServerUrl};
 
 /// The heading of every flag that only a real node reads.
-const HEADING: &str = "Real containers";
+pub(super) const HEADING: &str = "Real containers";
 
 #[cfg(not(target_os = "linux"))]
 #[derive(Clone, Debug, Args)]
@@ -108,9 +108,11 @@ pub(crate) struct Reset {
     pub(crate) data_dir: Option<PathBuf>,
 }
 
-/// The flags in `given` that only a real node reads.
-pub(super) fn given_for_real_nodes(command: &Command, given: &ArgMatches) -> Vec<String> {
-    let flags = command.get_arguments().filter(|flag| flag.get_help_heading() == Some(HEADING));
+/// Names the flags in `given` that only a real node reads, when there is none.
+pub(super) fn warn_of_unread(definition: &Command, given: &ArgMatches) -> Option<String> {
+    let (name, given) = given.subcommand()?;
+    let flags = definition.find_subcommand(name)?.get_arguments().filter(|flag| flag.get_help_heading() == Some(HEADING));
     let flags = flags.filter(|flag| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine));
-    flags.filter_map(|flag| Some(format!("--{}", flag.get_long()?))).collect()
+    let flags = Vec::from_iter(flags.filter_map(|flag| Some(format!("--{}", flag.get_long()?))));
+    (!flags.is_empty()).then(|| format!("ignoring {}: no node here runs real containers", flags.join(", ")))
 }

@@ -1,0 +1,72 @@
+//! `setpoint up`: every role in one process.
+
+use setpoint_reconcile::Client;
+
+use crate::files::blocking;
+use crate::node::{self, Choice, Claim, Member, Obstacle};
+use crate::server::{Admin, Server};
+use crate::tasks::Tasks;
+use crate::{Error, apply, console, flags, pki, roles};
+
+/// Leaves what it has started in `roles` and `server`, for the caller to stop however this ends.
+pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
+    let paths = std::mem::take(&mut flags.apply);
+    let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
+    let choice = Choice::of(flags.runtime, flags.nodes.is_some(), Obstacle::here())?;
+    let real = claim_machine(choice, &mut flags)?;
+    let mut controllers = flags.controllers.config()?;
+    controllers.networking.service_ranges = flags.server.settings().service_ranges;
+    flags.server.authentication.enable_bootstrap_token_auth.get_or_insert(true);
+    let client_ca = flags.server.client_ca_file.clone();
+    let server = server.insert(Server::start(flags.server, Admin::Always).await?);
+    if controllers.root_ca.is_empty() {
+        controllers.root_ca = server.root_ca();
+    }
+    server.issuer()?.inspect(|own| controllers.signing.fall_back_on(own));
+
+    let caches = roles::start_controllers(&server.api, controllers.clone(), roles);
+    roles::start_scheduler(&server.api, flags.scheduler.config(), caches, roles);
+    let admin = Client::in_process(roles::admin(&server.api), "setpoint");
+    let nodes = match real {
+        Some((name, mut claim)) => {
+            node::equip_soon(&admin).await;
+            let given = client_ca.as_deref().map(pki::given::client_roots_text).transpose()?.unwrap_or_default();
+            let authorities = [&server.root_ca(), given.as_bytes()].join(&b'\n');
+            claim.report_within(controllers.node_monitor_grace_period);
+            claim.start(Member { client: roles::node(&server.api, &name), name, authorities }, None, roles).await?
+        }
+        None if choice == Choice::None => "none: pods stay Pending until a node joins".into(),
+        None => {
+            let nodes = flags.nodes.unwrap_or(1);
+            roles::start_nodes(&server.api, nodes, &controllers, roles);
+            choice.describe_simulated(nodes)
+        }
+    };
+    server.announce("Setpoint is ready.", &[("Nodes", nodes)]).await?;
+
+    let applying = async {
+        let Some(manifests) = manifests else { return Ok(()) };
+        apply::run(manifests, admin).await
+    };
+    tokio::select! {
+        Err(error) = applying => Err(error.into()),
+        error = roles.failure() => Err(error),
+        error = server.tasks.failure() => Err(error),
+    }
+}
+
+/// For a real node: takes the machine, and opens the API server to its pods. Also returns its name.
+fn claim_machine(choice: Choice, flags: &mut flags::Up) -> Result<Option<(String, Claim)>, Error> {
+    let Choice::Real(runtime) = choice else { return Ok(None) };
+    let name = node::name_or_hosts(flags.hostname_override.as_deref())?;
+    let folder = node::folder_in(flags.server.data_dir.as_deref())?;
+    let server = &mut flags.server;
+    let named = server.advertise_address.into_iter().chain(server.bind_address).find(|it| !it.is_unspecified());
+    let claim = Claim::take(runtime, &folder, *flags.agent.clone(), flags.kubelet_port, named)?;
+    // Pods call the API server at the address that it advertises.
+    if named.into_iter().chain(server.bind_address).any(|address| address.is_loopback()) {
+        console::warn("the API server listens on loopback, where pods cannot reach it");
+    }
+    server.advertise_address = named.or(Some(claim.address()));
+    Ok(Some((name, claim)))
+}
