@@ -1,5 +1,7 @@
 //! Chores for Setpoint's developers: whatever needs more than Rust, and so is not part of `cargo test`.
 
+#[cfg(target_os = "linux")]
+mod bench;
 mod cluster;
 mod flood;
 mod fuzz;
@@ -40,6 +42,10 @@ enum Chore {
         #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=600))]
         seconds: u32,
     },
+    /// Measure Setpoint beside Kubernetes, and fail if a target is missed
+    #[cfg(target_os = "linux")]
+    #[command(subcommand)]
+    Bench(Bench),
     /// Run the control plane under seeded faults, and check its invariants
     #[command(disable_help_flag = true)]
     Simulate {
@@ -58,11 +64,27 @@ enum Chore {
     },
 }
 
+#[cfg(target_os = "linux")]
+#[derive(clap::Subcommand)]
+enum Bench {
+    /// How fast a pod starts, and a node's memory. Needs root, and on PATH kubelet, kube-proxy, coredns and containerd
+    Pods {
+        /// The setpoint to run [default: a new release build]
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+        /// Where the CNI plugins for containerd are
+        #[arg(long, value_name = "FOLDER", default_value = "/opt/cni/bin")]
+        cni_bin_dir: PathBuf,
+    },
+}
+
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Schema { check } => schema::run(check),
         Chore::Fuzz { targets, seconds } => fuzz::run(targets, seconds),
         Chore::Flood { binary, seconds } => flood::run(binary, seconds),
+        #[cfg(target_os = "linux")]
+        Chore::Bench(Bench::Pods { binary, cni_bin_dir }) => bench::pods(binary, &cni_bin_dir),
         Chore::Simulate { release, options } => simulate(release, &options),
         Chore::Kubectl { binary } => kubectl::run(binary),
     };
