@@ -25,6 +25,8 @@ mod start;
 mod status;
 mod steps;
 mod stop;
+#[cfg(test)]
+mod tests;
 mod tidy;
 mod view;
 mod worker;

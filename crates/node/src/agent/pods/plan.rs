@@ -8,11 +8,11 @@ use setpoint_runtime::{Sandbox, State};
 use tokio::time::Instant;
 
 use super::member::{Member, Role};
-use super::memory::{Ending, Memory, Now, Task, Verdict, seconds};
+use super::memory::{Ending, Memory, Now, RETRY, Task, Verdict, seconds};
 use super::probe::Fault;
 use super::resize;
 use super::slot::{Stage, Wanted};
-use super::view::{Life, Run, View};
+use super::view::{Life, Run, View, micro};
 
 pub(super) const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
@@ -32,8 +32,11 @@ pub(super) enum Step {
         member: Arc<Member>,
         id: String,
         applied: resize::Sizes,
+        sandbox_attempt: u32,
     },
-    ResizePod,
+    ResizePod {
+        sandbox_attempt: u32,
+    },
     StopSandbox(String),
     RemoveContainer(String),
     RemoveSandbox(String),
@@ -60,7 +63,7 @@ impl Step {
             Self::Admit | Self::Prepare => Task::Prepare,
             Self::StartSandbox { .. } | Self::Guard(_) | Self::StopSandbox(_) => Task::Sandbox,
             Self::Start(start) => Task::Start(start.member.name().into(), start.attempt),
-            Self::Resize { .. } | Self::ResizePod => Task::Resize,
+            Self::Resize { .. } | Self::ResizePod { .. } => Task::Resize,
             Self::RemoveContainer(_) | Self::RemoveSandbox(_) | Self::Release | Self::Purge => Task::Tidy,
         }
     }
@@ -194,26 +197,33 @@ pub(super) fn step(view: &View, memory: &Memory, now: &Now) -> Option<Step> {
         return None;
     }
     let Some(sandbox) = view.sandbox() else {
-        let attempt = view.state.sandboxes.first().map_or(0, |lost| lost.attempt.saturating_add(1));
-        return due(Step::StartSandbox { attempt });
+        let lost = view.state.sandboxes.first();
+        // A sandbox that dies as soon as it is made must not be made in a tight loop.
+        let is_soon = lost.is_some_and(|lost| !now.has_passed(RETRY.delay(lost.attempt), micro(lost.created)));
+        let attempt = lost.map_or(0, |lost| lost.attempt.saturating_add(1));
+        return due(Step::StartSandbox { attempt }).filter(|_| !is_soon);
     };
     // A container that was never started holds the name and attempt of the next one.
     let unborn = view.state.containers.iter().find(|container| container.state == State::Created);
     let unborn = unborn.map(|container| Step::RemoveContainer(container.id.clone()));
-    (unborn.into_iter().chain(resizing(view, memory)).chain(starts(view, sandbox, memory, now)).chain(litter(view)))
-        .find_map(due)
+    (unborn
+        .into_iter()
+        .chain(resizing(view, sandbox.attempt, memory))
+        .chain(starts(view, sandbox, memory, now))
+        .chain(litter(view)))
+    .find_map(due)
 }
 
-fn resizing(view: &View, memory: &Memory) -> Option<Step> {
+fn resizing(view: &View, sandbox_attempt: u32, memory: &Memory) -> Option<Step> {
     let mut behind =
         view.running().filter(|(member, run)| member.is_lasting() && run.resources != member.spec.resources);
     let is_restarting = view.running().any(|(member, run)| resize::needs_restart(&member.spec, &run.resources));
     match behind.find(|(member, run)| !resize::needs_restart(&member.spec, &run.resources)) {
         Some((member, run)) => {
             let applied = view.running().map(|(member, run)| (member.name().into(), run.resources.clone())).collect();
-            Some(Step::Resize { member: Arc::clone(member), id: run.id.clone(), applied })
+            Some(Step::Resize { member: Arc::clone(member), id: run.id.clone(), applied, sandbox_attempt })
         }
-        None => (memory.must_resize_pod && !is_restarting).then_some(Step::ResizePod),
+        None => (memory.must_resize_pod && !is_restarting).then_some(Step::ResizePod { sandbox_attempt }),
     }
 }
 

@@ -14,7 +14,7 @@ use super::probe::Target;
 use super::slot::Slot;
 use super::{Shared, admission, resize, tidy};
 use crate::agent::context::id_of;
-use crate::agent::launch;
+use crate::agent::launch::resources;
 
 const NO_SANDBOX: &str = "FailedCreatePodSandBox";
 const NO_NETWORK: &str = "NetworkNotReady";
@@ -55,10 +55,15 @@ impl Job {
             Step::Guard(sandbox) => {
                 return self.abandon.run_until_cancelled(self.guard(sandbox)).await.unwrap_or(Ok(Done::Abandoned));
             }
-            Step::Prepare => launcher.prepare(&self.pod).await.map_err(|error| self.fail("FailedMount", error))?,
+            Step::Prepare => match self.abandon.run_until_cancelled(launcher.prepare(&self.pod)).await {
+                Some(prepared) => prepared.map_err(|error| self.fail("FailedMount", error))?,
+                None => return Ok(Done::Abandoned),
+            },
             Step::StartSandbox { attempt } => self.start_sandbox(*attempt).await?,
-            Step::Resize { member, id, applied } => self.resize(member, id, applied).await?,
-            Step::ResizePod => self.resize_pod(&self.whole(&self.pod).await?).await?,
+            Step::Resize { member, id, applied, sandbox_attempt } => {
+                self.resize(member, id, applied, *sandbox_attempt).await?
+            }
+            Step::ResizePod { sandbox_attempt } => self.resize_pod(&self.whole(*sandbox_attempt).await?).await?,
             Step::StopSandbox(id) => {
                 context.rules.release(uid).await;
                 runtime.stop_sandbox(id).await.map_err(|error| self.fail("FailedKillPod", error))?;
@@ -104,10 +109,16 @@ impl Job {
         Ok(Done::Well)
     }
 
-    async fn resize(&self, member: &Member, id: &str, applied: &resize::Sizes) -> Result<(), Failure> {
+    async fn resize(
+        &self,
+        member: &Member,
+        id: &str,
+        applied: &resize::Sizes,
+        sandbox_attempt: u32,
+    ) -> Result<(), Failure> {
         let runtime = &self.shared.context.runtime;
         let failed = |error| self.fail(NOT_RESIZED, error);
-        let wanted = launch::container_resources(&self.pod, &member.spec);
+        let wanted = resources::of_container(&self.pod, &member.spec);
         if let Some(limit) = wanted.memory_limit_bytes {
             let usage = runtime.usage().await.map_err(failed)?;
             if let Some(usage) = usage.iter().find(|usage| usage.id == id && usage.working_set_bytes > limit) {
@@ -117,15 +128,15 @@ impl Job {
                 return Err(self.fail(NOT_RESIZED, message));
             }
         }
-        let before = self.whole(&resize::with(&self.pod, applied)).await?;
-        let mut between = self.whole(&self.pod).await?;
-        between.resources = resize::envelope(&before.resources, &between.resources);
+        let before = resources::of_pod(&resize::with(&self.pod, applied));
+        let mut between = self.whole(sandbox_attempt).await?;
+        between.resources = resize::envelope(&before, &between.resources);
         self.resize_pod(&between).await?;
         runtime.resize_container(id, &wanted).await.map_err(failed)
     }
 
-    async fn whole(&self, pod: &Pod) -> Result<SandboxSpec, Failure> {
-        self.shared.launcher.sandbox(pod, 0).await.map_err(|error| self.fail(NOT_RESIZED, error))
+    async fn whole(&self, attempt: u32) -> Result<SandboxSpec, Failure> {
+        self.shared.launcher.sandbox(&self.pod, attempt).await.map_err(|error| self.fail(NOT_RESIZED, error))
     }
 
     async fn resize_pod(&self, whole: &SandboxSpec) -> Result<(), Failure> {

@@ -207,7 +207,7 @@ impl Life {
     }
 }
 
-fn micro(time: SystemTime) -> MicroTime {
+pub(super) fn micro(time: SystemTime) -> MicroTime {
     let epoch = MicroTime::from_unix_micros(0).unwrap_or_default();
     epoch + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

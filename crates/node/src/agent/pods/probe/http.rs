@@ -208,3 +208,23 @@ impl ServerCertVerifier for Anyone {
         self.0.clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_location_leads_to_another_host_or_breaks_a_request() {
+        let pieces =
+            ["http:", "https:", "//", "/", "?", "#", "@", ":", "8", "pod", "other", "[", "]", " ", "é", "\r\n"];
+        let from = Url { is_tls: false, place: Place { host: "pod".into(), port: 1 }, target: "/a/b?c".into() };
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let location = String::from_iter((0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]));
+            if let Some(to) = from.redirected(&location) {
+                assert!(to.place.host == "pod" && to.target.starts_with('/'), "{location:?}");
+                assert!(to.target.bytes().all(|byte| byte.is_ascii_graphic()), "{location:?}");
+            }
+        }
+    }
+}

@@ -4,6 +4,8 @@ mod grpc;
 mod http;
 mod schedule;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -10,15 +10,15 @@ use setpoint_reconcile::CancellationToken;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use super::super::Shared;
-use super::super::member::Member;
-use super::super::memory::Failure;
-use super::super::plan::{Step, Stop};
-use super::super::probe::{Fault, Health, Prober};
-use super::super::slot::Slot;
-use super::super::steps::{Done, Job};
-use super::super::stop::Terms;
-use super::super::view::View;
+use crate::agent::pods::Shared;
+use crate::agent::pods::member::Member;
+use crate::agent::pods::memory::Failure;
+use crate::agent::pods::plan::{Step, Stop};
+use crate::agent::pods::probe::{Fault, Health, Prober};
+use crate::agent::pods::slot::Slot;
+use crate::agent::pods::steps::{Done, Job};
+use crate::agent::pods::stop::Terms;
+use crate::agent::pods::view::View;
 
 pub(super) enum Outcome {
     Stepped(Step, Job, Result<Done, Failure>),

@@ -1,33 +1,27 @@
 //! One pod's worker: it looks, plans, hands out the work, says what it sees, and waits.
 
 mod crew;
+mod intake;
+mod outcomes;
 
 use std::collections::BTreeMap;
-use std::future::pending;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use setpoint_api::core::v1::{Pod, PodStatus, ResourceRequirements};
 use setpoint_reconcile::{Key, Note};
-use setpoint_runtime::{Container, Exit, PodState, State};
+use setpoint_runtime::PodState;
 use tokio::time::{Instant, sleep_until};
 
-use self::crew::{Crew, Outcome};
-use super::admission::Claim;
+use self::crew::Crew;
 use super::member::Member;
-use super::memory::{Ending, Memory, Now, RETRY, Task, Verdict};
+use super::memory::{Ending, Memory, Now, POLL, Task, Verdict};
 use super::plan::{self, Step};
 use super::resize::{self, Pending, Sizes};
 use super::slot::{Shown, Slot, Stage, Wanted};
-use super::steps::{self, Done, Job};
+use super::steps::Job;
 use super::view::{Sources, View};
-use super::{Shared, status};
-use crate::agent::context::{id_of, log_path};
-mod logs { pub(super) async fn tail(_: &std::path::Path, _: usize, _: usize) -> std::io::Result<Vec<u8>> { Ok(Vec::new()) } } // until agent::logs lands
-
-/// The most of a log that stands in for a termination message, in lines and bytes.
-const LOG_AS_MESSAGE: (usize, usize) = (80, 2048);
-/// The most bytes in all of a pod's termination messages.
-const ALL_MESSAGES: usize = 12 * 1024;
+use super::{Shared, conditions, status};
 
 /// Returns once the API server has no such pod, and the node nothing of it.
 pub(super) async fn run(shared: &Arc<Shared>, slot: &Arc<Slot>) {
@@ -43,21 +37,20 @@ pub(super) async fn run(shared: &Arc<Shared>, slot: &Arc<Slot>) {
         }
         room.mark_unchanged();
         worker.follow(&now_wanted);
-        if is_stale {
-            match Box::pin(worker.read_state()).await {
-                Ok(()) => (is_stale, blind_looks) = (false, 0),
-                Err(error) => {
-                    if blind_looks == 3 {
-                        tracing::warn!(pod = %Key::of(&*worker.pod), %error, "cannot look at a pod");
-                    }
-                    blind_looks += 1;
-                }
+        let read = if is_stale { Box::pin(worker.read_state()).await } else { Ok(()) };
+        let next_look = match read {
+            Ok(()) => {
+                (is_stale, blind_looks) = (false, 0);
+                worker.look(&now_wanted, scheme)
             }
-        }
-        let next_look = if is_stale {
-            Some(Instant::now() + RETRY.delay(blind_looks - 1).min(RETRY.delay(2)))
-        } else {
-            worker.look(&now_wanted, scheme)
+            // Nothing is known, so nothing is done or said.
+            Err(error) => {
+                if blind_looks == 5 {
+                    tracing::warn!(pod = %Key::of(&*worker.pod), %error, "cannot look at a pod");
+                }
+                blind_looks += 1;
+                Some(Instant::now() + POLL.delay(blind_looks))
+            }
         };
         tokio::select! {
             outcome = worker.crew.next() => is_stale |= outcome.is_some_and(|outcome| worker.learn(outcome)),
@@ -68,7 +61,7 @@ pub(super) async fn run(shared: &Arc<Shared>, slot: &Arc<Slot>) {
                 worker.awaits_launcher = false;
                 worker.memory.retry_launch(Instant::now());
             }
-            () = async { match next_look { Some(time) => sleep_until(time).await, None => pending().await } } => {}
+            Some(()) = OptionFuture::from(next_look.map(sleep_until)) => {}
         }
     }
 }
@@ -102,7 +95,7 @@ impl Worker {
         let is_settled = pod.is_finished() && statuses.all(|status| status.state.running.is_none());
         let memory = Memory {
             is_admitted: slot.claim.lock().is_some(),
-            must_resize_pod: pod.status.condition(super::conditions::RESIZING).is_some(),
+            must_resize_pod: pod.status.condition(conditions::RESIZING).is_some(),
             stage: if is_settled { Stage::Over } else { Stage::Live },
             ..Memory::default()
         };
@@ -122,95 +115,6 @@ impl Worker {
             crew: Crew::default(),
             awaits_launcher: false,
         }
-    }
-
-    /// Takes in the newest form of the pod.
-    fn follow(&mut self, wanted: &Wanted) {
-        let (pod, memory) = (&wanted.pod, &mut self.memory);
-        let carries_on = memory.is_admitted && memory.ending.is_none();
-        let resize =
-            (carries_on && resize::differs(pod, &self.granted)).then(|| self.shared.admit_resize(&self.slot, pod));
-        memory.must_resize_pod |= matches!(resize, Some(Ok(())));
-        let pending = resize.and_then(Result::err);
-        if let Some(new) =
-            pending.as_ref().filter(|new| self.pending_resize.as_ref().is_none_or(|old| old.reason != new.reason))
-        {
-            let reason = if new.reason == "Infeasible" { "ResizeInfeasible" } else { "ResizeDeferred" };
-            self.shared.context.recorder.record(Note::warning(&**pod, reason, new.message.clone()));
-        }
-        self.pending_resize = pending;
-        // What is being admitted is what the pod gets.
-        if self.pending_resize.is_none() && memory.ending.is_none() && !matches!(self.crew.step(), Some(Step::Admit)) {
-            self.granted = resize::asked(pod);
-        }
-
-        let new = resize::with(pod, &self.granted);
-        let old = std::mem::replace(&mut self.pod, new);
-        let (before, after) = (&old.metadata, &self.pod.metadata);
-        let has_new_spec = old.spec != self.pod.spec;
-        if has_new_spec {
-            self.members = Member::all_of(&self.pod);
-            memory.setbacks.clear();
-            self.crew.abandon_outdated_start(&self.members);
-        }
-        if has_new_spec || before.labels != after.labels || before.annotations != after.annotations {
-            memory.is_prepared_for_changes = false;
-        }
-        // A deleted pod's exit codes are kept until the API server has them.
-        let is_evicted = wanted.eviction.is_some() || (pod.is_finished() && pod.status.reason == Verdict::EVICTED);
-        memory.may_purge = wanted.is_gone || is_evicted || (pod.metadata.is_deleting() && pod.is_finished());
-    }
-
-    async fn read_state(&mut self) -> Result<(), setpoint_runtime::Error> {
-        let mut state = self.shared.context.runtime.pod(&self.pod.metadata.uid).await?;
-        let mut messages = BTreeMap::new();
-        for container in &mut state.containers {
-            let State::Exited(exit) = &container.state else { continue };
-            let message = match self.messages.remove(&container.id) {
-                Some(known) => known,
-                None => self.termination_message(container, exit).await,
-            };
-            if let State::Exited(exit) = &mut container.state {
-                exit.message.clone_from(&message);
-            }
-            messages.insert(container.id.clone(), message);
-        }
-        let is_held = |id: &String| state.containers.iter().any(|container| container.id == *id);
-        self.resized.retain(|id, _| is_held(id));
-        self.memory.replaced.retain(is_held);
-        self.memory.stopped.retain(|id| state.sandboxes.iter().any(|sandbox| sandbox.id == *id));
-        self.memory.setbacks.retain(|task, _| match task {
-            Task::Start(name, attempt) => !state
-                .containers
-                .iter()
-                .any(|it| it.name == *name && it.attempt >= *attempt && it.state != State::Created),
-            Task::Stop(id) => is_held(id),
-            _ => true,
-        });
-        // The agent died before it had told of a pod that it had admitted.
-        if !self.memory.is_admitted && !state.sandboxes.is_empty() && self.memory.stage == Stage::Live {
-            self.memory.is_admitted = true;
-            *self.slot.claim.lock() = Some(Claim::of(&self.pod));
-        }
-        (self.state, self.messages) = (state, messages);
-        Ok(())
-    }
-
-    async fn termination_message(&self, container: &Container, exit: &Exit) -> String {
-        let Shared { context, launcher, .. } = &*self.shared;
-        let Container { name, attempt, .. } = container;
-        let mut own = launcher.termination_message(&self.pod.metadata.uid, name, *attempt).await;
-        let member = self.members.iter().find(|member| member.name() == name);
-        let falls_back = member.is_some_and(|member| member.spec.termination_message_policy == "FallbackToLogsOnError");
-        if own.is_empty() && exit.code != 0 && falls_back {
-            let log = context.log_folder(&id_of(&self.pod)).join(log_path(name, *attempt));
-            let tail = logs::tail(&log, LOG_AS_MESSAGE.0, LOG_AS_MESSAGE.1).await.unwrap_or_default();
-            own = String::from_utf8_lossy(&tail).into_owned();
-        }
-        let parts = [exit.message.as_str(), &own].into_iter().filter(|part| !part.is_empty());
-        let mut message = parts.collect::<Vec<_>>().join(": ");
-        message.truncate(message.floor_char_boundary(ALL_MESSAGES / self.members.len().max(1)));
-        message
     }
 
     /// Decides and reports on what is known now. Returns when to look again, if nothing else happens.
@@ -274,68 +178,6 @@ impl Worker {
             let old = std::mem::replace(shown, new);
             (&old.status, old.stage) != (&shown.status, shown.stage)
         });
-    }
-
-    /// Takes in how a piece of work ended. Returns whether the runtime may have changed.
-    fn learn(&mut self, outcome: Outcome) -> bool {
-        let memory = &mut self.memory;
-        let (step, job, result) = match outcome {
-            Outcome::Stepped(step, job, result) => (step, job, result),
-            Outcome::Stopped(id, result) => {
-                // If all went well the container has ended, and this wait is never looked at.
-                let failure = result.err().unwrap_or_else(|| super::memory::Failure::new("StillRunning", ""));
-                memory.fail(Task::Stop(id), failure, Instant::now());
-                return true;
-            }
-        };
-        let is_quiet = matches!(step, Step::Admit | Step::Prepare | Step::Guard(_) | Step::Release | Step::ResizePod);
-        match result {
-            Err(failure) => {
-                let is_repeat =
-                    memory.setbacks.get(&step.task()).is_some_and(|last| last.failure.reason == failure.reason);
-                if steps::is_wait_for_network(&failure) && !is_repeat {
-                    job.record(Note::warning(&*job.pod, failure.reason, failure.message.clone()));
-                }
-                memory.is_prepared_for_changes &= !matches!(step, Step::Prepare);
-                self.awaits_launcher |= matches!(step, Step::Prepare | Step::StartSandbox { .. } | Step::Start(_));
-                memory.fail(step.task(), failure, Instant::now());
-            }
-            Ok(Done::Abandoned) => {}
-            Ok(Done::HookFailed(id)) => self.crew.condemn(id),
-            Ok(Done::Rejected(verdict)) => self.reject(&verdict, &job),
-            Ok(Done::Well) => self.complete(step, &job),
-        }
-        !is_quiet
-    }
-
-    fn complete(&mut self, step: Step, job: &Job) {
-        let memory = &mut self.memory;
-        memory.setbacks.remove(&step.task());
-        match step {
-            Step::Admit => memory.is_admitted = true,
-            Step::Prepare => memory.is_prepared = true,
-            Step::Guard(sandbox) => memory.guarded = Some(sandbox.id),
-            Step::Resize { member, id, .. } => {
-                self.resized.insert(id, member.spec.resources.clone());
-                memory.must_resize_pod = true;
-            }
-            Step::ResizePod => memory.must_resize_pod = resize::differs(&job.pod, &self.granted),
-            Step::StopSandbox(id) => {
-                memory.stopped.insert(id);
-                memory.guarded = None;
-            }
-            Step::Release => memory.stage = Stage::Released,
-            Step::Purge => memory.stage = Stage::Purged,
-            Step::StartSandbox { .. } | Step::Start(_) | Step::RemoveContainer(_) | Step::RemoveSandbox(_) => {}
-        }
-    }
-
-    fn reject(&mut self, verdict: &Verdict, job: &Job) {
-        let now = Now::read();
-        job.record(Note::warning(&*self.pod, super::admission::event_reason(verdict), verdict.message.clone()));
-        self.memory.ending = Some(Ending { deadline: now.instant, verdict: None });
-        self.memory.stage = Stage::Over;
-        self.show(Some(status::rejected(self.pod.status.clone(), self.pod.metadata.generation, verdict, &now)));
     }
 }
 
