@@ -17,6 +17,8 @@ pub(super) mod resources;
 mod sandbox;
 mod security;
 mod sysctls;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -26,11 +28,10 @@ use parking_lot::Mutex;
 use setpoint_api::core::v1::{ConfigMap, Container, Pod, Secret, Service};
 use setpoint_reconcile::{CancellationToken, Note};
 use setpoint_runtime::{ContainerSpec, Credential, Image, SandboxSpec, Share};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell, watch};
 
 use self::credentials::Keyring;
 pub use self::reset::reset;
-pub(super) use self::resources::of_container as container_resources;
 pub use self::sysctls::SysctlPattern;
 use super::Context;
 pub(super) use super::volumes::Error;
@@ -77,7 +78,9 @@ struct Shared {
 struct Tenant {
     volumes: Volumes,
     /// The count of changes before the earliest call that failed, and that `changed` has not answered for.
-    failed_at: tokio::sync::watch::Sender<Option<u64>>,
+    failed_at: watch::Sender<Option<u64>>,
+    /// Asked for once, so that containers restart while the API server is away.
+    handler: OnceCell<String>,
     stop: CancellationToken,
 }
 
@@ -128,7 +131,12 @@ impl Launcher {
     }
 
     pub(super) async fn sandbox(&self, pod: &Pod, attempt: u32) -> Result<SandboxSpec, Error> {
-        sandbox::prepare(&self.0.context, &self.folder(&pod.metadata.uid)?, pod, attempt).await
+        let (context, uid) = (&self.0.context, &pod.metadata.uid);
+        let handler = match self.tenant(uid) {
+            Ok(tenant) => tenant.handler.get_or_try_init(|| sandbox::handler(context, pod)).await?.clone(),
+            Err(_) => sandbox::handler(context, pod).await?,
+        };
+        Ok(SandboxSpec { handler, ..sandbox::prepare(context, &self.folder(uid)?, pod, attempt).await? })
     }
 
     /// Leaves `notes` empty, for the caller.
@@ -191,7 +199,12 @@ impl Launcher {
         };
         let volumes = Volumes::new(context, pod, folder, config_maps, secrets);
         let (changes, stop) = (volumes.changes(), context.shutdown.child_token());
-        let tenant = Arc::new(Tenant { volumes, failed_at: tokio::sync::watch::Sender::new(None), stop: stop.clone() });
+        let tenant = Arc::new(Tenant {
+            volumes,
+            failed_at: watch::Sender::new(None),
+            handler: OnceCell::new(),
+            stop: stop.clone(),
+        });
         let kept = Arc::clone(&tenant);
         tokio::spawn(stop.run_until_cancelled_owned(async move { kept.volumes.keep_current(changes).await }));
         tenants.insert(pod.metadata.uid.clone(), Arc::clone(&tenant));

@@ -41,6 +41,7 @@ impl Mounts {
                 container_path: Path::new("/").join(&wanted.mount_path),
                 read_only: wanted.read_only || ready.read_only,
                 recursively_read_only: matches!(wanted.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible")),
+                recursion_is_optional: wanted.recursive_read_only.as_deref() == Some("IfPossible"),
                 propagation: match wanted.mount_propagation.as_deref() {
                     Some("HostToContainer") => Propagation::HostToContainer,
                     Some("Bidirectional") => Propagation::Bidirectional,

@@ -19,15 +19,12 @@ const ATTEMPT: &str = "sandbox";
 
 pub(super) async fn prepare(context: &Context, folder: &Folder, pod: &Pod, attempt: u32) -> Result<SandboxSpec, Error> {
     let settings = &context.config.launch;
-    let mut spec = SandboxSpec { attempt, log_folder: context.log_folder(&id_of(pod)), ..describe(pod, settings)? };
-    if let Some(class) = pod.spec.runtime_class_name.as_deref().filter(|name| !name.is_empty()) {
-        spec.handler = get::<RuntimeClass>(&context.client, Key::cluster(class)).await?.handler;
-    }
+    let spec = SandboxSpec { attempt, log_folder: context.log_folder(&id_of(pod)), ..describe(pod, settings)? };
     let (subject, settings, logs) = (pod.clone(), settings.clone(), spec.log_folder.clone());
     let write = move |folder: &Folder| {
         std::fs::create_dir_all(&logs).during("make", &logs)?;
         let (file, stamp) = (folder.path().join(RESOLV_CONF), folder.path().join(ATTEMPT));
-        if std::fs::read_to_string(&stamp).is_ok_and(|written| written == attempt.to_string()) {
+        if std::fs::read_to_string(&stamp).is_ok_and(|written| written.parse().is_ok_and(|it: u32| it >= attempt)) {
             return Ok(Vec::new());
         }
         let host = Resolver::of_host(&settings.resolv_conf, subject.spec.host_network);
@@ -39,6 +36,14 @@ pub(super) async fn prepare(context: &Context, folder: &Folder, pod: &Pod, attem
         context.recorder.record(Note::warning(pod, reason, message));
     }
     Ok(spec)
+}
+
+/// The handler of the pod's RuntimeClass; empty if it has none.
+pub(super) async fn handler(context: &Context, pod: &Pod) -> Result<String, Error> {
+    match pod.spec.runtime_class_name.as_deref() {
+        None | Some("") => Ok(String::new()),
+        Some(class) => Ok(get::<RuntimeClass>(&context.client, Key::cluster(class)).await?.handler),
+    }
 }
 
 /// All that follows from the pod alone.

@@ -105,11 +105,12 @@ impl Claimed {
                 return Err(Error::Unsupported(format!("a local volume that is no directory ({})", path.display())));
             }
         };
-        if is_first_time {
-            if let Some(group) = group {
-                tree::share(&path, group, ownership.trusts_top).during("give the fsGroup", &path)?;
-            }
-            write_file(&note, path.as_os_str().as_encoded_bytes(), 0o600)?;
+        if let Some(group) = group.filter(|_| is_first_time) {
+            tree::share(&path, group, ownership.trusts_top).during("give the fsGroup to", &path)?;
+        }
+        let text = path.as_os_str().as_encoded_bytes();
+        if fs::read(&note).ok().as_deref() != Some(text) {
+            write_file(&note, text, 0o600)?;
         }
         Ok(path)
     }

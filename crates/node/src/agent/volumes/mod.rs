@@ -23,6 +23,8 @@ mod set;
 mod sources;
 pub(super) mod sub_path;
 mod swap;
+#[cfg(test)]
+pub(super) mod tests;
 mod token;
 pub(super) mod tree;
 
