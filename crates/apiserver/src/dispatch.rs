@@ -27,7 +27,7 @@ use crate::registry::Handler;
 use crate::route::{Route, Verb};
 use crate::server::{Call, Shared};
 use crate::special::Ask;
-use crate::{Response, User, deadline, read, render, system, write};
+use crate::{Response, User, deadline, metrics, read, render, system, write};
 
 /// Which way a request came in.
 #[derive(Clone)]
@@ -64,6 +64,8 @@ pub(crate) struct Exchange<'a> {
     pub(crate) headers: &'a HeaderMap,
     pub(crate) query: &'a Query,
     pub(crate) body: &'a mut RequestBody,
+    /// For a request that is passed on.
+    pub(crate) inquiry: &'a Inquiry<'a>,
 }
 
 pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request<RequestBody>) -> Response {
@@ -113,7 +115,7 @@ async fn pass_the_door(
         let pass = pass.step_aside();
         return Ok(pass.hand_to(Box::pin(passage.pass(&server, &user, inquiry, trail.id(), body)).await?));
     }
-    let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body };
+    let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body, inquiry };
     let response = match &inquiry.route {
         // Boxed, so that a request which waits for a seat is small.
         Some(route) => Box::pin(serve(server, user, inquiry, route, exchange)).await,
@@ -177,7 +179,7 @@ async fn serve(
 ) -> Result<Response, ApiError> {
     let (head, notes) = (inquiry.head, inquiry.notes.clone());
     let address = [route.group, route.version, route.resource, route.subresource];
-    let handler = match server.registry.find(address) {
+    let handler = match server.registry.find(address).or_else(|| metrics::find(&server, address)) {
         None => server.definitions.find(address, false).await.map(Handler::Stored),
         built_in => built_in,
     };
@@ -193,7 +195,9 @@ async fn serve(
         notes.warn(warning);
         notes.annotate("k8s.io/deprecated", "true");
     }
-    if !handler.place().allows(route) || (head.method == http::Method::HEAD && route.subresource != "proxy") {
+    // These have no verb of their own, and only a proxy takes them.
+    let is_odd = [http::Method::HEAD, http::Method::OPTIONS].contains(&head.method);
+    if !(if is_odd { route.subresource == "proxy" } else { handler.place().allows(route) }) {
         return Err(ApiError::method_not_allowed(&head.method));
     }
     if let Err(why) = Some(route.name).filter(|name| !name.is_empty()).map_or(Ok(()), names::path_segment) {

@@ -6,6 +6,8 @@
 //! transport ─▶ authn ─▶ audit ─▶ flow ─▶ authz ─┬▶ read         get, list, watch
 //!                                               ├▶ write        create, update, patch, delete ─▶ admission
 //!                                               ├▶ special      reviews, tokens, eviction     ─▶ admission
+//!                                               ├▶ nodes        logs, exec, proxies           ─▶ admission
+//!                                               ├▶ metrics      what nodes and pods use
 //!                                               ├▶ aggregation  another server's API
 //!                                               └▶ system       discovery, health, OpenAPI
 //! ```
@@ -30,6 +32,8 @@ mod encryption;
 mod error;
 mod flow;
 mod media;
+mod metrics;
+mod nodes;
 mod notes;
 mod offload;
 mod outbound;
@@ -57,6 +61,7 @@ pub use body::Body;
 pub use config_file::ConfigError;
 pub use encryption::Encryption;
 pub use flow::Overload;
+pub use nodes::NodeAccess;
 pub use server::{ApiServer, Config, StartError};
 pub use setpoint_kinds::Settings;
 pub use transport::{LocalService, ServeError, Tls};

@@ -18,6 +18,8 @@ use crate::definitions::{self, Definitions};
 use crate::encryption::Encryption;
 use crate::error::ApiError;
 use crate::flow::{Flow, Overload};
+use crate::metrics::Metrics;
+use crate::nodes::{Callers, NodeAccess};
 use crate::notes::Notes;
 use crate::offload::Offload;
 use crate::registry::{Handler, Registry, Served};
@@ -47,6 +49,8 @@ pub struct Config {
     pub audit: Audit,
     /// How aggregated APIs and Services are reached.
     pub aggregation: Aggregation,
+    /// How nodes are called.
+    pub nodes: NodeAccess,
     /// Which credentials are accepted.
     pub authentication: Authentication,
     /// Which proxies may name a request's user.
@@ -67,6 +71,7 @@ impl Default for Config {
             encryption: Encryption::default(),
             audit: Audit::default(),
             aggregation: Aggregation::default(),
+            nodes: NodeAccess::default(),
             authentication: Authentication::default(),
             front_proxy: crate::FrontProxy::default(),
             new_uid: || uuid::Uuid::new_v4().to_string(),
@@ -103,6 +108,7 @@ pub(crate) struct Shared {
     pub(crate) aggregator: Aggregator,
     pub(crate) rbac: Rbac,
     pub(crate) nodes: Nodes,
+    pub(crate) callers: Callers,
     pub(crate) auditor: Option<Arc<Auditor>>,
     pub(crate) issuer: Issuer,
     pub(crate) claims: Claims,
@@ -117,6 +123,7 @@ pub(crate) struct Shared {
     pub(crate) offload: Offload,
     pub(crate) rendered: RenderCache,
     pub(crate) openapi: OpenApi,
+    pub(crate) metrics: Metrics,
 }
 
 impl ApiServer {
@@ -152,6 +159,7 @@ impl Shared {
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
             rbac: Rbac::new(&registry),
             nodes: Nodes::new(&registry),
+            callers: Callers::new(&config.nodes),
             auditor: Auditor::start(&config.audit),
             claims: Claims::load(&store, &registry, config.settings.node_ports.clone())?,
             decoded: Decoded::default(),
@@ -164,6 +172,7 @@ impl Shared {
             offload: Offload::default(),
             rendered: RenderCache::default(),
             openapi: OpenApi::default(),
+            metrics: Metrics::default(),
             issuer,
             registry,
             store,

@@ -44,7 +44,7 @@ pub(super) fn end_to_end(headers: &HeaderMap) -> HeaderMap {
 }
 
 /// A caller's headers, without its credentials and without any claim to be someone.
-pub(super) fn of_caller(headers: &HeaderMap, front_proxy: &FrontProxy) -> HeaderMap {
+pub(crate) fn of_caller(headers: &HeaderMap, front_proxy: &FrontProxy) -> HeaderMap {
     let mut kept = end_to_end(headers);
     let protocols =
         Vec::from_iter(items(&kept, SEC_WEBSOCKET_PROTOCOL).filter(|it| !it.starts_with(TOKEN_PROTOCOL.as_bytes())));

@@ -5,7 +5,7 @@
 
 mod backend;
 mod catalog;
-mod headers;
+pub(crate) mod headers;
 pub(crate) mod monitor;
 pub(crate) mod proxy;
 mod settings;

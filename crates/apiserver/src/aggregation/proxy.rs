@@ -10,7 +10,6 @@ use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::{Registered, headers};
@@ -24,7 +23,7 @@ use crate::system::{describer, plain_text};
 use crate::{Body, Response, User, transport};
 
 /// What is escaped in a path.
-const ESCAPED: &AsciiSet = &{
+pub(crate) const ESCAPED: &AsciiSet = &{
     let (mut set, mut rest) = (CONTROLS.add(b' '), br##""#%<>?[\]^`{|}"##.as_slice());
     while let [first, others @ ..] = rest {
         (set, rest) = (set.add(*first), others);
@@ -114,7 +113,7 @@ impl Passage {
     }
 }
 
-fn wanted_upgrade(head: &Parts) -> Option<(HeaderValue, OnUpgrade)> {
+pub(crate) fn wanted_upgrade(head: &Parts) -> Option<(HeaderValue, OnUpgrade)> {
     let is_asked = headers::items(&head.headers, CONNECTION).any(|item| item.eq_ignore_ascii_case(b"upgrade"));
     // Whatever came after a switch to HTTP/2 would be requests that the door has not seen.
     let is_http = headers::items(&head.headers, UPGRADE).any(|item| item.to_ascii_lowercase().starts_with(b"h2"));
@@ -122,11 +121,11 @@ fn wanted_upgrade(head: &Parts) -> Option<(HeaderValue, OnUpgrade)> {
     Some((protocol.clone(), head.extensions.get::<OnUpgrade>()?.clone()))
 }
 
-fn upgrading_to(protocol: HeaderValue) -> [(http::HeaderName, HeaderValue); 2] {
+pub(crate) fn upgrading_to(protocol: HeaderValue) -> [(http::HeaderName, HeaderValue); 2] {
     [(CONNECTION, HeaderValue::from_static("Upgrade")), (UPGRADE, protocol)]
 }
 
-fn tell_origin(inquiry: &Inquiry, headers: &mut HeaderMap) {
+pub(crate) fn tell_origin(inquiry: &Inquiry, headers: &mut HeaderMap) {
     let Parts { uri, headers: given, .. } = inquiry.head;
     let host = uri.authority().map(|host| host.as_str().as_bytes()).or(given.get(HOST).map(HeaderValue::as_bytes));
     let mut hops = Vec::from_iter(given.get_all("x-forwarded-for").iter().map(|hop| hop.as_bytes().to_vec()));
@@ -151,7 +150,7 @@ fn bad_gateway(why: &str) -> Response {
 }
 
 /// `place` is given back when the body ends.
-fn relay(reply: http::Response<Payload>, is_endless: bool, place: OwnedSemaphorePermit) -> Response {
+pub(crate) fn relay(reply: http::Response<Payload>, is_endless: bool, place: impl Send + 'static) -> Response {
     let (head, body) = reply.into_parts();
     let chunks = body.into_data_stream().map_err(move |cause| {
         let _held = &place;
@@ -165,14 +164,14 @@ fn relay(reply: http::Response<Payload>, is_endless: bool, place: OwnedSemaphore
 }
 
 /// Joins the two connections once the caller has been told of the switch.
-fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, place: OwnedSemaphorePermit) -> Response {
+pub(crate) fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, place: impl Send + 'static) -> Response {
     let (backend, ended) = (hyper::upgrade::on(&mut reply), CancellationToken::new());
     let held = (place, ended.clone().drop_guard());
     tokio::spawn(async move {
         let _held = held;
         let Ok((caller, backend)) = tokio::try_join!(caller, backend) else { return };
         if let Err(error) = tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(backend)).await {
-            tracing::debug!(%error, "an upgraded connection to an aggregated API broke");
+            tracing::debug!(%error, "an upgraded connection to a back end broke");
         }
     });
     let mut response = Response::new(Body::whole(""));

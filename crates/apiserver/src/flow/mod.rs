@@ -33,6 +33,7 @@ use seats::Seat;
 use table::Table;
 use tokio::time::Instant;
 
+use crate::aggregation::proxy::Spliced;
 use crate::dispatch::{Inquiry, Origin};
 use crate::error::ApiError;
 use crate::registry::Registry;
@@ -185,7 +186,13 @@ impl Pass {
         if self.span != Span::Brief || response.body().size_hint().exact().is_some() {
             self.seat = None;
         }
-        if self.seat.is_some() || self.room.is_some() {
+        if let Some(Spliced(ended)) = response.extensions().get().cloned().filter(|_| self.room.is_some()) {
+            // An upgraded connection outlives its reply.
+            tokio::spawn(async move {
+                ended.cancelled().await;
+                drop(self);
+            });
+        } else if self.seat.is_some() || self.room.is_some() {
             response.extensions_mut().insert(Arc::new(self));
         }
         response

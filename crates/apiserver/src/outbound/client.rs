@@ -19,6 +19,7 @@ use rustls::ClientConfig;
 use rustls_platform_verifier::BuilderVerifierExt;
 
 use super::bundle::{Anyone, Bundle};
+use super::pinned::Pinned;
 use super::{CallError, Credentials};
 use crate::BoxError;
 use crate::media::JSON;
@@ -44,6 +45,8 @@ pub(crate) enum Trusted {
     System,
     /// Those that these PEM certificates vouch for.
     Bundle(Vec<u8>),
+    /// The one whose key has this hash, written as `sha256:HEX`.
+    Key(String),
     Anyone,
 }
 
@@ -115,6 +118,7 @@ impl Client {
         let tls = match &self.trusted {
             Trusted::System => tls.with_platform_verifier()?,
             Trusted::Bundle(pem) => tls.dangerous().with_custom_certificate_verifier(Arc::new(Bundle::new(pem)?)),
+            Trusted::Key(hash) => tls.dangerous().with_custom_certificate_verifier(Arc::new(Pinned(hash.clone()))),
             Trusted::Anyone => tls.dangerous().with_custom_certificate_verifier(Arc::new(Anyone)),
         };
         let tls = match &self.credentials.certificate {

@@ -1,4 +1,4 @@
-//! The calls that the server makes: to webhooks, token issuers and aggregated APIs.
+//! The calls that the server makes: to webhooks, token issuers, aggregated APIs, nodes and pods.
 //!
 //! No call follows a redirect or goes through a proxy.
 
@@ -6,6 +6,7 @@ mod bundle;
 mod client;
 mod credentials;
 mod kubeconfig;
+mod pinned;
 mod remote;
 mod service;
 mod webhook;
@@ -17,7 +18,7 @@ pub(crate) use credentials::{Credentials, Source};
 use http::StatusCode;
 pub(crate) use kubeconfig::Keyring;
 pub(crate) use remote::Remote;
-pub(crate) use service::{ServicePort, Unreachable};
+pub(crate) use service::{SIMULATED_LABEL, ServicePort, Unreachable, authority};
 pub(crate) use webhook::Webhook;
 
 /// Why a call gave no usable reply. It reads as what follows "cannot call NAME: ".

@@ -12,7 +12,7 @@ use crate::server::Shared;
 
 const EXTERNAL_NAME: &str = "ExternalName";
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
-const SIMULATED_LABEL: &str = "simulate.setpoint.dev/node";
+pub(crate) const SIMULATED_LABEL: &str = "simulate.setpoint.dev/node";
 
 /// A port of a Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -167,7 +167,7 @@ fn in_endpoints(endpoints: &Endpoints, port_name: &str) -> Vec<Listed> {
     subsets.flatten().collect()
 }
 
-fn authority(host: &str, port: u16) -> String {
+pub(crate) fn authority(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 

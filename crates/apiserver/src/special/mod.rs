@@ -4,6 +4,7 @@ mod access;
 mod components;
 mod eviction;
 mod identity;
+mod proxy;
 mod reach;
 mod token_request;
 
@@ -64,9 +65,9 @@ pub(crate) fn catalog() -> Vec<(&'static Resource, &'static str, Answer)> {
         at!(Pod, "exec", reach::exec),
         at!(Pod, "attach", reach::attach),
         at!(Pod, "portforward", reach::forward_ports),
-        at!(Pod, "proxy", reach::proxy_to_pod),
-        at!(Node, "proxy", reach::proxy_to_node),
-        at!(Service, "proxy", reach::proxy_to_service),
+        at!(Pod, "proxy", proxy::to_pod),
+        at!(Node, "proxy", proxy::to_node),
+        at!(Service, "proxy", proxy::to_service),
     ]
 }
 
@@ -149,12 +150,5 @@ impl Ask {
         let stored = served.collection().get(if K::RESOURCE.namespaced { &self.namespace } else { "" }, name);
         let stored = stored.ok_or_else(|| ApiError::not_found(About::object(served.resource(), name)))?;
         json::from_slice(stored.json()).map_err(ApiError::internal)
-    }
-
-    /// Refuses a sound request, because the server cannot do `what`.
-    fn not_built(&self, what: &str) -> ApiError {
-        let (resource, subresource) = (&self.place.resource.plural, self.place.subresource);
-        let message = format_args!("{resource}/{subresource} is not supported: this server cannot {what} yet");
-        ApiError::new(StatusCode::NOT_IMPLEMENTED, "NotImplemented", message)
     }
 }

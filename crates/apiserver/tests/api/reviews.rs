@@ -80,7 +80,8 @@ async fn anybody_may_ask_about_themselves_and_nobody_else() {
 #[tokio::test]
 async fn what_needs_a_node_is_checked_and_then_refused_by_name() {
     let api = Api::start().await;
-    api.create("/api/v1/nodes", named("one")).await;
+    let simulated = json!({"metadata": {"labels": {"simulate.setpoint.dev/node": "true"}}});
+    api.create("/api/v1/nodes", with(named("one"), simulated)).await;
     for (name, node) in [("free", ""), ("lost", "gone"), ("placed", "one")] {
         api.create("po", with(pod(name), json!({"spec": {"nodeName": node}}))).await;
     }
@@ -102,7 +103,7 @@ async fn what_needs_a_node_is_checked_and_then_refused_by_name() {
     ] {
         assert_eq!(api.send(line, NONE).await.code, code, "{line}");
     }
-    assert!(api.send("GET po/placed/log", NONE).await.text().contains("pods/log is not supported"));
+    assert!(api.send("GET po/placed/log", NONE).await.text().contains("the node one is simulated"));
 }
 
 #[tokio::test]

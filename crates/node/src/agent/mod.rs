@@ -12,6 +12,7 @@
 
 mod context;
 mod launch;
+mod logs;
 mod machine;
 mod pods;
 mod server;
@@ -78,6 +79,6 @@ pub async fn run(config: Config, parts: Parts, shutdown: CancellationToken) -> R
         () = shutdown.cancelled() => Ok(()),
         () = pods.run() => Ok(()),
         () = machine.run(&pods) => Ok(()),
-        error = server.run(&pods, &machine) => Err(error.into()),
+        () = server.run(&machine) => Ok(()),
     }
 }

@@ -71,6 +71,8 @@ pub(crate) struct Server {
     #[command(flatten)]
     pub(crate) aggregation: super::aggregation::AggregationFlags,
     #[command(flatten)]
+    pub(crate) kubelets: super::kubelets::KubeletFlags,
+    #[command(flatten)]
     audit: super::audit::AuditFlags,
     #[command(flatten)]
     overload: super::overload::OverloadFlags,
@@ -94,6 +96,7 @@ impl Server {
             authentication: self.issuers.add_to(authentication, self.authentication.anonymous_auth)?,
             front_proxy: self.request_headers.config()?,
             aggregation: self.aggregation.config()?,
+            nodes: self.kubelets.config()?,
             audit: self.audit.config()?,
             ..Config::default()
         })

@@ -112,16 +112,6 @@ const UNBUILT: &[Unbuilt] = &[
         &["external-hostname"],
         "to name this server to those who verify tokens, use --service-account-jwks-uri",
     ),
-    warn(
-        SERVER,
-        &[
-            "kubelet-client-certificate",
-            "kubelet-client-key",
-            "kubelet-certificate-authority",
-            "kubelet-preferred-address-types",
-        ],
-        "the API server does not call nodes yet",
-    ),
     warn(SERVER, &["aggregator-reject-forwarding-redirect"], "a redirect from an aggregated API is always refused")
         .unless(Values::Switch(true)),
     refuse(SERVER, &["egress-selector-config-file"], "calls would go straight out, and not through its proxies"),

@@ -141,6 +141,13 @@ impl Authority {
         self.issue(params(name, now, AUTHORITY_LIFETIME)?, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
+    /// What the API server shows to nodes. Its key never leaves memory, so a short life would protect nothing.
+    pub(crate) fn caller_of_nodes(&self, now: Time) -> Result<Issued, PkiError> {
+        let mut params = params("kube-apiserver-kubelet-client", now, AUTHORITY_LIFETIME)?;
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
     /// A serving certificate for these DNS names and addresses.
     pub(super) fn server(&self, hosts: Vec<String>, now: Time) -> Result<Issued, PkiError> {
         let mut params = params("setpoint-apiserver", now, LIFETIME)?;

@@ -104,13 +104,14 @@ fn words<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Vec<&'a str> {
 }
 
 impl Agreement {
-    pub fn is_websocket(self) -> bool {
-        self.is_websocket
+    /// Whether it is SPDY within a WebSocket, which Kubernetes' kubelet does not speak.
+    pub fn is_tunnel(self) -> bool {
+        self.protocol == TUNNEL
     }
 
-    /// Whether it is one of the two WebSocket protocols that Kubernetes' kubelet lacks.
+    /// Whether it is version 5 of a command over a WebSocket, which the kubelet does not speak either.
     pub fn needs_translation(self) -> bool {
-        self.is_websocket && matches!(self.protocol, COMMAND_V5 | TUNNEL)
+        self.is_websocket && self.protocol == COMMAND_V5
     }
 
     /// Sends a log, a piece to a message.

@@ -1,0 +1,153 @@
+//! The port's own key, and the certificates of its callers.
+
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use rcgen::{CertificateParams, DnType, KeyPair};
+use ring::digest::{SHA256, digest};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoClientAuth, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use setpoint_api::authentication::v1::UserInfo;
+use tokio_rustls::TlsAcceptor;
+
+use super::{Error, Settings};
+
+pub(super) const HTTP2: &[u8] = b"h2";
+const KEY_FILE: &str = "serving.key";
+
+pub(super) struct Tls {
+    pub(super) acceptor: TlsAcceptor,
+    pub(super) trust: Arc<Trust>,
+    /// The hash of the serving key.
+    pub(super) pin: String,
+}
+
+impl Tls {
+    /// `names` are for a certificate that is made here.
+    pub(super) fn new(settings: &Settings, folder: &Path, names: Vec<String>) -> Result<Self, Error> {
+        let provider = provider();
+        let serving = match &settings.certificate {
+            Some(given) => given.clone(),
+            None => Arc::new(self_signed(&own_key(folder)?, names)?),
+        };
+        let (_, leaf) =
+            x509_parser::parse_x509_certificate(serving.end_entity_cert().map_err(Error::tls)?).map_err(Error::tls)?;
+        let hash = digest(&SHA256, leaf.public_key().raw);
+        let pin = hash.as_ref().iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"));
+        let trust = Arc::new(Trust::new(&settings.client_authorities)?);
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(Error::tls)?
+            .with_client_cert_verifier(trust.clone())
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(serving.clone())));
+        config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into()];
+        config.send_tls13_tickets = 0;
+        Ok(Self { acceptor: Arc::new(config).into(), trust, pin })
+    }
+}
+
+pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
+    rustls::crypto::ring::default_provider().into()
+}
+
+/// A lost or damaged key is replaced, since the Node then names the new one. So it needs no sync.
+fn own_key(folder: &Path) -> Result<KeyPair, Error> {
+    let path = folder.join(KEY_FILE);
+    if let Some(key) = fs::read_to_string(&path).ok().and_then(|pem| KeyPair::from_pem(&pem).ok()) {
+        return Ok(key);
+    }
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::tls)?;
+    let save = || -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+        file.write_all(key.serialize_pem().as_bytes())
+    };
+    save().map(|()| key).map_err(|cause| Error::Key { path, cause })
+}
+
+fn self_signed(key: &KeyPair, names: Vec<String>) -> Result<CertifiedKey, Error> {
+    let mut params = CertificateParams::new(names).map_err(Error::tls)?;
+    params.distinguished_name.push(DnType::CommonName, "setpoint-node");
+    let chain = vec![params.self_signed(key).map_err(Error::tls)?.into()];
+    CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &provider()).map_err(Error::tls)
+}
+
+/// In the handshake a client only proves that it holds its certificate's key. The certificate is judged for each
+/// request, so that a bad one gets a 401 that says why, and one that expires stops working on an open connection.
+#[derive(Debug)]
+pub(super) struct Trust(Arc<dyn ClientCertVerifier>);
+
+impl Trust {
+    fn new(pem: &[u8]) -> Result<Self, Error> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+        if pem.is_empty() {
+            return Ok(Self(Arc::new(NoClientAuth)));
+        }
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build().map(Self).map_err(Error::tls)
+    }
+
+    pub(super) fn user(&self, leaf: &CertificateDer, issuers: &[CertificateDer]) -> Result<UserInfo, String> {
+        self.0.verify_client_cert(leaf, issuers, UnixTime::now()).map_err(|cause| cause.to_string())?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|cause| cause.to_string())?;
+        let name = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
+        let username = name.filter(|name| !name.is_empty()).ok_or("it has no common name")?.into();
+        let groups = parsed.subject().iter_organization().filter_map(|group| group.as_str().ok());
+        let groups = groups.chain(["system:authenticated"]).map(String::from).collect();
+        Ok(UserInfo { username, groups, ..UserInfo::default() })
+    }
+}
+
+impl ClientCertVerifier for Trust {
+    fn offer_client_auth(&self) -> bool {
+        self.0.offer_client_auth()
+    }
+
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.0.root_hint_subjects()
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
