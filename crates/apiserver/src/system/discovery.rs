@@ -24,7 +24,7 @@ use crate::error::ApiError;
 use crate::media::{Encoding, Form, Shape};
 use crate::registry::Place;
 use crate::server::Shared;
-use crate::{Body, Response, render};
+use crate::{Body, Response, metrics, render};
 
 struct Group<'a> {
     name: &'a str,
@@ -48,6 +48,7 @@ pub(super) fn answer(server: &Shared, path: &[&str], exchange: &Exchange) -> Res
     let form = Form::negotiate(exchange.headers, exchange.query, offered)?;
     let mut places = server.registry.places();
     places.extend(server.definitions.places());
+    places.extend_from_slice(metrics::places(server));
     let is_asked = |name: &str| match *path {
         ["apis"] => !name.is_empty(),
         ["apis", group, ..] => !group.is_empty() && name == group,

@@ -127,7 +127,10 @@ impl Machine {
 fn runs(pod: &Pod) -> impl Iterator<Item = (&str, &ContainerStatus)> {
     let status = &pod.status;
     let all = [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses];
-    all.into_iter().flatten().filter_map(|status| Some((status.container_id.split_once("://")?.1, status)))
+    let all = all.into_iter().flatten().filter_map(|status| Some((status.container_id.split_once("://")?.1, status)));
+    // Others may write a status too, and both of these end up in paths.
+    let is_plain = |text: &str| !text.contains('/') && !text.starts_with('.');
+    all.filter(move |(id, status)| is_plain(id) && is_plain(&status.name))
 }
 
 /// Does `work` off Tokio's threads. At shutdown it may never be done.

@@ -67,25 +67,17 @@ impl MachineFlags {
     pub(crate) fn settings(&self) -> Result<MachineSettings, String> {
         let (high, low) = (self.image_gc_high_threshold, self.image_gc_low_threshold);
         if low > high {
-            return Err(format!(
-                "--image-gc-low-threshold ({low}) is above --image-gc-high-threshold ({high})"
-            ));
+            return Err(format!("--image-gc-low-threshold ({low}) is above --image-gc-high-threshold ({high})"));
         }
         let mut reserved = Map::<Quantity>::new();
         for flag in [&self.system_reserved, &self.kube_reserved] {
             for (resource, amount) in Map::from_iter(all(flag)) {
-                reserved
-                    .entry(resource)
-                    .and_modify(|sum| *sum = *sum + amount)
-                    .or_insert(amount);
+                reserved.entry(resource).and_modify(|sum| *sum = *sum + amount).or_insert(amount);
             }
         }
         let defaults = MachineSettings::default();
-        let mut thresholds = if self.eviction_hard.is_empty() {
-            defaults.thresholds
-        } else {
-            last_of_each(&self.eviction_hard)
-        };
+        let mut thresholds =
+            if self.eviction_hard.is_empty() { defaults.thresholds } else { last_of_each(&self.eviction_hard) };
         thresholds.extend(self.soft_thresholds()?);
         Ok(MachineSettings {
             labels: all(&self.node_labels).collect(),
@@ -105,35 +97,20 @@ impl MachineFlags {
 
     fn soft_thresholds(&self) -> Result<Vec<Threshold>, String> {
         let with_patience = |threshold: Threshold| {
-            let given = all(&self.eviction_soft_grace_period)
-                .filter(|(signal, _)| *signal == threshold.signal)
-                .last();
+            let given = all(&self.eviction_soft_grace_period).filter(|(signal, _)| *signal == threshold.signal).last();
             let name = threshold.signal.name();
-            let (_, patience) = given.ok_or_else(|| {
-                format!("--eviction-soft needs --eviction-soft-grace-period={name}=DURATION")
-            })?;
-            Ok(Threshold {
-                patience: Some(patience),
-                ..threshold
-            })
+            let (_, patience) =
+                given.ok_or_else(|| format!("--eviction-soft needs --eviction-soft-grace-period={name}=DURATION"))?;
+            Ok(Threshold { patience: Some(patience), ..threshold })
         };
-        last_of_each(&self.eviction_soft)
-            .into_iter()
-            .map(with_patience)
-            .collect()
+        last_of_each(&self.eviction_soft).into_iter().map(with_patience).collect()
     }
 
     fn taints(&self) -> Result<Vec<Taint>, String> {
         let mut taints = Vec::<Taint>::new();
         for taint in all(&self.register_with_taints) {
-            if taints
-                .iter()
-                .any(|other| (&other.key, &other.effect) == (&taint.key, &taint.effect))
-            {
-                return Err(format!(
-                    "--register-with-taints has {}:{} twice",
-                    taint.key, taint.effect
-                ));
+            if taints.iter().any(|other| (&other.key, &other.effect) == (&taint.key, &taint.effect)) {
+                return Err(format!("--register-with-taints has {}:{} twice", taint.key, taint.effect));
             }
             taints.push(taint);
         }
@@ -147,24 +124,15 @@ fn all<T: Clone>(uses: &[List<T>]) -> impl Iterator<Item = T> {
 
 fn last_of_each(uses: &[List<Threshold>]) -> Vec<Threshold> {
     let by_signal = all(uses).map(|threshold| (threshold.signal, threshold));
-    std::collections::BTreeMap::from_iter(by_signal)
-        .into_values()
-        .collect()
+    std::collections::BTreeMap::from_iter(by_signal).into_values().collect()
 }
 
 fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
-    text.split(',')
-        .map(str::trim)
-        .filter(|part| !part.is_empty())
-        .map(item)
-        .collect::<Result<_, _>>()
-        .map(List)
+    text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(item).collect::<Result<_, _>>().map(List)
 }
 
 fn pair(text: &str) -> Result<(&str, &str), String> {
-    text.split_once('=')
-        .map(|(name, value)| (name.trim(), value.trim()))
-        .ok_or_else(|| format!("{text:?} has no ="))
+    text.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or_else(|| format!("{text:?} has no ="))
 }
 
 fn key_and_value(key: &str, value: &str) -> Result<(String, String), String> {
@@ -176,45 +144,26 @@ fn key_and_value(key: &str, value: &str) -> Result<(String, String), String> {
 fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = pair(text)?;
     if setpoint_apiserver::is_reserved_label(key) {
-        return Err(format!(
-            "a node may not give itself the label {key}; use `kubectl label node`"
-        ));
+        return Err(format!("a node may not give itself the label {key}; use `kubectl label node`"));
     }
     key_and_value(key, value)
 }
 
 fn taint(text: &str) -> Result<Taint, String> {
-    let parts = text
-        .rsplit_once(':')
-        .filter(|(_, effect)| EFFECTS.contains(effect));
-    let (rest, effect) =
-        parts.ok_or_else(|| format!("{text:?} must end in one of :{}", EFFECTS.join(" :")))?;
+    let parts = text.rsplit_once(':').filter(|(_, effect)| EFFECTS.contains(effect));
+    let (rest, effect) = parts.ok_or_else(|| format!("{text:?} must end in one of :{}", EFFECTS.join(" :")))?;
     let (key, value) = rest.split_once('=').unwrap_or((rest, ""));
     let (key, value) = key_and_value(key, value)?;
-    Ok(Taint {
-        key,
-        value,
-        effect: effect.into(),
-        time_added: None,
-    })
+    Ok(Taint { key, value, effect: effect.into(), time_added: None })
 }
 
 fn reserve(text: &str) -> Result<(String, Quantity), String> {
     let (resource, amount) = pair(text)?;
     if !RESERVABLE.contains(&resource) {
-        return Err(format!(
-            "{resource:?} cannot be reserved; use {}",
-            RESERVABLE.join(", ")
-        ));
+        return Err(format!("{resource:?} cannot be reserved; use {}", RESERVABLE.join(", ")));
     }
-    let parsed = amount
-        .parse()
-        .ok()
-        .filter(|amount: &Quantity| !amount.is_negative());
-    Ok((
-        resource.into(),
-        parsed.ok_or_else(|| format!("{amount:?} is not an amount, such as 200m or 512Mi"))?,
-    ))
+    let parsed = amount.parse().ok().filter(|amount: &Quantity| !amount.is_negative());
+    Ok((resource.into(), parsed.ok_or_else(|| format!("{amount:?} is not an amount, such as 200m or 512Mi"))?))
 }
 
 fn patience(text: &str) -> Result<(Signal, Duration), String> {
@@ -223,13 +172,8 @@ fn patience(text: &str) -> Result<(Signal, Duration), String> {
 }
 
 fn log_size(text: &str) -> Result<u64, &'static str> {
-    let bytes = text
-        .parse::<Quantity>()
-        .ok()
-        .and_then(|size| u64::try_from(size.units()).ok());
-    bytes
-        .filter(|bytes| *bytes >= 1000)
-        .ok_or("use a size of at least 1k, such as 10Mi")
+    let bytes = text.parse::<Quantity>().ok().and_then(|size| u64::try_from(size.units()).ok());
+    bytes.filter(|bytes| *bytes >= 1000).ok_or("use a size of at least 1k, such as 10Mi")
 }
 
 #[cfg(test)]
@@ -240,18 +184,13 @@ mod tests {
 
     fn settings(line: &str) -> Result<MachineSettings, String> {
         let command = MachineFlags::augment_args(clap::Command::new("node").no_binary_name(true));
-        let given = command
-            .try_get_matches_from(line.split_whitespace())
-            .map_err(|error| error.to_string())?;
+        let given = command.try_get_matches_from(line.split_whitespace()).map_err(|error| error.to_string())?;
         MachineFlags::from_arg_matches(&given).unwrap().settings()
     }
 
     #[test]
     fn no_flag_means_the_agents_defaults() {
-        assert_eq!(
-            format!("{:?}", settings("").unwrap()),
-            format!("{:?}", MachineSettings::default())
-        );
+        assert_eq!(format!("{:?}", settings("").unwrap()), format!("{:?}", MachineSettings::default()));
     }
 
     #[test]
@@ -259,14 +198,8 @@ mod tests {
         assert_eq!(settings("--eviction-hard=").unwrap().thresholds, []);
         let line = "--eviction-hard=pid.available<5,pid.available<9 --eviction-soft=memory.available<1Gi \
             --eviction-soft-grace-period=memory.available=1m";
-        let soft = Threshold {
-            patience: Some(Duration::from_secs(60)),
-            ..("memory.available<1Gi".parse().unwrap())
-        };
-        assert_eq!(
-            settings(line).unwrap().thresholds,
-            ["pid.available<9".parse().unwrap(), soft]
-        );
+        let soft = Threshold { patience: Some(Duration::from_secs(60)), ..("memory.available<1Gi".parse().unwrap()) };
+        assert_eq!(settings(line).unwrap().thresholds, ["pid.available<9".parse().unwrap(), soft]);
     }
 
     #[test]
@@ -275,14 +208,8 @@ mod tests {
             --register-with-taints=gpu=big:NoSchedule,slow:NoExecute --system-reserved=cpu=1 --kube-reserved=cpu=500m";
         let settings = settings(line).unwrap();
         assert_eq!(Vec::from_iter(settings.labels.values()), ["1", "", "east"]);
-        let taints = settings
-            .taints
-            .iter()
-            .map(|taint| [&*taint.key, &taint.value, &taint.effect]);
-        assert_eq!(
-            Vec::from_iter(taints),
-            [["gpu", "big", "NoSchedule"], ["slow", "", "NoExecute"]]
-        );
+        let taints = settings.taints.iter().map(|taint| [&*taint.key, &taint.value, &taint.effect]);
+        assert_eq!(Vec::from_iter(taints), [["gpu", "big", "NoSchedule"], ["slow", "", "NoExecute"]]);
         assert_eq!(settings.reserved["cpu"].millis(), 1500);
     }
 
@@ -291,22 +218,13 @@ mod tests {
         for (line, named) in [
             ("--node-labels=plain", "has no ="),
             ("--node-labels=a=b/c", "the value \"b/c\""),
-            (
-                "--node-labels=node-role.kubernetes.io/worker=",
-                "kubectl label",
-            ),
+            ("--node-labels=node-role.kubernetes.io/worker=", "kubectl label"),
             ("--register-with-taints=gpu", "NoSchedule"),
-            (
-                "--register-with-taints=a=1:NoSchedule,a=2:NoSchedule",
-                "twice",
-            ),
+            ("--register-with-taints=a=1:NoSchedule,a=2:NoSchedule", "twice"),
             ("--system-reserved=pid=100", "cannot be reserved"),
             ("--kube-reserved=memory=-1", "not an amount"),
             ("--eviction-hard=memory<1", "not a signal"),
-            (
-                "--eviction-soft=memory.available<1Gi",
-                "--eviction-soft-grace-period=memory.available",
-            ),
+            ("--eviction-soft=memory.available<1Gi", "--eviction-soft-grace-period=memory.available"),
             ("--image-gc-high-threshold=50", "is above"),
             ("--container-log-max-size=10m", "at least 1k"),
             ("--container-log-max-files=1", "--container-log-max-files"),

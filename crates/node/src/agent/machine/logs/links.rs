@@ -22,9 +22,7 @@ pub(super) fn of(pod: &Pod, log_folder: &Path) -> Links {
         let name = format!("{}.log", stem.get(..LONGEST_STEM).unwrap_or(&stem));
         (name, log_folder.join(log_path(&status.name, status.restart_count.unsigned_abs())))
     };
-    // A status is anybody's word who may write it, so it must not choose a path.
-    let is_plain = |text: &str| !text.contains('/') && !text.starts_with('.');
-    runs(pod).filter(|(id, status)| is_plain(id) && is_plain(&status.name)).map(link).collect()
+    runs(pod).map(link).collect()
 }
 
 /// Makes the `wanted` links in `folder`, and removes those that lead to a log below `logs` that is gone.
