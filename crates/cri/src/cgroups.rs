@@ -7,7 +7,8 @@ use setpoint_runtime::{Error, Qos, SandboxSpec};
 use tokio::sync::OnceCell;
 
 use crate::grpc::{Client, Code, Status};
-use crate::messages as cri;
+use crate::messages::{self as cri, Map};
+use crate::states::detail;
 
 /// How the runtime makes its cgroups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,7 +69,9 @@ impl Parents {
             let driver = match client.call(cri::RuntimeConfigRequest {}).await.map(|config| config.linux) {
                 Ok(Some(linux)) if linux.cgroup_driver == cri::SYSTEMD => CgroupDriver::Systemd,
                 Ok(Some(_)) => CgroupDriver::Cgroupfs,
-                Ok(None) | Err(Status { code: Code::Unimplemented, .. }) => self.assumed,
+                Ok(None) | Err(Status { code: Code::Unimplemented, .. }) => {
+                    configured(&client.call(cri::StatusRequest { verbose: true }).await?.info).unwrap_or(self.assumed)
+                }
                 Err(status) => return Err(status),
             };
             if driver == CgroupDriver::Systemd {
@@ -80,4 +83,11 @@ impl Parents {
         };
         self.driver.get_or_try_init(ask).await.copied()
     }
+}
+
+/// The driver in the configuration that containerd 1 shows in its verbose status.
+pub(crate) fn configured(info: &Map) -> Option<CgroupDriver> {
+    let config = detail(info, "config", "containerd")?;
+    let options = &config["runtimes"][config["defaultRuntimeName"].as_str()?]["options"];
+    Some(if options["SystemdCgroup"].as_bool()? { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
 }

@@ -55,7 +55,12 @@ pub(crate) fn sandbox(spec: &SandboxSpec, cgroup_parent: String) -> cri::PodSand
 }
 
 /// `image_user` is for a container with a group and no user, which CRI does not allow.
-pub(crate) fn container(pod: &SandboxSpec, spec: &ContainerSpec, image_user: Option<&str>) -> cri::ContainerConfig {
+pub(crate) fn container(
+    pod: &SandboxSpec,
+    spec: &ContainerSpec,
+    image_user: Option<&str>,
+    features: Features,
+) -> cri::ContainerConfig {
     let mut labels = labels(&pod.pod);
     labels.insert(CONTAINER_NAME.into(), spec.name.clone());
     let resources =
@@ -67,7 +72,7 @@ pub(crate) fn container(pod: &SandboxSpec, spec: &ContainerSpec, image_user: Opt
         args: spec.args.clone(),
         working_dir: spec.working_dir.clone(),
         envs: spec.env.iter().cloned().map(|(key, value)| cri::KeyValue { key, value }).collect(),
-        mounts: spec.mounts.iter().map(mount).collect(),
+        mounts: spec.mounts.iter().map(|wanted| mount(wanted, features)).collect(),
         labels,
         annotations: spec.notes.clone(),
         log_path: text(&spec.log_path),
@@ -81,22 +86,41 @@ pub(crate) fn container(pod: &SandboxSpec, spec: &ContainerSpec, image_user: Opt
     }
 }
 
-/// Whether `spec` has a field that an older runtime would silently pass over.
-pub(crate) fn needs_features(spec: &ContainerSpec) -> bool {
-    check_features(spec, "", &cri::StatusResponse::default()).is_err()
+/// What a runtime must say that it has. An older one would silently pass over the field.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Features {
+    strict_groups: bool,
+    recursive_read_only: bool,
 }
 
-pub(crate) fn check_features(spec: &ContainerSpec, handler: &str, runtime: &cri::StatusResponse) -> Result<(), Error> {
-    let lacks = |field| Err(Error::Refused(format!("the container runtime does not support {field}")));
-    if spec.security.strict_groups && !runtime.features.as_ref().is_some_and(|has| has.supplemental_groups_policy) {
-        return lacks("supplementalGroupsPolicy: Strict");
+impl Features {
+    pub(crate) fn wanted_by(spec: &ContainerSpec) -> Self {
+        let recursive_read_only = spec.mounts.iter().any(|mount| mount.recursively_read_only);
+        Self { strict_groups: spec.security.strict_groups, recursive_read_only }
     }
-    let mut handlers = runtime.runtime_handlers.iter().filter(|known| known.name == handler);
-    let is_able = handlers.any(|known| known.features.as_ref().is_some_and(|has| has.recursive_read_only_mounts));
-    if !is_able && spec.mounts.iter().any(|mount| mount.recursively_read_only) {
-        return lacks("recursiveReadOnly");
+
+    pub(crate) fn of(runtime: &cri::StatusResponse, handler: &str) -> Self {
+        let handler = runtime.runtime_handlers.iter().find(|known| known.name == handler);
+        Self {
+            strict_groups: runtime.features.as_ref().is_some_and(|has| has.supplemental_groups_policy),
+            recursive_read_only: handler
+                .and_then(|it| it.features.as_ref())
+                .is_some_and(|has| has.recursive_read_only_mounts),
+        }
     }
-    Ok(())
+
+    pub(crate) fn admit(self, spec: &ContainerSpec) -> Result<(), Error> {
+        let lacks = |field| Err(Error::Refused(format!("the container runtime does not support {field}")));
+        if spec.security.strict_groups && !self.strict_groups {
+            return lacks("supplementalGroupsPolicy: Strict");
+        }
+        if !self.recursive_read_only
+            && spec.mounts.iter().any(|it| it.recursively_read_only && !it.recursion_is_optional)
+        {
+            return lacks("recursiveReadOnly: Enabled");
+        }
+        Ok(())
+    }
 }
 
 fn security(pod: &SandboxSpec, spec: &ContainerSpec, image_user: Option<&str>) -> cri::LinuxContainerSecurityContext {
@@ -166,12 +190,12 @@ pub(crate) fn resources(wanted: &Resources) -> cri::LinuxContainerResources {
     }
 }
 
-fn mount(wanted: &Mount) -> cri::Mount {
+fn mount(wanted: &Mount, features: Features) -> cri::Mount {
     cri::Mount {
         container_path: text(&wanted.container_path),
         host_path: text(&wanted.host_path),
         readonly: wanted.read_only,
-        recursive_read_only: wanted.recursively_read_only,
+        recursive_read_only: wanted.recursively_read_only && features.recursive_read_only,
         propagation: match wanted.propagation {
             Propagation::None => cri::PROPAGATION_PRIVATE,
             Propagation::HostToContainer => cri::PROPAGATION_HOST_TO_CONTAINER,

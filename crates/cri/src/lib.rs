@@ -18,6 +18,8 @@ mod images;
 mod messages;
 mod runtime;
 mod states;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;

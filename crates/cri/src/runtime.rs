@@ -11,7 +11,7 @@ use setpoint_runtime::{
 };
 use setpoint_stream::client as stream;
 
-use crate::configs::{self, selector};
+use crate::configs::{self, Features, selector};
 use crate::exits::Kind;
 use crate::grpc::{Client, Code, PATIENCE, Status, unless_gone};
 use crate::messages::{self as cri, Map};
@@ -78,12 +78,10 @@ impl Runtime for Cri {
     }
 
     async fn start_container(&self, sandbox: &str, pod: &SandboxSpec, spec: &ContainerSpec) -> Result<String, Error> {
-        if configs::needs_features(spec) {
-            configs::check_features(
-                spec,
-                &pod.handler,
-                &self.client.call(cri::StatusRequest { verbose: false }).await?,
-            )?;
+        let mut features = Features::default();
+        if Features::wanted_by(spec) != features {
+            features = Features::of(&self.client.call(cri::StatusRequest { verbose: false }).await?, &pod.handler);
+            features.admit(spec)?;
         }
         let image = match (spec.security.user, spec.security.group) {
             (None, Some(_)) => self.find(&spec.image).await?,
@@ -91,7 +89,7 @@ impl Runtime for Cri {
         };
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: sandbox.into(),
-            config: Some(configs::container(pod, spec, image.as_ref().map(|image| image.user.as_str()))),
+            config: Some(configs::container(pod, spec, image.as_ref().map(|image| image.user.as_str()), features)),
             sandbox_config: Some(configs::sandbox(pod, self.parents.name(&self.client, pod).await?)),
         };
         let id = self.client.call(request).await?.container_id;

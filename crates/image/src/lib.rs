@@ -23,6 +23,8 @@ mod pull;
 mod reference;
 mod registry;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

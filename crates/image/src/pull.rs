@@ -4,7 +4,7 @@
 //! download side by side into nameless files, and each is unpacked once it is verified and those below it are there.
 
 use std::fs::{self, File};
-use std::io::Seek;
+use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,9 +12,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use setpoint_runtime::{Credential, Image};
 use tokio::io::BufWriter;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
-use crate::catalog::{Layer, Record};
+use crate::catalog::{Catalog, Layer, Record};
 use crate::digest::Digest;
 use crate::documents::{self, Descriptor, Document, Manifest};
 use crate::error::{Failure, blocking};
@@ -26,6 +26,8 @@ use crate::{Reference, layer};
 
 /// How many indexes may lead to a manifest.
 const MOST_INDEXES: usize = 4;
+/// How many layers one pull downloads at once. Pulls do not share this, so a slow registry holds up no other.
+const DOWNLOADS: usize = 3;
 
 pub(crate) async fn pull(
     store: &Arc<Shared>,
@@ -43,7 +45,7 @@ pub(crate) async fn pull(
     };
     let name = name.clone();
     // The claim goes along, and so lasts until the catalog has the layers even if the caller leaves.
-    Ok(blocking(move || claim.store().change(|catalog| catalog.add(&id, record, &name, digest))).await?)
+    Ok(blocking(move || claim.change(|catalog| catalog.add(&id, record, &name, digest))).await?)
 }
 
 /// The digest of what `version` names, and the manifest for this machine.
@@ -72,13 +74,13 @@ async fn fetch(repository: &Repository, manifest: &Manifest, claim: &mut Claim) 
         wanted.push((None, Digest::of(b"")));
     }
     let store = claim.store.clone();
-    let done = watch::Sender::new(Vec::new());
+    let (turns, done) = (&Semaphore::new(DOWNLOADS), watch::Sender::new(Vec::new()));
     let (mut work, mut below) = (FuturesOrdered::new(), None);
     for (height, (blob, content)) in wanted.into_iter().enumerate() {
         let chain = below.map_or_else(|| content.clone(), |below| Digest::of(format!("{below} {content}").as_bytes()));
         below = Some(chain.clone());
         let slot = claim.take(&chain);
-        let job = Job { store: &store, repository, blob, content, chain, height, done: done.subscribe() };
+        let job = Job { store: &store, repository, turns, blob, content, chain, height, done: done.subscribe() };
         work.push_back(async move { slot.get_or_try_init(|| job.run()).await.cloned() });
     }
     // A failure is seen in the layers' order, so those above a failed one need not be told.
@@ -95,6 +97,7 @@ async fn fetch(repository: &Repository, manifest: &Manifest, claim: &mut Claim) 
 struct Job<'a> {
     store: &'a Shared,
     repository: &'a Repository,
+    turns: &'a Semaphore,
     blob: Option<&'a Descriptor>,
     content: Digest,
     chain: Digest,
@@ -130,7 +133,7 @@ impl Job<'_> {
     }
 
     async fn download(&self) -> Result<File, Failure> {
-        let _turn = self.store.downloads.acquire().await;
+        let _turn = self.turns.acquire().await;
         let folder = self.store.folder.clone();
         let (room, file) =
             blocking(move || Ok((rustix::fs::statvfs(&folder)?, tempfile::tempfile_in(folder)?))).await?;
@@ -173,8 +176,8 @@ struct Claim {
 }
 
 impl Claim {
-    fn store(&self) -> &Shared {
-        &self.store
+    fn change<T>(self, edit: impl FnOnce(&mut Catalog) -> T) -> io::Result<T> {
+        self.store.change(edit)
     }
 
     fn take(&mut self, chain: &Digest) -> Slot {
@@ -199,7 +202,7 @@ impl Drop for Claim {
 }
 
 /// What this fails to delete goes when the store is next opened.
-fn in_background(delete: impl FnOnce() -> std::io::Result<()> + Send + 'static) {
+fn in_background(delete: impl FnOnce() -> io::Result<()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn_blocking(move || {
             if let Err(error) = delete() {

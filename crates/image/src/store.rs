@@ -10,15 +10,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use setpoint_runtime::{Credential, Error, Image, Images, async_trait};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
 use crate::catalog::{Catalog, Layer, describe};
 use crate::digest::Digest;
 use crate::error::blocking;
 use crate::{Config, Reference, Settings, pull};
-
-/// How many layers the whole node downloads at once.
-const DOWNLOADS: usize = 4;
 
 /// A folder of images. Only one process may have it open.
 pub struct Store(Arc<Shared>);
@@ -39,12 +36,13 @@ pub(crate) type Slot = Arc<OnceCell<Layer>>;
 pub(crate) struct Shared {
     pub(crate) folder: PathBuf,
     pub(crate) settings: Settings,
-    pub(crate) downloads: Semaphore,
     next_layer: AtomicU64,
     /// Never held during I/O.
     state: Mutex<State>,
     /// Held while the catalog is changed, on a thread that may block.
     writing: Mutex<()>,
+    /// Held through a sweep, so that the room is free when any of them returns.
+    sweeping: Mutex<()>,
 }
 
 struct State {
@@ -170,10 +168,10 @@ impl Shared {
         let shared = Self {
             folder,
             settings,
-            downloads: Semaphore::new(DOWNLOADS),
             next_layer: AtomicU64::new(numbers.into_iter().max().map_or(1, |last| last.saturating_add(1))),
             state: Mutex::new(State { catalog: Arc::new(catalog), slots, holds }),
             writing: Mutex::new(()),
+            sweeping: Mutex::new(()),
         };
         shared.sweep()?;
         Ok(shared)
@@ -217,6 +215,7 @@ impl Shared {
 
     /// Forgets the removed images that nothing holds, and deletes the layers that no image or pull needs. This blocks.
     pub(crate) fn sweep(&self) -> io::Result<()> {
+        let _sweeping = self.sweeping.lock();
         self.change(|catalog| {
             let held: HashSet<_> = self.state.lock().holds.values().cloned().collect();
             catalog.images.retain(|id, record| record.is_present() || held.contains(id));

@@ -2,6 +2,8 @@
 
 mod auth;
 mod proxy;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::net::IpAddr;
@@ -17,7 +19,7 @@ use tokio::sync::Mutex;
 
 use self::auth::{Answer, Challenge};
 pub use self::proxy::Proxy;
-use self::transport::{Transport, is_secure, origin, piece, whole};
+use self::transport::{Paced, Transport, is_secure, origin, whole};
 use crate::digest::{Digest, Hasher};
 use crate::documents::{Descriptor, MANIFEST_TYPES};
 use crate::error::{Failure, excerpt};
@@ -136,8 +138,8 @@ impl Repository {
         let response = self.get(&format!("blobs/{}", blob.digest), headers).await?;
         // A server that knows no ranges sends it all again.
         let mut repeated = if response.status() == StatusCode::PARTIAL_CONTENT { 0 } else { progress.bytes };
-        let mut body = response.into_body();
-        while let Some(piece) = piece(&mut body).await? {
+        let mut body = Paced::new(response.into_body());
+        while let Some(piece) = body.piece().await? {
             let (old, new) = piece.split_at(repeated.min(piece.len() as u64) as usize);
             repeated -= old.len() as u64;
             if new.len() as u64 > blob.size - progress.bytes {

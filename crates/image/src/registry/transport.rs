@@ -1,5 +1,6 @@
 //! Single HTTP exchanges, each within a time limit.
 
+use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -20,14 +21,15 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls_platform_verifier::Verifier;
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Proxy;
 use crate::error::{Failure, blocking, explain};
 
 const CONNECT_TIME: Duration = Duration::from_secs(15);
-/// How long a server may be silent, before its answer or within it.
+/// How long a server may take to begin its answer, and then for each [`LEAST_BYTES`] of it.
 const STALL_TIME: Duration = Duration::from_secs(60);
+const LEAST_BYTES: usize = 64 << 10;
 
 type Pool<C> = Client<C, Full<Bytes>>;
 
@@ -67,7 +69,7 @@ impl Transport {
             Ok(Ok(response)) => Ok(response),
             // The next attempt would meet the same closed port or certificate, and the pod's back-off is for that.
             Ok(Err(error)) if error.is_connect() => {
-                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                let cause = error.source().unwrap_or(&error);
                 Err(Failure::Lasting(format!("cannot connect to {server}: {}", explain(cause))))
             }
             Ok(Err(error)) => Err(Failure::Passing(format!("{server} did not answer: {}", explain(&error)))),
@@ -132,20 +134,44 @@ pub(super) fn origin(url: &Uri) -> String {
     format!("{}://{}{port}", url.scheme_str().unwrap_or_default(), url.host().unwrap_or_default().to_ascii_lowercase())
 }
 
-/// The next piece of a body.
-pub(super) async fn piece(body: &mut Incoming) -> Result<Option<Bytes>, Failure> {
-    match timeout(STALL_TIME, body.frame()).await {
-        Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
-        Ok(None) => Ok(None),
-        Ok(Some(Err(error))) => Err(Failure::Passing(format!("the download broke off: {}", explain(&error)))),
-        Err(_) => Err(Failure::Passing(format!("the download stalled for {STALL_TIME:?}"))),
+/// A body that must keep coming.
+pub(super) struct Paced<B> {
+    body: B,
+    /// The bytes still due by the deadline.
+    due: usize,
+    deadline: Instant,
+}
+
+impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Paced<B> {
+    pub(super) fn new(body: B) -> Self {
+        Self { body, due: 0, deadline: Instant::now() }
+    }
+
+    pub(super) async fn piece(&mut self) -> Result<Option<Bytes>, Failure> {
+        if self.due == 0 {
+            (self.due, self.deadline) = (LEAST_BYTES, Instant::now() + STALL_TIME);
+        }
+        let piece = match timeout_at(self.deadline, self.body.frame()).await {
+            Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+            Ok(None) => return Ok(None),
+            Ok(Some(Err(error))) => {
+                return Err(Failure::Passing(format!("the download broke off: {}", explain(&error))));
+            }
+            Err(_) => {
+                return Err(Failure::Passing(format!(
+                    "the download stalled: under {LEAST_BYTES} bytes in {STALL_TIME:?}"
+                )));
+            }
+        };
+        self.due = self.due.saturating_sub(piece.len());
+        Ok(Some(piece))
     }
 }
 
 /// A whole body of at most `most` bytes.
-pub(super) async fn whole(mut body: Incoming, most: usize) -> Result<Vec<u8>, Failure> {
-    let mut content = Vec::new();
-    while let Some(piece) = piece(&mut body).await? {
+pub(super) async fn whole(body: Incoming, most: usize) -> Result<Vec<u8>, Failure> {
+    let (mut body, mut content) = (Paced::new(body), Vec::new());
+    while let Some(piece) = body.piece().await? {
         if content.len() + piece.len() > most {
             return Err(Failure::Lasting(format!("the registry sent a document of more than {most} bytes")));
         }

@@ -1,0 +1,3 @@
+mod calls;
+mod mock;
+mod translation;
