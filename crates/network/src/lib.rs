@@ -11,6 +11,8 @@
 mod dns;
 mod links;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;

@@ -95,8 +95,14 @@ impl Exchange {
         None
     }
 
-    /// Adds what another server said.
-    pub(super) fn complete(&mut self, outside: Message) {
+    /// Adds what another server said. If none did, an alias is still worth having, as it is in CoreDNS.
+    pub(super) fn complete(&mut self, outside: Option<Message>) {
+        let Some(outside) = outside else {
+            if self.reply.answers.is_empty() {
+                self.fail(ResponseCode::ServFail);
+            }
+            return;
+        };
         self.reply.metadata.response_code = outside.response_code;
         self.reply.metadata.authentic_data =
             outside.authentic_data && self.reply.answers.is_empty() && self.dnssec_ok();

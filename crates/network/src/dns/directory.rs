@@ -14,7 +14,7 @@ pub(super) trait Directory {
     fn service(&self, namespace: &str, name: &str) -> Option<Arc<Service>>;
     fn has_services_in(&self, namespace: &str) -> bool;
     fn slices_of(&self, service: &Service) -> Vec<Arc<EndpointSlice>>;
-    /// The Services that may have `address`, as their own or as a headless one's endpoint.
+    /// The Services that may have `address`, as their own or as an endpoint's.
     fn services_at(&self, address: IpAddr) -> Vec<Arc<Service>>;
 }
 

@@ -6,6 +6,8 @@ mod clients;
 mod directory;
 mod forward;
 mod framing;
+#[cfg(test)]
+pub(crate) mod tests;
 mod upstream;
 mod zone;
 
@@ -153,7 +155,7 @@ impl Resolver {
             let (dnssec_ok, checking_disabled) = (exchange.dnssec_ok(), exchange.reply.checking_disabled);
             let question = Question { name, type_: exchange.question.query_type, dnssec_ok, checking_disabled };
             // Boxed, so that the task for a name in the cluster stays small.
-            exchange.complete(Box::pin(self.forwarder.ask(question)).await.ok_or(ResponseCode::ServFail)?);
+            exchange.complete(Box::pin(self.forwarder.ask(question)).await);
         }
         Ok(())
     }

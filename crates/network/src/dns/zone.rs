@@ -167,7 +167,7 @@ impl Zone {
     fn pointers(&self, directory: &impl Directory, address: IpAddr) -> Option<Found> {
         let mut names = BTreeSet::new();
         for service in directory.services_at(address) {
-            let slices = if is_headless(&service) { directory.slices_of(&service) } else { Vec::new() };
+            let slices = directory.slices_of(&service);
             let hosts = slices.iter().flat_map(|slice| endpoints(slice)).chain(own(&service));
             let hosts = hosts.filter(|host| host.address == address);
             names.extend(hosts.map(|host| self.name_of(&service, host.label.as_deref())));

@@ -76,6 +76,11 @@ impl Addresses {
         Ok(())
     }
 
+    /// Each address that is in use, with its holder.
+    pub(super) fn held(&self) -> BTreeMap<IpAddr, String> {
+        self.holders.clone()
+    }
+
     /// Whether this folder has ever given an address.
     pub(super) fn were_given(&self) -> bool {
         !self.last.is_empty()

@@ -126,10 +126,11 @@ impl Links {
 
     async fn converge(&self) -> Result<Vec<String>, Error> {
         let (config, ranges, nodes) = (Arc::clone(&self.config), self.ranges(), self.nodes.all());
+        let veths = Arc::clone(&self.veths);
         let (facts, problems) = blocking(move || {
             // Routes first, so that they are there when the CNI configuration makes the node ready.
             let problems = host::route(host::plan(&config, &ranges, &nodes));
-            Ok((host::prepare(&config, &ranges)?, problems))
+            Ok((host::prepare(&config, &ranges)?, veths.repair().and(problems)))
         })
         .await?;
         *self.facts.lock() = facts;

@@ -144,10 +144,8 @@ impl Netlink {
             let mut request = RouteMessage::default();
             (request.header.address_family, request.header.protocol) = (family, PROTOCOL.into());
             let ours = |body: &[u8]| {
-                let header = RouteHeader::parse(body).ok()?;
                 // A kernel without IPv6 answers for it with every other family.
-                let is_ours = header.address_family == family && u8::from(header.protocol) == PROTOCOL;
-                read_route(body).filter(|_| is_ours)
+                read_route(body).filter(|route| is_our_route(body) && self::family(route.to.addr()) == family)
             };
             routes.extend(self.ask(libc::RTM_GETROUTE, NLM_F_DUMP, &request, ours)?);
         }
@@ -222,6 +220,11 @@ pub(super) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = (u16, &[u8])
 /// The link that a message about a link or an address concerns.
 pub(super) fn index_of(body: &[u8]) -> Option<u32> {
     number(body.get(4..8)?)
+}
+
+/// Whether a message is about a route that has our mark.
+pub(super) fn is_our_route(body: &[u8]) -> bool {
+    RouteHeader::parse(body).is_ok_and(|header| u8::from(header.protocol) == PROTOCOL)
 }
 
 pub(super) fn read_route(body: &[u8]) -> Option<Route> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use netlink_sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
 
-use super::netlink::{index_of, messages, read_route};
+use super::netlink::{index_of, is_our_route, messages, read_route};
 
 pub(super) struct Notices(TokioSocket);
 
@@ -18,7 +18,7 @@ impl Notices {
         Ok(Self(socket))
     }
 
-    /// Waits for a change to a `watched` link or to the route of a whole range. A pod that comes or goes is neither.
+    /// Waits for a change to a `watched` link or to a range's route, or for one of ours to go. A new pod is none.
     pub(super) async fn next(&self, watched: &[u32]) {
         // An error says that notices were lost, and any of them may have mattered.
         while let Ok((datagram, _)) = self.0.recv_from_full().await {
@@ -36,6 +36,7 @@ impl Notices {
 
 fn matters(kind: u16, body: &[u8], watched: &[u32]) -> bool {
     match kind {
+        libc::RTM_DELROUTE if is_our_route(body) => true,
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => read_route(body).is_some_and(|route| {
             let is_link_local = matches!(route.to.addr(), IpAddr::V6(to) if to.is_unicast_link_local());
             route.to.prefix_len() < route.to.max_prefix_len() && !is_link_local

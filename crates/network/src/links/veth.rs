@@ -10,11 +10,11 @@ use std::path::Path;
 
 use ipnet::{IpNet, Ipv6Net};
 use netlink_packet_route::address::AddressScope;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::addresses::{Addresses, gateway};
 use super::error::{Error, Step, if_present};
-use super::netlink::{LOOPBACK, Netlink, Route, Way};
+use super::netlink::{LOOPBACK, Link, Netlink, Route, Way};
 use super::{POD_INTERFACE, POD_LINK_PREFIX, sysctl};
 
 /// The kernel looks for an IPv6 neighbour only from a link-local address, and its own choice takes a second to ripen.
@@ -22,11 +22,15 @@ const LINK_LOCAL: IpNet = IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0,
 const HASH_DIGITS: usize = 12;
 
 /// The pods' interfaces. Every method blocks.
-pub(super) struct Veths(Mutex<Addresses>);
+pub(super) struct Veths {
+    addresses: Mutex<Addresses>,
+    /// Shared by those who connect a pod, so that a repair never meets one half done.
+    connecting: RwLock<()>,
+}
 
 impl Veths {
     pub(super) fn new(addresses: Addresses) -> Self {
-        Self(Mutex::new(addresses))
+        Self { addresses: Mutex::new(addresses), connecting: RwLock::default() }
     }
 
     pub(super) fn connect(
@@ -39,7 +43,8 @@ impl Veths {
         let name = link_name(sandbox);
         // An earlier attempt may have been cut short.
         self.disconnect(sandbox)?;
-        let taken = self.0.lock().take(&name, ranges);
+        let _connecting = self.connecting.read();
+        let taken = self.addresses.lock().take(&name, ranges);
         let connected = taken.and_then(|addresses| plug(&name, namespace, ranges, &addresses, mtu).map(|()| addresses));
         if connected.is_err()
             && let Err(error) = self.disconnect(sandbox)
@@ -53,13 +58,29 @@ impl Veths {
         let name = link_name(sandbox);
         let deleted = Netlink::open().and_then(|host| if_present(host.delete_link(&name)));
         deleted.step(format_args!("delete the link {name}"))?;
-        self.0.lock().free(|holder| holder == name)
+        self.addresses.lock().free(|holder| holder == name)
+    }
+
+    /// Puts back the routes to pods that something else has deleted.
+    pub(super) fn repair(&self) -> Result<(), Error> {
+        let host = Netlink::open().step("open a netlink socket")?;
+        let _alone = self.connecting.write();
+        let routed: HashSet<_> = host.routes().step("list the routes")?.iter().map(|route| route.to).collect();
+        let held = self.addresses.lock().held();
+        for (address, name) in held.into_iter().filter(|(address, _)| !routed.contains(&IpNet::from(*address))) {
+            let add = |link: Link| host.add_route(Route { to: address.into(), way: Way::Link(link.index) });
+            // The link goes with its pod, a moment before the address is freed.
+            if let Err(error) = if_present(host.link(&name).and_then(add)) {
+                tracing::warn!(%address, link = name, %error, "cannot put back the route to a pod");
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn retain(&self, sandboxes: &[String]) -> Result<(), Error> {
         let kept: HashSet<_> = sandboxes.iter().map(|sandbox| link_name(sandbox)).collect();
         delete_links(|name| !kept.contains(name))?;
-        self.0.lock().free(|holder| !kept.contains(holder))
+        self.addresses.lock().free(|holder| !kept.contains(holder))
     }
 }
 

@@ -24,7 +24,7 @@ mod policy;
 mod services;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod text;
 mod watches;
 mod writer;

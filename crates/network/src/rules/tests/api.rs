@@ -14,14 +14,14 @@ use tokio::sync::watch;
 
 /// Every event so far, with its resource. An event's version is its place, from 1.
 #[derive(Clone, Default)]
-pub(super) struct Api(watch::Sender<Vec<(&'static str, Value)>>);
+pub(crate) struct Api(watch::Sender<Vec<(&'static str, Value)>>);
 
 impl Api {
-    pub(super) fn put(&self, resource: &'static str, object: Value) {
+    pub(crate) fn put(&self, resource: &'static str, object: Value) {
         self.record(resource, "MODIFIED", object);
     }
 
-    pub(super) fn delete(&self, resource: &'static str, name: &str) {
+    pub(crate) fn delete(&self, resource: &'static str, name: &str) {
         self.record(resource, "DELETED", super::object(name, json!({})));
     }
 
@@ -36,7 +36,7 @@ impl Api {
         });
     }
 
-    pub(super) fn client(&self) -> Client {
+    pub(crate) fn client(&self) -> Client {
         let api = self.clone();
         let serve = move |request: Request<RequestBody>| {
             let frames = api.answer(request.uri()).map(|line| Ok::<_, Infallible>(Frame::data(Bytes::from(line))));

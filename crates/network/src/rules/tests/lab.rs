@@ -192,7 +192,7 @@ pub(super) fn listing() -> String {
 }
 
 #[track_caller]
-pub(super) fn sh(script: &str) -> String {
+pub(crate) fn sh(script: &str) -> String {
     let output = Command::new("sh").args(["-ec", &format!("PATH=$PATH:/usr/sbin; {script}")]).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

@@ -1,7 +1,7 @@
 //! `plans` reads the rules as text. `packets` and `upkeep` run them in network namespaces.
 
-mod api;
-mod lab;
+pub(crate) mod api;
+pub(crate) mod lab;
 mod packets;
 mod plans;
 mod upkeep;
@@ -14,7 +14,7 @@ use crate::{Config, Parts};
 
 const NODE: &str = "192.0.2.11";
 
-fn config(folder: &Path) -> Config {
+pub(crate) fn config(folder: &Path) -> Config {
     Config {
         node: "here".into(),
         addresses: vec![NODE.parse().unwrap()],
@@ -29,7 +29,7 @@ fn config(folder: &Path) -> Config {
 }
 
 /// `base` with `more` merged into it.
-fn with(mut base: Value, more: Value) -> Value {
+pub(crate) fn with(mut base: Value, more: Value) -> Value {
     match (base.as_object_mut(), more) {
         (Some(fields), Value::Object(more)) => {
             for (key, value) in more {
@@ -42,11 +42,11 @@ fn with(mut base: Value, more: Value) -> Value {
     }
 }
 
-fn object(name: &str, rest: Value) -> Value {
+pub(crate) fn object(name: &str, rest: Value) -> Value {
     with(json!({"metadata": {"namespace": "default", "name": name, "uid": name}}), rest)
 }
 
-fn node(name: &str, number: u8) -> Value {
+pub(crate) fn node(name: &str, number: u8) -> Value {
     json!({
         "metadata": {"name": name, "uid": name, "labels": {"topology.kubernetes.io/zone": "east"}},
         "spec": {"podCIDRs": [format!("10.244.{number}.0/24"), format!("fd00:{number}::/64")]},
