@@ -3,7 +3,7 @@
 //! ```text
 //! <folder>/sandboxes/<sandbox>/  sandbox.json, stopped
 //!                      <container>/  container.json, started.json, exit.json, upper/, work/
-//! <run folder>/sandboxes/<sandbox>/  socket, addresses.json, private/ (a tmpfs, with shm/ and root/)
+//! <run folder>/sandboxes/<sandbox>/  socket, owner.json, addresses.json, private/ (a tmpfs, with shm/ and root/)
 //!                          <container>/  recipe.json, user.json
 //! ```
 //!
@@ -114,6 +114,11 @@ pub(crate) struct SandboxFiles {
 impl SandboxFiles {
     pub(crate) fn record(&self) -> PathBuf {
         self.kept.join("sandbox.json")
+    }
+
+    /// The record's path and a copy of it, by which a sandbox is stopped after its data folder was deleted.
+    pub(crate) fn owner(&self) -> PathBuf {
+        self.running.join("owner.json")
     }
 
     /// Exists once all that the sandbox held is freed.

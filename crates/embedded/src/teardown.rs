@@ -1,7 +1,8 @@
 //! Frees what sandboxes hold on the host. Everything here blocks.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -26,20 +27,16 @@ pub fn reset(config: &Config) -> Result<Vec<String>, Error> {
 }
 
 fn remove_everything(config: &Config) -> io::Result<Vec<String>> {
-    let sandboxes = records::ids_in(&config.kept())?;
-    let mut containers = 0;
-    for files in sandboxes.iter().map(|id| config.sandbox(id)) {
-        if let Some(record) = records::read_if_whole::<SandboxRecord>(&files.record())? {
-            let (cgroups, ids) = (Cgroups::detect()?, records::ids_in(&files.kept)?);
-            containers += ids.len();
-            ids.iter().chain([&files.id]).try_for_each(|id| remove_cgroup(&record.cgroup(&cgroups, id)))?;
-            // Another sandbox of the pod may keep it busy, and removes it in its turn.
-            _ = cgroups.remove_pod(&record.pod.uid);
-        }
-        dismiss(&files)?;
-        remove_sandbox_files(&files)?;
+    let mut sandboxes = abandoned(config)?;
+    for files in records::ids_in(&config.kept())?.iter().map(|id| config.sandbox(id)) {
+        let record = records::read_if_whole(&files.record())?;
+        sandboxes.push((files, record));
     }
-    if config.kept().exists() {
+    let mut containers = 0;
+    for (files, record) in &sandboxes {
+        containers += destroy(files, record.as_ref())?;
+    }
+    if config.kept().exists() || !sandboxes.is_empty() {
         if let Ok(cgroups) = Cgroups::detect() {
             cgroups.remove_classes();
             cgroups.at(SUPERVISORS_CGROUP).remove_if_unused();
@@ -51,6 +48,31 @@ fn remove_everything(config: &Config) -> io::Result<Vec<String>> {
     let counts = [(containers, "container", "containers"), (sandboxes.len(), "pod sandbox", "pod sandboxes")];
     let counts = counts.into_iter().filter(|(count, ..)| *count > 0);
     Ok(counts.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many })).collect())
+}
+
+/// The sandboxes whose data folder was deleted while they ran.
+pub(crate) fn abandoned(config: &Config) -> io::Result<Vec<(SandboxFiles, Option<SandboxRecord>)>> {
+    let is_gone = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
+    let sandboxes = records::ids_in(&config.running())?.into_iter().map(|id| config.sandbox(&id));
+    let found = sandboxes.filter(|files| is_gone(&files.kept)).filter_map(|files| {
+        let (path, record) = records::read::<(PathBuf, SandboxRecord)>(&files.owner())?;
+        is_gone(&path).then_some((files, Some(record)))
+    });
+    Ok(found.collect())
+}
+
+/// Ends and deletes a sandbox that no agent follows. Returns how many containers it had.
+pub(crate) fn destroy(files: &SandboxFiles, record: Option<&SandboxRecord>) -> io::Result<usize> {
+    let ids = BTreeSet::from_iter([records::ids_in(&files.kept)?, records::ids_in(&files.running)?].concat());
+    if let Some(record) = record {
+        let cgroups = Cgroups::detect()?;
+        ids.iter().chain([&files.id]).try_for_each(|id| remove_cgroup(&record.cgroup(&cgroups, id)))?;
+        // Another sandbox of the pod may keep it busy, and removes it in its turn.
+        _ = cgroups.remove_pod(&record.pod.uid);
+    }
+    dismiss(files)?;
+    remove_sandbox_files(files)?;
+    Ok(ids.len())
 }
 
 /// The address of a supervisor's socket, which is short however deep the run folder lies.

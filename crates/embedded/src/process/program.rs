@@ -2,10 +2,10 @@
 
 use std::convert::Infallible;
 use std::ffi::CString;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use libcontainer::syscall::syscall::create_syscall;
 use rustix::fs::FileType;
@@ -27,7 +27,7 @@ pub(super) fn run(
 ) -> io::Result<Infallible> {
     // From here on a path such as /proc/self/fd/7/.. leads to nothing of the host's.
     child.thread.close_all_but(&[child.reporter])?;
-    enter_folder(&process.working_dir)?;
+    super::root::enter_folder(&process.working_dir)?;
     hand_over_streams(user)?;
 
     let mut environment = process.environment.clone();
@@ -59,17 +59,6 @@ pub(super) fn run(
         keep_capabilities(capabilities)?;
     }
     Err(program.execute()).cannot(format_args!("run {name:?}"))
-}
-
-fn enter_folder(folder: &Path) -> io::Result<()> {
-    // One that lies in a volume could not be made before the volume was mounted.
-    _ = fs::create_dir_all(folder);
-    std::env::set_current_dir(folder).cannot(format_args!("enter the working folder {}", folder.display()))?;
-    // The kernel gives no absolute path for a folder outside the root.
-    match rustix::process::getcwd(Vec::new())?.as_bytes().first() {
-        Some(b'/') => Ok(()),
-        _ => Err(io::Error::other(format!("the working folder {} is outside the container", folder.display()))),
-    }
 }
 
 /// Lets the user open `/dev/stdout` and its like.

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
 use crate::error::{Context, with_sources};
-use crate::recipe::{Root, bind};
+use crate::recipe::{CGROUPS, Root, bind};
 use crate::records::ContainerFiles;
 
 const MOST_ACCOUNT_BYTES: u64 = 16 << 20;
@@ -97,8 +97,6 @@ pub(super) fn enter(root: &Root, image: OwnedFd, working_dir: &Path) -> io::Resu
     }
     mounts.extend(root.mounts.iter().cloned());
     mounts.sort_by_key(|mount| mount.destination().components().count());
-    let has_hosts_dev =
-        mounts.iter().any(|it| it.destination() == Path::new("/dev") && it.typ().as_deref() == Some("bind"));
 
     let mut linux = Linux::default();
     linux.set_rootfs_propagation(Some(if root.propagates { "rshared" } else { "rslave" }.to_owned()));
@@ -106,7 +104,8 @@ pub(super) fn enter(root: &Root, image: OwnedFd, working_dir: &Path) -> io::Resu
     let mut spec = Spec::default();
     spec.set_mounts(Some(mounts)).set_linux(Some(linux.clone()));
     let builder = RootFS::new();
-    let mounted = if has_hosts_dev {
+    // Devices and links must not be made in a volume, which may be the host's own /dev.
+    let mounted = if has_mount(root, "bind", "/dev") {
         builder.mount_to_rootfs(&linux, &spec, &root.mount_point, false)
     } else {
         builder.prepare_rootfs(&spec, &root.mount_point, false, false)
@@ -114,6 +113,16 @@ pub(super) fn enter(root: &Root, image: OwnedFd, working_dir: &Path) -> io::Resu
     mounted.map_err(with_sources).map_err(|error| blame_a_mount(root, &image, &error))?;
     pivot(&root.mount_point)?;
     builder.adjust_root_mount_propagation(&linux).map_err(with_sources)
+}
+
+fn has_mount(root: &Root, kind: &str, path: &str) -> bool {
+    root.mounts.iter().any(|mount| mount.destination() == Path::new(path) && mount.typ().as_deref() == Some(kind))
+}
+
+/// Follows no link of `/proc`, which could lead to the host. A folder that lies in a volume is only made now.
+pub(super) fn enter_folder(folder: &Path) -> io::Result<()> {
+    let entered = make_inside(&open_folder(Path::new("/"))?, folder).and_then(rustix::process::fchdir);
+    entered.cannot(format_args!("enter the working folder {}", folder.display()))
 }
 
 /// libcontainer's errors name no mount, so this looks for the usual causes.
@@ -200,6 +209,9 @@ pub(super) fn protect(root: &Root) -> io::Result<()> {
             _ => system.mount_from_fd(&null_device()?, Path::new(path)).map_err(with_sources),
         }
         .cannot(format_args!("hide {path}"))?;
+    }
+    if !root.privileged && has_mount(root, "tmpfs", CGROUPS) {
+        mount::mount_remount(CGROUPS, locked, "").cannot("make the cgroups read-only")?;
     }
     if root.read_only {
         mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY, "").cannot("make the root read-only")?;

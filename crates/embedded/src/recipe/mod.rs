@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use libcontainer::oci_spec::runtime::Mount;
-pub(crate) use mounts::{bind, check_propagation};
+pub(crate) use mounts::{CGROUPS, bind, check_propagation};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use setpoint_image::{Config, Unpacked};
@@ -97,7 +97,8 @@ impl Recipe {
         let unless_privileged = |paths: &[String]| if security.privileged { Vec::new() } else { paths.to_vec() };
         let mounts = mounts::all(pod, spec, sandbox, host);
         let image_volumes = config.volumes.iter().map(|path| Path::new("/").join(path));
-        let is_free = |path: &PathBuf| path.file_name().is_some() && !mounts.iter().any(|it| it.destination() == path);
+        let is_free =
+            |path: &PathBuf| path.file_name().is_some() && !mounts.iter().any(|it| path.starts_with(it.destination()));
         let root = Root {
             layers: image.layers.clone(),
             mount_point: sandbox.root(),

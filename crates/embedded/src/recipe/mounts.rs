@@ -11,7 +11,7 @@ use super::Host;
 use crate::error::{Context, refusal};
 use crate::records::SandboxFiles;
 
-const CGROUPS: &str = "/sys/fs/cgroup";
+pub(crate) const CGROUPS: &str = "/sys/fs/cgroup";
 
 fn mount(kind: &str, source: impl Into<PathBuf>, destination: impl Into<PathBuf>, options: &[&str]) -> Mount {
     let mut mount = Mount::default();

@@ -44,10 +44,13 @@ pub(super) struct Container {
 impl Ledger {
     /// Reads the records, and deletes whatever has none. This blocks.
     pub(super) fn load(config: &Config, cgroups: &Cgroups) -> io::Result<Self> {
+        for (files, record) in teardown::abandoned(config)? {
+            teardown::destroy(&files, record.as_ref())?;
+        }
         let mut ledger = Self::default();
         for files in records::ids_in(&config.kept())?.iter().map(|id| config.sandbox(id)) {
             let Some(record) = records::read_if_whole(&files.record())? else {
-                teardown::remove_sandbox_files(&files)?;
+                teardown::destroy(&files, None)?;
                 continue;
             };
             let addresses = records::read::<Vec<IpAddr>>(&files.addresses());
@@ -95,7 +98,6 @@ impl Ledger {
             }
         }
         for state in pods.values_mut() {
-            // By attempt first, since the clock may have been set back.
             state.sandboxes.sort_by_key(|sandbox| Reverse((sandbox.attempt, sandbox.created)));
             state.containers.sort_by_key(|container| Reverse((container.created, container.attempt)));
         }

@@ -195,11 +195,12 @@ fn lay_out(cgroups: &Cgroups, sandbox: &Sandbox, spec: &SandboxSpec) -> io::Resu
     let (files, private) = (&sandbox.files, sandbox.files.private());
     records::make_folder(&files.kept)?;
     records::write(&files.record(), &sandbox.record)?;
+    records::make_folder(&private)?;
+    records::write(&files.owner(), &(files.record(), &sandbox.record))?;
     let pod = cgroups.set_pod(spec.qos, &spec.pod.uid, &spec.resources)?;
     if spec.namespaces.processes == Share::Pod {
         pod.child(&files.id).create()?;
     }
-    records::make_folder(&private)?;
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     rustix::mount::mount("shm", &private, "tmpfs", flags, c"mode=700,size=64m")
         .and_then(|()| rustix::mount::mount_change(&private, MountPropagationFlags::PRIVATE))

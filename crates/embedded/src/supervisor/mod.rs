@@ -10,7 +10,7 @@ pub(crate) mod zygote;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use container::Container;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -21,10 +21,12 @@ use spawn::Spawner;
 
 use crate::protocol::{self, Reply, Report};
 use crate::records::Progress;
-use crate::sys::{self, OneThread};
+use crate::sys::{self, Constants, OneThread};
 
 /// How much of an output is read at once.
 const CHUNK: usize = 16 * 1024;
+/// How soon after a wake-up the code that it used is unmapped again.
+const REST: Duration = Duration::from_millis(500);
 
 struct Supervisor<'a> {
     spawner: Spawner,
@@ -93,10 +95,13 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    fn run(mut self) -> io::Result<()> {
-        let mut buffer = [0; CHUNK];
+    fn run(mut self, constants: &Constants) -> io::Result<()> {
+        let (mut buffer, mut rest) = ([0; CHUNK], None);
         loop {
-            for source in self.wait()? {
+            let is_resting = rest.take_if(|at| *at <= Instant::now()).is_some();
+            let ready = self.wait(rest, is_resting.then_some(constants))?;
+            rest.get_or_insert_with(|| Instant::now() + REST);
+            for source in ready {
                 match source {
                     Source::Listener => self.accept(),
                     Source::Signals => self.reap(),
@@ -116,7 +121,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn wait(&self) -> io::Result<Vec<Source>> {
+    fn wait(&self, until: Option<Instant>, unneeded: Option<&Constants>) -> io::Result<Vec<Source>> {
         let mut watched = vec![
             (Source::Listener, self.listener, PollFlags::IN),
             (Source::Signals, self.signals.as_fd(), PollFlags::IN),
@@ -139,9 +144,10 @@ impl<'a> Supervisor<'a> {
                     .extend(output.map(|output| (Source::Output(index, stream), output.source.as_fd(), PollFlags::IN)));
             }
         }
-        let deadline = self.containers.iter().filter_map(Container::deadline).min();
+        let deadline = self.containers.iter().filter_map(Container::deadline).chain(until).min();
         let timeout = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         let mut polled: Vec<_> = watched.iter().map(|(_, fd, wanted)| PollFd::from_borrowed_fd(*fd, *wanted)).collect();
+        unneeded.inspect(|constants| constants.unmap());
         match poll(&mut polled, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {}
             Err(error) => return Err(error.into()),

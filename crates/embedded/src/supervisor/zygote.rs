@@ -11,7 +11,7 @@ use rustix::thread::UnshareFlags;
 
 use super::Supervisor;
 use crate::protocol::{self, Reply};
-use crate::sys::{self, OneThread};
+use crate::sys::{self, Constants, OneThread};
 
 /// What programs expect of a container runtime, and so what they are tested with.
 const OPEN_FILES: u64 = 1 << 20;
@@ -25,10 +25,12 @@ pub(crate) fn run() -> io::Result<()> {
     let agent = rustix::stdio::stdin().try_clone_to_owned()?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     settle()?;
+    let constants = Constants::gather(thread);
     while let Some(((), listeners)) = protocol::receive::<()>(&agent)? {
-        let forked = listeners.iter().try_for_each(|listener| fork(thread, listener));
+        let forked = listeners.iter().try_for_each(|listener| fork(thread, &constants, listener));
         drop(listeners);
         protocol::send(&agent, &forked.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done), &[])?;
+        constants.unmap();
     }
     Ok(())
 }
@@ -48,7 +50,7 @@ fn settle() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-fn fork(thread: OneThread, listener: &OwnedFd) -> io::Result<()> {
-    let supervise = || Supervisor::new(thread, listener.as_fd()).and_then(Supervisor::run);
+fn fork(thread: OneThread, constants: &Constants, listener: &OwnedFd) -> io::Result<()> {
+    let supervise = || Supervisor::new(thread, listener.as_fd())?.run(constants);
     thread.fork(UnshareFlags::empty(), None, &[listener.as_fd()], || i32::from(supervise().is_err())).map(drop)
 }

@@ -2,11 +2,14 @@
 
 #![allow(unsafe_code, reason = "no crate wraps these calls safely")]
 
+mod footprint;
+
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, mem, ptr};
 
+pub(crate) use footprint::Constants;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 use tokio::io::unix::AsyncFd;
