@@ -32,6 +32,7 @@ use tokio::sync::{Notify, OnceCell, watch};
 
 use self::credentials::Keyring;
 pub use self::reset::reset;
+pub(super) use self::sandbox::host_ports;
 pub use self::sysctls::SysctlPattern;
 use super::Context;
 pub(super) use super::volumes::Error;

@@ -1,6 +1,6 @@
 //! What a pod's containers share.
 
-use setpoint_api::core::v1::{Container, Pod, SecurityContext};
+use setpoint_api::core::v1::{Pod, SecurityContext};
 use setpoint_api::ip::parse_ip;
 use setpoint_api::node::v1::RuntimeClass;
 use setpoint_reconcile::{Key, Note};
@@ -13,14 +13,21 @@ use crate::agent::context::id_of;
 use crate::agent::volumes::folder::write_file;
 use crate::agent::volumes::{During, Folder, get};
 
-pub(super) const RESOLV_CONF: &str = "resolv.conf";
-/// Holds the attempt that `resolv.conf` was written for. Within one sandbox, containers' changes to that file last.
+const RESOLV_CONF: &str = "resolv.conf";
+const HOSTNAME: &str = "hostname";
+/// The files in the pod's folder that containers see in `/etc`.
+pub(super) const FILES: [&str; 2] = [RESOLV_CONF, HOSTNAME];
+/// Holds the attempt that those were written for. Within one sandbox, containers' changes to them last.
 const ATTEMPT: &str = "sandbox";
 
 pub(super) async fn prepare(context: &Context, folder: &Folder, pod: &Pod, attempt: u32) -> Result<SandboxSpec, Error> {
     let settings = &context.config.launch;
     let spec = SandboxSpec { attempt, log_folder: context.log_folder(&id_of(pod)), ..describe(pod, settings)? };
     let (subject, settings, logs) = (pod.clone(), settings.clone(), spec.log_folder.clone());
+    let hostname = match pod.spec.host_network {
+        true => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        false => spec.hostname.clone(),
+    };
     let write = move |folder: &Folder| {
         std::fs::create_dir_all(&logs).during("make", &logs)?;
         let (file, stamp) = (folder.path().join(RESOLV_CONF), folder.path().join(ATTEMPT));
@@ -30,6 +37,7 @@ pub(super) async fn prepare(context: &Context, folder: &Folder, pod: &Pod, attem
         let host = Resolver::of_host(&settings.resolv_conf, subject.spec.host_network);
         let (resolver, warnings) = Resolver::of_pod(&subject, &settings, host.during("read", &settings.resolv_conf)?);
         write_file(&file, resolver.to_string().as_bytes(), 0o644)?;
+        write_file(&folder.path().join(HOSTNAME), format!("{hostname}\n").as_bytes(), 0o644)?;
         write_file(&stamp, attempt.to_string().as_bytes(), 0o600).map(|()| warnings)
     };
     for (reason, message) in folder.work(write).await? {
@@ -66,7 +74,7 @@ pub(super) fn describe(pod: &Pod, settings: &Settings) -> Result<SandboxSpec, Er
         resources: resources::of_pod(pod),
         sysctls: sysctls::of(pod, &settings.allowed_unsafe_sysctls).map_err(Error::Invalid)?,
         privileged: contexts.any(|context| matches!(**context, SecurityContext { privileged: Some(true), .. })),
-        host_ports: host_ports(spec.init_containers.iter().filter(|it| it.is_sidecar()).chain(spec.containers())),
+        host_ports: host_ports(pod),
         labels: pod.metadata.labels.clone(),
         annotations: pod.metadata.annotations.clone(),
         ..SandboxSpec::default()
@@ -81,7 +89,9 @@ pub(super) fn processes(pod: &Pod) -> Share {
     }
 }
 
-fn host_ports<'a>(containers: impl Iterator<Item = &'a Container>) -> Vec<HostPort> {
+/// The ports of the node that lead to a pod.
+pub(in crate::agent) fn host_ports(pod: &Pod) -> Vec<HostPort> {
+    let containers = pod.spec.init_containers.iter().filter(|it| it.is_sidecar()).chain(pod.spec.containers());
     let ports = containers.flat_map(|container| &container.ports).filter_map(|port| {
         Some(HostPort {
             protocol: Protocol::named(&port.protocol),

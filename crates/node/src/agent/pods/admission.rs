@@ -1,6 +1,5 @@
 //! Whether the node takes a pod. The scheduler may have been bypassed, or have worked from old facts.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +8,13 @@ use setpoint_api::{Map, Quantity, Time};
 use setpoint_placement::NodeChoice;
 use setpoint_quota::{Counted, Footprint};
 use setpoint_reconcile::Key;
-use setpoint_runtime::{HostPort, Protocol};
+use setpoint_runtime::HostPort;
 
 use super::Shared;
 use super::memory::Verdict;
 use super::resize::Pending;
 use super::slot::Slot;
+use crate::agent::launch::host_ports;
 use crate::agent::machine::Pressure;
 
 /// From this priority on, a pod is part of the cluster itself.
@@ -39,20 +39,6 @@ impl Claim {
         let requests = requests.filter(|(_, amount)| !amount.is_zero());
         Self { requests: requests.chain([("pods".into(), Quantity::from_units(1))]).collect(), ports: host_ports(pod) }
     }
-}
-
-/// The ports of the node that lead to a pod.
-pub(super) fn host_ports(pod: &Pod) -> Vec<HostPort> {
-    let lasting = pod.spec.init_containers.iter().filter(|init| init.is_sidecar()).chain(pod.spec.containers());
-    let ports = lasting.flat_map(|container| &container.ports).filter_map(|port| {
-        Some(HostPort {
-            protocol: Protocol::named(&port.protocol),
-            host_address: port.host_ip.parse().ok().filter(|address: &IpAddr| !address.is_unspecified()),
-            host_port: u16::try_from(port.host_port).ok().filter(|port| *port != 0)?,
-            container_port: u16::try_from(port.container_port).ok()?,
-        })
-    });
-    ports.collect()
 }
 
 /// A resource of which there is too little.
@@ -191,4 +177,38 @@ pub(super) fn event_reason(verdict: &Verdict) -> &'static str {
         "OutOfephemeral-storage",
     ];
     KNOWN.into_iter().find(|known| *known == verdict.reason).unwrap_or("OutOfResource")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use setpoint_api::json::from_value;
+
+    use super::*;
+
+    #[test]
+    fn pressure_and_taints_keep_out_only_the_pods_that_they_concern() {
+        let (memory, disk) =
+            (Pressure { memory: true, ..Pressure::default() }, Pressure { disk: true, ..Pressure::default() });
+        let tolerant = || json!({"tolerations": [{"operator": "Exists"}]});
+        for (pressure, effect, class, spec, reason) in [
+            (memory, "NoSchedule", "BestEffort", json!({}), Some("Evicted")),
+            (memory, "NoSchedule", "BestEffort", tolerant(), None),
+            (memory, "NoSchedule", "Burstable", json!({}), None),
+            (disk, "NoSchedule", "Guaranteed", tolerant(), Some("Evicted")),
+            (disk, "NoSchedule", "BestEffort", json!({"priority": CRITICAL}), None),
+            (Pressure::default(), "NoExecute", "Burstable", json!({}), Some("TaintToleration")),
+            (Pressure::default(), "NoExecute", "Burstable", tolerant(), None),
+        ] {
+            let node =
+                json!({"spec": {"taints": [{"key": "a", "effect": effect}]}, "status": {"allocatable": {"pods": "1"}}});
+            let pod: Pod = from_value(json!({"spec": spec, "status": {"qosClass": class}})).unwrap();
+            let verdict = objection(&pod, &Claim::of(&pod), &[], &from_value(node).unwrap(), pressure);
+            assert_eq!(
+                verdict.map(|verdict| verdict.reason).as_deref(),
+                reason,
+                "{pressure:?} {effect} {class} {spec}"
+            );
+        }
+    }
 }

@@ -12,9 +12,9 @@ use super::memory::{Failure, POLL, Verdict};
 use super::plan::Step;
 use super::probe::Target;
 use super::slot::Slot;
-use super::{Shared, admission, resize, tidy};
+use super::{Shared, resize, tidy};
 use crate::agent::context::id_of;
-use crate::agent::launch::resources;
+use crate::agent::launch::{host_ports, resources};
 
 const NO_SANDBOX: &str = "FailedCreatePodSandBox";
 const NO_NETWORK: &str = "NetworkNotReady";
@@ -102,7 +102,7 @@ impl Job {
 
     async fn guard(&self, sandbox: &Sandbox) -> Result<Done, Failure> {
         if !self.pod.spec.host_network {
-            let (pod, ports) = (id_of(&self.pod), admission::host_ports(&self.pod));
+            let (pod, ports) = (id_of(&self.pod), host_ports(&self.pod));
             let admitted = self.shared.context.rules.admit(&pod, &sandbox.addresses, &ports).await;
             admitted.map_err(|error| self.fail(NO_SANDBOX, format!("Cannot set the pod's network rules: {error}")))?;
         }
