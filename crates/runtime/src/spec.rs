@@ -84,7 +84,7 @@ pub struct ContainerSpec {
     pub working_dir: String,
     /// Added to the image's, and wins over it.
     pub env: Vec<(String, String)>,
-    /// With `/etc/hosts`, `/etc/resolv.conf` and the file for the termination message.
+    /// With `/etc/hosts`, `/etc/hostname`, `/etc/resolv.conf` and the file for the termination message.
     pub mounts: Vec<Mount>,
     /// Relative to the pod's log folder, and in a folder that exists. The format is CRI's.
     pub log_path: PathBuf,

@@ -57,7 +57,9 @@ pub(super) async fn prepare(
 
     let (hosts_file, message) = (volumes.folder.path().join("hosts"), volumes.folder.message(&spec.name, attempt));
     mounts.add_file(hosts_file.clone(), HOSTS, false);
-    mounts.add_file(volumes.folder.path().join(sandbox::RESOLV_CONF), "/etc/resolv.conf", spec.security.read_only_root);
+    for name in sandbox::FILES {
+        mounts.add_file(volumes.folder.path().join(name), &format!("/etc/{name}"), spec.security.read_only_root);
+    }
     if !container.termination_message_path.is_empty() {
         mounts.add_file(message.clone(), &container.termination_message_path, false);
     }

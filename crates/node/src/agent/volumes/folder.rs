@@ -5,7 +5,7 @@
 //!       claims/<volume>                    the path of the storage that a claim led to
 //!       subpaths/<container>/<index>       a part of a volume, bound here
 //!       messages/<container>/<attempt>     a termination message
-//!       hosts, resolv.conf
+//!       hosts, hostname, resolv.conf       for `/etc`
 //! ```
 
 use std::fs::{self, DirBuilder, Permissions};
