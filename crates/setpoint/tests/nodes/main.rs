@@ -5,8 +5,14 @@
 
 #![cfg(all(test, target_os = "linux"))]
 
+mod changing;
+mod cri;
+mod embedded;
 mod joining;
 mod lasting;
+mod room;
+mod names;
+mod volumes;
 
 use testbed::{Cluster, Host};
 

@@ -55,9 +55,10 @@ impl Host {
     pub(super) fn identity(&self) -> Identity {
         let line = |path| self.read(path).trim().to_owned();
         let release = [self.read("etc/os-release"), self.read("usr/lib/os-release")];
+        let (machine_id, firmware_id) = (line("etc/machine-id"), line("sys/class/dmi/id/product_uuid"));
         let info = NodeSystemInfo {
-            machine_id: line("etc/machine-id"),
-            system_uuid: line("sys/class/dmi/id/product_uuid"),
+            system_uuid: if firmware_id.is_empty() { machine_id.clone() } else { firmware_id },
+            machine_id,
             boot_id: line("proc/sys/kernel/random/boot_id"),
             kernel_version: rustix::system::uname().release().to_string_lossy().into_owned(),
             os_image: release.iter().find_map(|text| pretty_name(text)).unwrap_or("Linux").into(),

@@ -73,6 +73,7 @@ impl Machine {
                 }
             }
         });
+        self.0.context.pods.synced().await;
         let mut was_stuck = false;
         loop {
             if let Err(error) = self.list_images().await {
