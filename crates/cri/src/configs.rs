@@ -90,7 +90,7 @@ pub(crate) fn container(
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Features {
     strict_groups: bool,
-    recursive_read_only: bool,
+    pub(crate) recursive_read_only: bool,
 }
 
 impl Features {

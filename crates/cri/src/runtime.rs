@@ -39,6 +39,7 @@ impl Runtime for Cri {
             trouble: states::trouble(&status, "RuntimeReady"),
             network_trouble: states::trouble(&status, "NetworkReady"),
             storage: storage.clone(),
+            lacks_recursive_read_only: !Features::of(&status, "").recursive_read_only,
         })
     }
 

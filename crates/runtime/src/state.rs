@@ -21,6 +21,8 @@ pub struct Description {
     pub network_trouble: Option<String>,
     /// A folder on the file system that holds images and writable layers.
     pub storage: PathBuf,
+    /// Whether it passes over [`crate::Mount::recursively_read_only`] where that is optional.
+    pub lacks_recursive_read_only: bool,
 }
 
 /// All that a runtime holds of one pod. Each list has the newest first.
