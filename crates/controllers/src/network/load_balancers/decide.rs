@@ -67,7 +67,8 @@ pub(super) fn decide(
     slices_of: impl Fn(&Key) -> Vec<Arc<EndpointSlice>>,
     now: Time,
 ) -> Decision {
-    services.sort_by_key(|service| service.metadata.creation_timestamp);
+    // Times are whole seconds. Of two that seem equally old, the one that is served came first.
+    services.sort_by_key(|it| (it.metadata.creation_timestamp, it.status.load_balancer.ingress.is_empty()));
     let mut ports = reserved(hosts, &slices_of(&api_server()));
     Decision::new(services.iter().filter_map(|service| {
         let mut changed = Service::clone(service);

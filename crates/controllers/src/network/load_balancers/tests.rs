@@ -155,3 +155,13 @@ fn another_balancers_services_are_left_to_it() {
     assert_eq!(world.settle(), ["web: withdrawn"]);
     assert!(world.youngest().status.load_balancer.ingress == theirs);
 }
+
+#[test]
+fn a_service_made_in_the_same_second_does_not_take_a_port_that_is_served() {
+    let mut world = World::new();
+    world.add("z", &[80], json!({}));
+    world.settle();
+    world.add("a", &[80], json!({}));
+    world.youngest().metadata.creation_timestamp = at(0);
+    assert_eq!(world.settle(), ["a: Port 80/TCP of the nodes' addresses is taken by the older Service shop/z"]);
+}
