@@ -3,7 +3,8 @@
 //! These need root and a few programs, which `testbed` names. So they run only when asked for:
 //! `cargo test --test nodes -- --ignored`.
 
-#![cfg(all(test, target_os = "linux"))]
+#![cfg(test)]
+#![cfg(target_os = "linux")]
 
 mod changing;
 mod cri;
