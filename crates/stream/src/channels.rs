@@ -1,18 +1,22 @@
 //! Byte pipes over a WebSocket.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use futures_util::{SinkExt, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message};
 
 use crate::link::{Link, Next, Outbox};
 use crate::pipe::{self, PIECE_BYTES, Piece, Reader};
@@ -56,14 +60,15 @@ impl Channels {
         let limit = Some(MAX_MESSAGE_BYTES);
         let config =
             WebSocketConfig::default().read_buffer_size(PIECE_BYTES).max_message_size(limit).max_frame_size(limit);
-        let (output, input) = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.split();
+        let socket = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.into();
+        let shared = Arc::new(Shared { socket, framing, pings: false.into() });
         let (mut inboxes, mut readers) = (HashMap::new(), HashMap::new());
         for channel in readable {
             let (inbox, reader) = Reader::new(Arc::default());
             inboxes.insert(channel, inbox);
             readers.insert(channel, reader);
         }
-        let link = Link::start(|_| receive(input, framing, inboxes), |outbox| send(output, framing, outbox));
+        let link = Link::start(|_| shared.clone().receive(inboxes), |outbox| shared.clone().send(outbox));
         Self { link, readers }
     }
 
@@ -109,46 +114,59 @@ impl Framing {
     }
 }
 
-async fn receive(
-    mut input: impl Stream<Item = Result<Message, Error>> + Unpin,
+/// Both halves run in one task, so the lock is never contended.
+struct Shared<S> {
+    socket: Mutex<WebSocketStream<S>>,
     framing: Framing,
-    mut inboxes: HashMap<u8, mpsc::Sender<Bytes>>,
-) -> io::Result<()> {
-    while let Some(message) = input.next().await.transpose().map_err(io::Error::other)? {
-        if !message.is_binary() && !message.is_text() {
-            continue;
-        }
-        let (channel, bytes) = framing.unwrap(message.into_data())?;
-        if let (CLOSE, [ended]) = (channel, &bytes[..]) {
-            inboxes.remove(ended);
-        }
-        let Some(inbox) = inboxes.get(&channel) else { continue };
-        // Copied, so that no queue keeps large messages alive.
-        for piece in bytes.chunks(PIECE_BYTES) {
-            let _ = inbox.send(Bytes::copy_from_slice(piece)).await;
-        }
-    }
-    Ok(())
+    /// Whether the client has sent a ping. One that has not may mistake a heartbeat for empty output.
+    pings: AtomicBool,
 }
 
-async fn send(
-    mut output: impl Sink<Message, Error = Error> + Unpin,
-    framing: Framing,
-    mut outbox: Outbox<Outgoing>,
-) -> io::Result<()> {
-    loop {
-        let message = match outbox.next().await {
-            Some(Next::Send(Outgoing::Piece(Piece::Data(channel, bytes)))) => framing.wrap(channel as u8, bytes),
-            // Clients expect no channel to end before the connection does.
-            Some(Next::Send(Outgoing::Piece(Piece::End(_)))) => continue,
-            // It needs no answer, and reassures a client whose own pings wait behind input that nobody reads.
-            Some(Next::Heartbeat) => Message::Pong(Bytes::new()),
-            Some(Next::Send(Outgoing::Close)) | None => break,
-        };
-        output.send(message).await.map_err(io::Error::other)?;
+impl<S: Socket> Shared<S> {
+    async fn receive(self: Arc<Self>, mut inboxes: HashMap<u8, mpsc::Sender<Bytes>>) -> io::Result<()> {
+        while let Some(message) = poll_fn(|context| self.socket.lock().poll_next_unpin(context)).await {
+            let message = message.map_err(io::Error::other)?;
+            self.pings.fetch_or(message.is_ping(), Ordering::Relaxed);
+            if !message.is_binary() && !message.is_text() {
+                continue;
+            }
+            let (channel, bytes) = self.framing.unwrap(message.into_data())?;
+            if let (CLOSE, [ended]) = (channel, &bytes[..]) {
+                inboxes.remove(ended);
+            }
+            let Some(inbox) = inboxes.get(&channel) else { continue };
+            // Copied, so that no queue keeps large messages alive.
+            for piece in bytes.chunks(PIECE_BYTES) {
+                let _ = inbox.send(Bytes::copy_from_slice(piece)).await;
+            }
+        }
+        Ok(())
     }
-    let farewell = CloseFrame { code: CloseCode::Normal, reason: "".into() };
-    output.send(Message::Close(Some(farewell))).await.map_err(io::Error::other)
+
+    async fn send(self: Arc<Self>, mut outbox: Outbox<Outgoing>) -> io::Result<()> {
+        loop {
+            let message = match outbox.next().await {
+                Some(Next::Send(Outgoing::Piece(Piece::Data(channel, bytes)))) => {
+                    self.framing.wrap(channel as u8, bytes)
+                }
+                // It needs no answer, and reassures a client whose own pings wait behind input that nobody reads.
+                Some(Next::Heartbeat) if self.pings.load(Ordering::Relaxed) => Message::Pong(Bytes::new()),
+                // Clients expect no channel to end before the connection does.
+                Some(Next::Heartbeat | Next::Send(Outgoing::Piece(Piece::End(_)))) => continue,
+                Some(Next::Send(Outgoing::Close)) | None => break,
+            };
+            self.write(message).await?;
+        }
+        self.write(Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }))).await?;
+        // Only this direction ends. Some clients look at what TLS holds for them only when the socket stirs.
+        poll_fn(|context| Pin::new(self.socket.lock().get_mut()).poll_shutdown(context)).await
+    }
+
+    /// Each message is flushed, and so begins a TLS record. Python's client would overlook a second one in a record.
+    async fn write(&self, message: Message) -> io::Result<()> {
+        self.socket.lock().start_send_unpin(message).map_err(io::Error::other)?;
+        poll_fn(|context| self.socket.lock().poll_flush_unpin(context)).await.map_err(io::Error::other)
+    }
 }
 
 #[cfg(test)]

@@ -163,6 +163,14 @@ async fn the_oldest_protocol_reports_in_words() {
 }
 
 #[tokio::test]
+async fn a_websocket_is_closed_without_waiting_for_the_clients_farewell() {
+    let (request, mut bytes) = (websocket_headers("binary.k8s.io"), Vec::new());
+    let pieces = futures_util::stream::iter([Ok("a".into())]);
+    start(Purpose::Log, &request, |it, socket| it.send_log(socket, pieces)).read_to_end(&mut bytes).await.unwrap();
+    assert_eq!(bytes, b"\x82\0\x82\x01a\x88\x02\x03\xe8");
+}
+
+#[tokio::test]
 async fn forwarded_connections_end_and_fail_one_by_one() {
     let socket = start(Purpose::Forward, &client::forward_headers(), |it, socket| it.serve_forward(socket, &[], pod));
     let session = Arc::new(Session::client(socket));

@@ -17,8 +17,10 @@ const MAX_TAG_BYTES: usize = 16 << 10;
 pub(super) fn lead_back(reply: Response<Payload>, prefix: String, authority: &str) -> Response<Payload> {
     let (mut head, body) = reply.into_parts();
     let site = Site { prefix, origins: ["http", "https"].map(|scheme| format!("{scheme}://{authority}")) };
-    if let Some(location) = head.headers.get(LOCATION).and_then(|location| site.link(location.as_bytes())) {
-        head.headers.extend(HeaderValue::from_bytes(&location).ok().map(|location| (LOCATION, location)));
+    if let Some(location) = head.headers.get_mut(LOCATION)
+        && let Some(changed) = site.link(location.as_bytes()).and_then(|link| HeaderValue::from_bytes(&link).ok())
+    {
+        *location = changed;
     }
     let is_page = head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
     if !is_page || head.headers.contains_key(CONTENT_ENCODING) || head.status == StatusCode::PARTIAL_CONTENT {
@@ -114,6 +116,12 @@ mod tests {
             <a href=e><a href="//far/"><a href="/P/f"><a href='http://pod:8080/'><a"#;
         let expected = html.replace("\"/a?", "\"/P/a?").replace("http://pod:80/d", "/P/d");
         (0..html.len()).for_each(|cut| assert_eq!(rewrite(html.as_bytes(), cut), expected));
+    }
+
+    #[test]
+    fn a_redirect_is_replaced() {
+        let reply = Response::builder().header(LOCATION, "/a/").body(Payload::default()).unwrap();
+        assert_eq!(Vec::from_iter(lead_back(reply, "/P".into(), "pod:80").headers().get_all(LOCATION)), ["/P/a/"]);
     }
 
     proptest! {

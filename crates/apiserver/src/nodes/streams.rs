@@ -1,7 +1,8 @@
 //! Logs, commands and forwarded ports, between a caller and a node.
 //!
-//! An upgraded connection is joined to the node's as it is, unless the caller speaks one of the two WebSocket
-//! protocols that a kubelet lacks. Those end here, and go on as SPDY.
+//! A caller's SPDY is joined to the node's as it is. A WebSocket ends here and goes on as SPDY, since a kubelet lacks
+//! the newer protocols, and since joining would merge the TLS records by which some clients tell messages apart. Only
+//! the older port-forward, which has no such clients, stays a WebSocket.
 
 use std::io;
 
@@ -34,14 +35,14 @@ struct Switch {
 }
 
 impl Port {
-    pub(crate) async fn log(&self, target: &str, head: &Parts) -> Result<Response, ApiError> {
+    pub(crate) async fn log(&self, target: &str, follows: bool, head: &Parts) -> Result<Response, ApiError> {
         let switch = wanted_upgrade(head).map(|_| Switch::of(Purpose::Log, head)).transpose()?;
         let reply = self.send(&Method::GET, target, HeaderMap::new()).await?;
         if reply.status() != StatusCode::OK {
             return Err(self.refusal(reply).await);
         }
         let Some(switch) = switch else {
-            let mut response = relay(reply, true, ());
+            let mut response = relay(reply, follows, ());
             *response.headers_mut() = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/plain"))]);
             return Ok(response);
         };
@@ -51,7 +52,7 @@ impl Port {
 
     pub(crate) async fn command(&self, target: &str, wanted: Wanted, head: &Parts) -> Result<Response, ApiError> {
         let switch = Switch::of(Purpose::Command, head)?;
-        if !switch.agreement.needs_translation() {
+        if !switch.agreement.is_websocket() {
             return self.join(target, &head.method, switch).await;
         }
         let node = self.connect(target, client::command_headers()).await?;

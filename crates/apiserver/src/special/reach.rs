@@ -28,7 +28,7 @@ pub(super) async fn log(ask: Ask, exchange: Exchange<'_>) -> Result<Response, Ap
     let values = ["sinceSeconds", "sinceTime", "tailLines", "limitBytes"].map(|name| (name, query.text(name)));
     let options = flags.into_iter().chain(values).filter(|(_, value)| !value.is_empty());
     let target = target(&ask, "containerLogs", container, options);
-    port_of(&ask, &pod)?.log(&target, exchange.inquiry.head).await
+    port_of(&ask, &pod)?.log(&target, query.flag("follow") == Some(true), exchange.inquiry.head).await
 }
 
 pub(super) async fn exec(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> {

@@ -13,6 +13,7 @@ mod joining;
 mod lasting;
 mod room;
 mod names;
+mod streaming;
 mod volumes;
 
 use testbed::{Cluster, Host};

@@ -109,9 +109,8 @@ impl Agreement {
         self.protocol == TUNNEL
     }
 
-    /// Whether it is version 5 of a command over a WebSocket, which the kubelet does not speak either.
-    pub fn needs_translation(self) -> bool {
-        self.is_websocket && self.protocol == COMMAND_V5
+    pub fn is_websocket(self) -> bool {
+        self.is_websocket
     }
 
     /// Sends a log, a piece to a message.

@@ -72,7 +72,9 @@ impl Stream {
 impl Table {
     /// `None` if there is no room.
     fn add(&mut self, number: u32, headers: Headers, queue: &mpsc::Sender<Frame>) -> Option<(Stream, &mut Entry)> {
-        self.streams.retain(|_, entry| entry.state.strong_count() > 0);
+        if self.streams.len().is_multiple_of(MAX_STREAMS / 32) {
+            self.streams.retain(|_, entry| entry.state.strong_count() > 0);
+        }
         if self.is_closed || self.streams.len() >= MAX_STREAMS {
             return None;
         }

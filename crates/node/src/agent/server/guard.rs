@@ -125,3 +125,94 @@ impl<T: Clone> Reviews<T> {
         answer.map_err(|why| Refusal::unavailable(format_args!("cannot ask the API server about the caller: {why}")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use bytes::Bytes;
+    use http_body_util::{BodyExt, Full};
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+    use serde_json::{Value, json};
+    use setpoint_reconcile::RequestBody;
+
+    use super::super::Settings;
+    use super::super::tls::Tls;
+    use super::*;
+
+    type Authority = CertifiedIssuer<'static, KeyPair>;
+
+    fn authority() -> Authority {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Authority::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    }
+
+    fn issue(authority: &Authority, adjust: fn(&mut CertificateParams)) -> Vec<CertificateDer<'static>> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "ann");
+        params.distinguished_name.push(DnType::OrganizationName, "dev");
+        adjust(&mut params);
+        vec![params.signed_by(&KeyPair::generate().unwrap(), authority).unwrap().into()]
+    }
+
+    /// Its API server knows the token `good`, and lets `bob` get this node's `proxy`. It is down while the flag is set.
+    fn guard(authority: &Authority) -> (Guard, Arc<AtomicBool>) {
+        let is_down = Arc::<AtomicBool>::default();
+        let flag = is_down.clone();
+        let service = tower::service_fn(move |request: http::Request<RequestBody>| {
+            let is_down = flag.load(Ordering::Relaxed);
+            async move {
+                let mut review: Value = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
+                let right =
+                    json!({"verb": "get", "version": "v1", "resource": "nodes", "subresource": "proxy", "name": "one"});
+                let allowed = review["spec"]["user"] == "bob" && review["spec"]["resourceAttributes"] == right;
+                let authenticated = review["spec"]["token"] == "good";
+                review["status"] =
+                    json!({"allowed": allowed, "authenticated": authenticated, "user": {"username": "bob"}});
+                let reply = http::Response::new(Full::new(Bytes::from(review.to_string())));
+                if is_down { Err(std::io::Error::other("down")) } else { Ok(reply) }
+            }
+        });
+        let settings = Settings { client_authorities: authority.pem().into(), certificate: None };
+        let tls = Tls::new(&settings, tempfile::tempdir().unwrap().path(), Vec::new()).unwrap();
+        (Guard::new("one", &Client::in_process(service, "test"), tls.trust), is_down)
+    }
+
+    #[tokio::test]
+    async fn only_a_sound_certificate_names_a_user_and_that_is_not_enough() {
+        let (authority, stranger, none) = (authority(), authority(), HeaderMap::new());
+        let (guard, _) = guard(&authority);
+        let ann = guard.identify(&issue(&authority, |_| {}), &none).await.unwrap();
+        assert_eq!((&*ann.username, ann.groups.join(" ").as_str()), ("ann", "dev system:authenticated"));
+        assert_eq!(guard.require(&ann, "get", &["proxy"]).await.unwrap_err().0, 403);
+        for chain in [
+            Vec::new(),
+            issue(&stranger, |_| {}),
+            issue(&authority, |it| it.not_after = rcgen::date_time_ymd(2001, 1, 1)),
+            issue(&authority, |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]),
+            issue(&authority, |it| _ = it.distinguished_name.remove(DnType::CommonName)),
+        ] {
+            assert_eq!(guard.identify(&chain, &none).await.unwrap_err().0, 401);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn answers_are_kept_briefly_and_silence_is_no_yes() {
+        let (guard, is_down) = guard(&authority());
+        let code = async |token: &str, verb| {
+            let headers = HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {token}").parse().unwrap())]);
+            let passing =
+                async { guard.require(&guard.identify(&[], &headers).await?, verb, &["pods", "proxy"]).await };
+            passing.await.map_or_else(|refusal| refusal.0.as_u16(), |()| 200)
+        };
+        assert_eq!(
+            [code("good", "get").await, code("good", "create").await, code("bad", "get").await],
+            [200, 403, 401]
+        );
+        is_down.store(true, Ordering::Relaxed);
+        assert_eq!(code("good", "get").await, 200);
+        tokio::time::advance(FRESH.0).await;
+        assert_eq!(code("good", "get").await, 503);
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use hyper::upgrade::{OnUpgrade, Upgraded};
@@ -46,11 +47,7 @@ pub(super) async fn forward(door: &Door, target: Target<'_>, query: &Query, head
     let (agreement, headers) = agree(Purpose::Forward, &head.headers)?;
     agreement.check_ports(&ports)?;
     switch(door, head, headers, async move |socket| {
-        let (runtime, sandbox, name) = (&runtime, &sandbox, &pod.metadata.name);
-        let connect = move |port| async move {
-            let connection = runtime.connect(sandbox, port).await;
-            connection.map_err(|error| format!("cannot connect to port {port} of the pod {name}: {error}"))
-        };
+        let connect = |port| runtime.connect(&sandbox, port).map_err(|error| error.to_string());
         agreement.serve_forward(socket, &ports, connect).await;
     })
 }

@@ -151,3 +151,18 @@ impl ClientCertVerifier for Trust {
         self.0.supported_verify_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_is_kept_until_it_is_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let pin = || Tls::new(&Settings::default(), folder.path(), vec!["one".into()]).unwrap().pin;
+        let first = pin();
+        assert_eq!(pin(), first);
+        fs::write(folder.path().join(KEY_FILE), "").unwrap();
+        assert_ne!(pin(), first);
+    }
+}
