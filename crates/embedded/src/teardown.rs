@@ -19,6 +19,8 @@ use crate::{Config, SUPERVISORS_CGROUP};
 
 /// How long killed processes get to end. One that waits for a dead disk never does.
 pub(crate) const DYING: Duration = Duration::from_secs(30);
+/// How long a process that has closed its sockets may take to leave its cgroup.
+const LEAVING: Duration = Duration::from_secs(3);
 
 /// Ends every container and supervisor, and deletes their mounts, cgroups and files. No agent may be running.
 /// Returns what it removed.
@@ -39,7 +41,8 @@ fn remove_everything(config: &Config) -> io::Result<Vec<String>> {
     if config.kept().exists() || !sandboxes.is_empty() {
         if let Ok(cgroups) = Cgroups::detect() {
             cgroups.remove_classes();
-            cgroups.at(SUPERVISORS_CGROUP).remove_if_unused();
+            // It stays if another node on this host has supervisors.
+            _ = while_busy(LEAVING, || cgroups.at(SUPERVISORS_CGROUP).remove());
         }
         remove_folder(&config.kept())?;
         // Another node on this host may share the run folder.
@@ -113,13 +116,20 @@ pub(crate) fn dismiss(files: &SandboxFiles) -> io::Result<()> {
     }
 }
 
-/// Kills a cgroup's processes, and removes it once they have ended. Version 1 has no notice of that.
+/// Kills a cgroup's processes, and removes it once they have ended.
 pub(crate) fn remove_cgroup(cgroup: &Cgroup) -> io::Result<()> {
+    while_busy(DYING, || {
+        cgroup.kill();
+        cgroup.remove()
+    })
+}
+
+/// Tries again and again, since version 1 gives no notice when a cgroup empties.
+fn while_busy(patience: Duration, attempt: impl Fn() -> io::Result<()>) -> io::Result<()> {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
     loop {
-        cgroup.kill();
-        match cgroup.remove() {
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && began.elapsed() < DYING => {}
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && began.elapsed() < patience => {}
             outcome => return outcome,
         }
         std::thread::sleep(pause);

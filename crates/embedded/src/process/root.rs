@@ -127,22 +127,19 @@ pub(super) fn enter_folder(folder: &Path) -> io::Result<()> {
 
 /// libcontainer's errors name no mount, so this looks for the usual causes.
 fn blame_a_mount(root: &Root, image: &OwnedFd, error: &io::Error) -> io::Error {
-    let image = open_folder(&root.mount_point).or_else(|_| image.try_clone());
-    let binds = root.mounts.iter().filter(|mount| mount.typ().as_deref() == Some("bind"));
-    let cause =
-        binds.filter_map(|mount| Some((mount.source().as_ref()?, mount.destination()))).find_map(|(from, to)| {
-            let target = image.as_ref().ok().and_then(|image| open_inside(image, to, OFlags::PATH).ok());
-            let target_is_folder = target.and_then(|target| File::from(target).metadata().ok()).map(|it| it.is_dir());
-            let cause = match (from.metadata().map(|it| it.is_dir()), target_is_folder) {
-                (Err(error), _) => error.to_string(),
-                (Ok(true), Some(false)) => "a folder cannot cover a file".to_owned(),
-                (Ok(false), Some(true)) => "a file cannot cover a folder".to_owned(),
-                (Ok(_), None) => error.to_string(),
-                _ => return None,
-            };
-            Some(format!("cannot mount {} at {}: {cause}", from.display(), to.display()))
-        });
-    io::Error::other(cause.unwrap_or_else(|| format!("cannot mount the container's file systems: {error}")))
+    let mut binds = root.mounts.iter().filter(|mount| mount.typ().as_deref() == Some("bind"));
+    let blame = binds.find_map(|mount| {
+        let (from, to) = (mount.source().as_ref()?, mount.destination());
+        let target = open_inside(image, to, OFlags::PATH).ok().and_then(|target| File::from(target).metadata().ok());
+        let cause = match (from.metadata().map(|it| it.is_dir()), target.map(|it| it.is_dir())) {
+            (Err(error), _) => error.to_string(),
+            (Ok(true), Some(false)) => "a folder cannot cover a file".to_owned(),
+            (Ok(false), Some(true)) => "a file cannot cover a folder".to_owned(),
+            _ => return None,
+        };
+        Some(format!("cannot mount {} at {}: {cause}", from.display(), to.display()))
+    });
+    io::Error::other(blame.unwrap_or_else(|| format!("cannot mount the container's file systems: {error}")))
 }
 
 fn pivot(mount_point: &Path) -> io::Result<()> {

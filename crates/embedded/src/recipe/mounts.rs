@@ -45,6 +45,8 @@ pub(super) fn all(pod: &SandboxSpec, spec: &ContainerSpec, sandbox: &SandboxFile
         special("sysfs", "/sys", &[access]),
     ];
     match &host.v1_cgroups {
+        // Outside a cgroup namespace, a new mount would reset the options of the host's.
+        None if spec.security.privileged => mounts.push(bind(CGROUPS, CGROUPS, &["bind", "rprivate"])),
         None => mounts.push(special("cgroup2", CGROUPS, &[access])),
         Some(folders) => {
             mounts.push(special("tmpfs", CGROUPS, &["mode=755", "size=64k"]));

@@ -27,6 +27,8 @@ use crate::{Config, records};
 
 /// The first Linux with `mount_setattr`.
 const OLDEST_KERNEL: [u32; 2] = [5, 12];
+/// How long one stuck supervisor may hold up the agent's start. Its records stand until it answers.
+const FIRST_ANSWER: Duration = Duration::from_secs(2);
 
 /// Runs containers with no other program.
 pub struct Embedded(Arc<Shared>);
@@ -61,9 +63,12 @@ impl Embedded {
         let mut sandboxes: Vec<_> = shared.ledger.lock().sandboxes.values().cloned().collect();
         sandboxes.retain(|sandbox| !sandbox.standing.lock().stopped);
         for sandbox in &sandboxes {
-            if let Some(news) = shared.rejoin(sandbox).await.map_err(for_users)? {
-                tokio::spawn(shared.clone().follow(sandbox.clone(), news));
-            }
+            let news = match tokio::time::timeout(FIRST_ANSWER, shared.rejoin(sandbox)).await {
+                Ok(Ok(None)) => continue,
+                Ok(Ok(news)) => news,
+                Ok(Err(_)) | Err(_) => None,
+            };
+            tokio::spawn(shared.clone().follow(sandbox.clone(), news));
         }
         let mut strays = shared.images.holders();
         strays.retain(|holder| shared.ledger.lock().container(holder).is_err());
@@ -128,6 +133,7 @@ impl Runtime for Embedded {
             name: "setpoint".to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             trouble: None,
+            lacks_recursive_read_only: false,
             network_trouble: self.0.network.trouble(),
             storage: self.0.images.folder().to_owned(),
         })

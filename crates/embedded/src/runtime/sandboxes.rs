@@ -24,7 +24,7 @@ use crate::{recipe, teardown};
 /// How many requests may wait for a supervisor.
 const BACKLOG: i32 = 1024;
 /// The wait before asking again, when the agent itself is short of descriptors or memory.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(5);
 
 impl Shared {
     pub(super) async fn start_sandbox(self: &Arc<Self>, spec: &SandboxSpec) -> io::Result<Arc<Sandbox>> {
@@ -74,7 +74,7 @@ impl Shared {
         let (file, noted) = (files.addresses(), addresses.clone());
         blocking(move || records::write(&file, &noted)).await?;
         *sandbox.standing.lock() = Standing { ready: true, stopped: false, addresses };
-        tokio::spawn(self.clone().follow(sandbox.clone(), news));
+        tokio::spawn(self.clone().follow(sandbox.clone(), Some(news)));
         Ok(())
     }
 
@@ -116,22 +116,25 @@ impl Shared {
     }
 
     /// Applies a supervisor's news until it ends.
-    pub(super) async fn follow(self: Arc<Self>, sandbox: Arc<Sandbox>, mut news: Channel) {
+    pub(super) async fn follow(self: Arc<Self>, sandbox: Arc<Sandbox>, mut news: Option<Channel>) {
         loop {
-            while let Ok(Some((reply, _))) = news.receive().await {
+            while let Some(news) = &news
+                && let Ok(Some((reply, _))) = news.receive().await
+            {
                 let Reply::Progress { container, progress } = reply else { continue };
                 let container = self.ledger.lock().container(&container);
                 if container.is_ok_and(|container| container.advance(progress.into())) {
                     self.changes.add(&sandbox.record.pod.uid);
                 }
             }
-            news = loop {
-                match self.rejoin(&sandbox).await {
-                    Ok(Some(news)) => break news,
-                    Ok(None) => return,
-                    Err(error) => tracing::warn!("cannot follow the sandbox {}: {error}", sandbox.files.id),
+            news = match self.rejoin(&sandbox).await {
+                Ok(None) => return,
+                Ok(news) => news,
+                Err(error) => {
+                    tracing::warn!("cannot follow the sandbox {}: {error}", sandbox.files.id);
+                    tokio::time::sleep(RETRY).await;
+                    None
                 }
-                tokio::time::sleep(RETRY).await;
             };
         }
     }

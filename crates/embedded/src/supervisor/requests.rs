@@ -130,9 +130,6 @@ impl Supervisor<'_> {
     }
 
     fn start(&mut self, launch: Launch) -> io::Result<Outcome> {
-        if self.quitting {
-            return Err(io::Error::other("the pod's sandbox is stopping"));
-        }
         let processes = match &launch.processes {
             Share::Own => Some(Processes::New),
             Share::Host => Some(Processes::Host),

@@ -194,7 +194,7 @@ impl Cgroup {
     }
 
     /// Removes it, unless it holds a process or another cgroup.
-    pub fn remove_if_unused(&self) {
+    pub(super) fn remove_if_unused(&self) {
         self.every_folder().iter().for_each(|folder| _ = fs::remove_dir(folder));
     }
 
