@@ -21,6 +21,9 @@ use std::sync::Arc;
 use setpoint_reconcile::{Caches, CancellationToken};
 use setpoint_runtime::{PodNetwork, PodRules};
 
+/// The source of the network's Events.
+const COMPONENT: &str = "setpoint-network";
+
 /// Where pods find the DNS server of their own node.
 pub const DNS_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, PodId, async_trait};
+use crate::{Error, PodId, SandboxSpec, async_trait};
 
 /// Gives a sandbox its interface. The embedded runtime calls this; a CRI runtime calls CNI plugins instead.
 #[async_trait]
@@ -14,7 +14,7 @@ pub trait PodNetwork: Send + Sync + 'static {
     fn trouble(&self) -> Option<String>;
 
     /// Connects the network namespace at `namespace`, with its loopback up, and returns its addresses.
-    async fn connect(&self, sandbox: &str, pod: &PodId, namespace: &Path) -> Result<Vec<IpAddr>, Error>;
+    async fn connect(&self, sandbox: &str, spec: &SandboxSpec, namespace: &Path) -> Result<Vec<IpAddr>, Error>;
 
     /// Undoes `connect`, or whatever part of it was done. The namespace may be gone.
     async fn disconnect(&self, sandbox: &str, pod: &PodId, namespace: &Path) -> Result<(), Error>;

@@ -65,7 +65,7 @@ impl Shared {
         if !spec.namespaces.host_network {
             let namespace = demand(files, Request::NetworkNamespace, &[]).await?.handed;
             let path = namespace_path(files, namespace.as_ref());
-            addresses = self.network.connect(&files.id, &spec.pod, &path).await.map_err(io::Error::other)?;
+            addresses = self.network.connect(&files.id, spec, &path).await.map_err(io::Error::other)?;
         }
         if !sysctls.is_empty() {
             demand(files, Request::Tune(sysctls), &[]).await?;

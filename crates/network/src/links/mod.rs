@@ -33,7 +33,7 @@ pub(crate) use peers::ranges_of;
 use plugins::Plugins;
 use setpoint_api::core::v1::Node;
 use setpoint_reconcile::{Cache, Caches, Key, Note, Recorder};
-use setpoint_runtime::{Error as Failure, PodId, PodNetwork, async_trait};
+use setpoint_runtime::{Error as Failure, PodId, PodNetwork, SandboxSpec, async_trait};
 use tokio::sync::Notify;
 use veth::Veths;
 
@@ -80,13 +80,14 @@ impl Links {
         let open = move || Ok((Addresses::open(&own.folder.join(ADDRESSES))?, host::prepare(&own, &[])?));
         let (addresses, facts) = blocking(open).await?;
         let links = Self {
-            recorder: Recorder::core(caches.client().clone(), "setpoint-network", &config.node),
+            recorder: Recorder::core(caches.client().clone(), crate::COMPONENT, &config.node),
             has_worked: addresses.were_given(),
             veths: Arc::new(Veths::new(addresses)),
             plugins: Plugins {
                 config_folder: config.cni_config_folder.clone(),
                 program_folders: config.cni_program_folders.clone(),
                 records: config.folder.join(plugins::RECORDS),
+                open_host_ports: !config.parts.host_ports,
             },
             facts: Mutex::new(facts),
             plugin_trouble: Mutex::default(),
@@ -179,12 +180,12 @@ impl PodNetwork for Links {
         (!is_restarting && self.ranges().is_empty()).then(|| self.no_range())
     }
 
-    async fn connect(&self, sandbox: &str, pod: &PodId, namespace: &Path) -> Result<Vec<IpAddr>, Failure> {
+    async fn connect(&self, sandbox: &str, spec: &SandboxSpec, namespace: &Path) -> Result<Vec<IpAddr>, Failure> {
         let path = namespace.to_owned();
         if !self.config.parts.pods {
             blocking(move || veth::enter(&path).map(drop)).await?;
             // The configuration may have gone, and then the node should say so.
-            return Ok(self.plugins.add(sandbox, pod, namespace).await.inspect_err(|_| self.wake.notify_one())?);
+            return Ok(self.plugins.add(sandbox, spec, namespace).await.inspect_err(|_| self.wake.notify_one())?);
         }
         tokio::time::timeout(RETRY, self.nodes.synced()).await.ok();
         let (veths, sandbox) = (Arc::clone(&self.veths), sandbox.to_owned());

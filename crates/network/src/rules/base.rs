@@ -14,6 +14,8 @@ use crate::{Config, dns_address};
 pub(super) const REFUSE: &str = "refuse";
 /// Masquerades what leaves the cluster.
 pub(super) const OUTBOUND: &str = "outbound";
+/// Drops what is bound for an address that a Service could have, and none has.
+pub(super) const UNALLOCATED: &str = "unallocated";
 pub(super) const CLUSTER_IPS: &str = "cluster-ips";
 const BY_ADDRESS: &str = "by-address";
 const BY_PORT: &str = "by-port";
@@ -64,6 +66,10 @@ pub(super) fn piece(config: &Config) -> Piece {
         piece.set(family.own(HAIRPINS), format!("type {address} . {address}"));
     }
     let mut sources = Vec::new();
+    if parts.services {
+        // Here, since every proxy has had its turn by now.
+        sources.push(format!("jump {UNALLOCATED}"));
+    }
     if translates {
         destinations(&mut piece, &to_dns);
         sources.push("meta mark & 0x4000 != 0 meta mark set meta mark ^ 0x4000 masquerade fully-random".into());
@@ -139,13 +145,14 @@ fn policy(piece: &mut Piece, to_dns: &str) {
 
 fn forgeries(config: &Config) -> Vec<String> {
     let mut rules = Vec::new();
+    let prefix = if config.runtime_calls_cni { "veth" } else { crate::links::POD_LINK_PREFIX };
     if config.parts.host_ports {
         // A host port on 127.0.0.1 makes the kernel route loopback addresses on the pod's link.
-        rules.extend(["saddr", "daddr"].map(|end| format!("iif != lo ip {end} 127.0.0.0/8 drop")));
+        let links = if config.parts.pods { format!("iifname \"{prefix}*\"") } else { "iif != lo".into() };
+        rules.extend(["saddr", "daddr"].map(|end| format!("{links} ip {end} 127.0.0.0/8 drop")));
     }
     if config.parts.pods {
         // A pod is known by its addresses, so it may use no others.
-        let prefix = if config.runtime_calls_cni { "veth" } else { crate::links::POD_LINK_PREFIX };
         rules.extend([
             format!("iifname \"{prefix}*\" meta l4proto ipv6-icmp ip6 saddr {{ ::, fe80::/10 }} accept"),
             format!("iifname \"{prefix}*\" ip6 saddr fe80::/10 drop"),

@@ -19,6 +19,7 @@ mod netlink;
 mod nft;
 mod nodes;
 mod notices;
+mod occupants;
 mod planner;
 mod policy;
 mod services;
@@ -41,8 +42,9 @@ use nft::Nft;
 use notices::Notices;
 use parking_lot::Mutex;
 use setpoint_api::core::v1::Pod;
-use setpoint_reconcile::Caches;
+use setpoint_reconcile::{Caches, Recorder};
 use setpoint_runtime::{Error as Failure, HostPort, PodId, PodRules, async_trait};
+pub(crate) use text::keyword;
 use tokio::sync::{Notify, oneshot};
 use watches::{Inbox, Watches};
 
@@ -77,6 +79,7 @@ struct Active {
     nft: Nft,
     notices: Notices,
     watches: Watches,
+    recorder: Recorder,
     inbox: Arc<Inbox>,
     files: Files,
     admitted: Mutex<Entries>,
@@ -116,6 +119,7 @@ impl Rules {
             nft,
             notices: Notices::open().map_err(Error::Notices)?,
             watches: Watches::start(config, caches, &inbox),
+            recorder: Recorder::core(caches.client().clone(), crate::COMPONENT, &config.node),
             inbox,
             files,
             admitted: Mutex::new(restored.collect()),

@@ -1,13 +1,15 @@
-//! What follows from the Nodes: outbound NAT, and the agents' ports.
+//! What follows from the Nodes and the cluster's ranges: outbound NAT, the agents' ports and unallocated addresses.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use setpoint_api::core::v1::Node;
 use setpoint_api::ip::{parse_cidr, parse_ip};
+use setpoint_api::networking::v1::ServiceCIDR;
 
-use super::base::{OUTBOUND, reserve};
+use super::base::{OUTBOUND, UNALLOCATED, reserve};
 use super::table::Piece;
 use super::text::{self, Family};
 use crate::Config;
@@ -18,6 +20,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Site {
     pub(super) node: String,
+    pub(super) addresses: Vec<IpAddr>,
     pub(super) zone: Option<String>,
     pub(super) pod_ranges: Vec<IpNet>,
     /// False if other software gives out pods' addresses, since it may ignore the ranges.
@@ -27,7 +30,8 @@ pub(super) struct Site {
 impl Site {
     pub(super) fn new(config: &Config, node: Option<&Node>) -> Self {
         let Facts { zone, pod_ranges, .. } = node.map(Facts::of).unwrap_or_default();
-        Self { node: config.node.clone(), zone, pod_ranges, pods_are_in_ranges: config.parts.pods }
+        let (node, addresses) = (config.node.clone(), config.addresses.clone());
+        Self { node, addresses, zone, pod_ranges, pods_are_in_ranges: config.parts.pods }
     }
 
     /// Matches packets from this node's pods, or with `"!= "` all others.
@@ -58,7 +62,13 @@ impl Facts {
     }
 }
 
-pub(super) fn piece(site: &Site, nodes: &[Arc<Node>]) -> Piece {
+/// The addresses that are on the nodes' own links.
+pub(super) fn internal_addresses(nodes: &[Arc<Node>]) -> BTreeSet<IpAddr> {
+    let internal = nodes.iter().flat_map(|node| &node.status.addresses).filter(|entry| entry.type_ == "InternalIP");
+    internal.filter_map(|entry| parse_ip(&entry.address)).collect()
+}
+
+pub(super) fn piece(site: &Site, nodes: &[Arc<Node>], service_ranges: &[Arc<ServiceCIDR>]) -> Piece {
     let mut piece = Piece::default();
     let mut inside = Vec::new();
     for facts in nodes.iter().map(|node| Facts::of(node)) {
@@ -75,5 +85,14 @@ pub(super) fn piece(site: &Site, nodes: &[Arc<Node>]) -> Piece {
         Some(format!("{from_pods} {} daddr != {inside} masquerade fully-random", family.ip()))
     });
     piece.chain(OUTBOUND, outbound.collect());
+
+    // A range that holds a node is also the site's own network, which must stay in reach.
+    let ranges = service_ranges.iter().flat_map(|range| &range.spec.cidrs).filter_map(|range| parse_cidr(range));
+    let is_apart = |range: &IpNet| !inside.iter().any(|used| range.contains(used) || used.contains(range));
+    let ranges = Vec::from_iter(ranges.filter(is_apart));
+    let unallocated = Family::BOTH.into_iter().filter_map(|family| {
+        Some(format!("oif != lo {} daddr {} drop", family.ip(), family.ranges(ranges.iter().copied())?))
+    });
+    piece.chain(UNALLOCATED, unallocated.collect());
     piece
 }

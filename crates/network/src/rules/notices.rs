@@ -5,13 +5,15 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{RecvFlags, SocketFlags};
+use rustix::net::{RecvFlags, SocketFlags, sockopt};
 use tokio::io::unix::AsyncFd;
 
 use super::netlink::{self, Message};
 use super::table::NAME;
 
 const NFTABLES_GROUP: u32 = 1 << 6;
+/// Notices that are lost make us replace the table, so there is room for the large transactions of other software.
+const ROOM: usize = 4 << 20;
 const INET: u8 = 1;
 /// Every kind of object names its table in this attribute.
 const TABLE_NAME: u16 = 1;
@@ -22,6 +24,9 @@ impl Notices {
     #[allow(unsafe_code, reason = "Tokio cannot tell that a descriptor is owned")]
     pub(super) fn open() -> io::Result<Self> {
         let socket = netlink::open(SocketFlags::NONBLOCK)?;
+        // Root in a user namespace may not exceed the host's limit.
+        sockopt::set_socket_recv_buffer_size_force(&socket, ROOM)
+            .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, ROOM))?;
         rustix::net::bind(&socket, &SocketAddrNetlink::new(0, NFTABLES_GROUP))?;
         // SAFETY: the `OwnedFd` keeps its descriptor open and unchanged for as long as the `AsyncFd` holds it.
         Ok(Self(unsafe { AsyncFd::register(socket) }?))

@@ -1,18 +1,26 @@
 //! Brings the model of the table up to date with the caches, one stale piece at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use setpoint_api::networking::v1::NetworkPolicy;
-use setpoint_reconcile::{Cache, Key};
+use setpoint_reconcile::{Cache, Key, Note};
+use setpoint_runtime::Protocol;
+use tokio::time::Instant;
 
 use super::groups::{Groups, Member};
 use super::health::HealthPorts;
 use super::nodes::Site;
+use super::occupants::Occupants;
 use super::table::{Owner, Piece, Table};
 use super::watches::{Peers, Stale};
-use super::{Active, base, host_ports, nodes, policy, services};
+use super::{Active, base, blocking, host_ports, keyword, nodes, policy, services};
+
+/// The kernel tells nobody when a program begins to listen.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
 
 pub(super) struct Planner<'a> {
     rules: &'a Active,
@@ -21,6 +29,10 @@ pub(super) struct Planner<'a> {
     groups: Groups,
     peers: Option<Peers>,
     health: HealthPorts,
+    occupants: Occupants,
+    next_look: Instant,
+    /// The Services that depend on `occupants`, each with the places where it gives way.
+    choosers: BTreeMap<Key, BTreeSet<(Protocol, SocketAddr)>>,
     /// Whether the pods' rules are behind. They wait for the first list of peers, or they would shut out every peer.
     pub(super) is_behind: bool,
 }
@@ -30,8 +42,9 @@ impl<'a> Planner<'a> {
         let mut table = Table::default();
         table.put(Owner::Base, base::piece(&rules.config));
         rules.inbox.note(|stale| (stale.nodes, stale.local) = (true, true));
-        let (site, groups, health) = Default::default();
-        Self { rules, table, site, groups, peers: None, health, is_behind: false }
+        let (site, groups, peers, health, occupants, choosers) = Default::default();
+        let next_look = Instant::now();
+        Self { rules, table, site, groups, peers, health, occupants, next_look, choosers, is_behind: false }
     }
 
     pub(super) async fn update(&mut self) {
@@ -39,29 +52,73 @@ impl<'a> Planner<'a> {
         let Active { config, watches, .. } = self.rules;
         if stale.nodes {
             let site = Site::new(config, watches.nodes.get(&Key::cluster(&config.node)).as_deref());
-            self.table.put(Owner::Nodes, nodes::piece(&site, &watches.nodes.all()));
+            let ranges = watches.service_ranges.as_ref().map(Cache::all).unwrap_or_default();
+            self.table.put(Owner::Nodes, nodes::piece(&site, &watches.nodes.all(), &ranges));
             if site != self.site {
                 let services = watches.services.iter().flat_map(|(services, _)| services.all());
                 stale.services.extend(services.map(|service| Key::of(&*service)));
                 self.site = site;
             }
         }
+        self.update_occupants(&mut stale).await;
         for key in mem::take(&mut stale.services) {
-            let plan = watches.service(&key).map(|(service, slices)| services::plan(&service, &slices, &self.site));
-            let (piece, check) = plan.unwrap_or_default();
-            self.health.set(&key, check, &config.addresses);
-            self.table.put(Owner::Service(key), piece);
+            self.update_service(key);
             tokio::task::consume_budget().await;
         }
         self.update_pods(stale).await;
     }
 
-    /// Waits until the pods' rules can catch up.
-    pub(super) async fn can_catch_up(&self) {
-        match &self.peers {
-            Some(peers) if self.is_behind => peers.synced().await,
-            _ => std::future::pending().await,
+    /// Waits for work of which the inbox does not tell: the pods' rules can catch up, or the host is due for a look.
+    pub(super) async fn has_work(&self) {
+        let caught_up = async {
+            match &self.peers {
+                Some(peers) if self.is_behind => peers.synced().await,
+                _ => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = caught_up => {}
+            () = tokio::time::sleep_until(self.next_look), if !self.choosers.is_empty() => {}
         }
+    }
+
+    async fn update_occupants(&mut self, stale: &mut Stale) {
+        let watches = &self.rules.watches;
+        let Some((all, _)) = &watches.services else { return };
+        let is_due = !self.choosers.is_empty() && (stale.nodes || self.next_look <= Instant::now());
+        if !is_due
+            && !stale.services.iter().filter_map(|key| all.get(key)).any(|it| services::has_chosen_addresses(&it))
+        {
+            return;
+        }
+        self.next_look = Instant::now() + BETWEEN_LOOKS;
+        let nodes = nodes::internal_addresses(&watches.nodes.all());
+        match blocking(move || Occupants::look(nodes)).await {
+            Ok(occupants) if occupants == self.occupants => {}
+            Ok(occupants) => {
+                self.occupants = occupants;
+                stale.services.extend(self.choosers.keys().cloned());
+            }
+            Err(error) => tracing::warn!(%error, "cannot see on which ports the host's programs listen"),
+        }
+    }
+
+    fn update_service(&mut self, key: Key) {
+        let Active { config, watches, recorder, .. } = self.rules;
+        let (found, told) = (watches.service(&key), self.choosers.remove(&key).unwrap_or_default());
+        let plan = found.as_ref().map(|(service, slices)| services::plan(service, slices, &self.site, &self.occupants));
+        let services::Plan { piece, health_check, withheld } = plan.unwrap_or_default();
+        if let Some((service, _)) = found.filter(|(service, _)| services::has_chosen_addresses(service)) {
+            for (protocol, at) in withheld.difference(&told) {
+                let (protocol, node) = (keyword(*protocol), &config.node);
+                let message = format!("Not served at {at} ({protocol}), where a program on node {node} listens");
+                tracing::warn!(service = %key, "{message}");
+                recorder.record(Note::warning(&*service, "PortInUse", message));
+            }
+            self.choosers.insert(key.clone(), withheld);
+        }
+        self.health.set(&key, health_check, &config.addresses);
+        self.table.put(Owner::Service(key), piece);
     }
 
     async fn update_pods(&mut self, mut stale: Stale) {

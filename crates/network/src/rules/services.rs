@@ -18,6 +18,7 @@ use setpoint_runtime::Protocol;
 use super::base::{CLUSTER_IPS, Front, REFUSE, hairpin, reserve};
 use super::endpoints::Endpoints;
 use super::nodes::Site;
+use super::occupants::{Occupant, Occupants};
 use super::table::{Piece, Rank};
 use super::text::{self, Family, MARK, braced, keyword};
 
@@ -34,17 +35,30 @@ pub(super) struct HealthCheck {
     pub(super) local_endpoints: usize,
 }
 
-pub(super) fn plan(service: &Service, slices: &[Arc<EndpointSlice>], site: &Site) -> (Piece, Option<HealthCheck>) {
-    let (mut piece, spec) = (Piece::default(), &service.spec);
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) piece: Piece,
+    pub(super) health_check: Option<HealthCheck>,
+    /// Where the Service gives way to a program on this host.
+    pub(super) withheld: BTreeSet<(Protocol, SocketAddr)>,
+}
+
+/// Whether a Service has addresses that the API server did not give out, and so its plan depends on [`Occupants`].
+pub(super) fn has_chosen_addresses(service: &Service) -> bool {
+    !(service.spec.external_ips.is_empty() && service.status.load_balancer.ingress.is_empty())
+}
+
+pub(super) fn plan(service: &Service, slices: &[Arc<EndpointSlice>], site: &Site, occupants: &Occupants) -> Plan {
+    let (mut plan, spec) = (Plan::default(), &service.spec);
     if spec.type_ == "ExternalName" || service.metadata.labels.contains_key(OTHER_PROXY) {
-        return (piece, None);
+        return plan;
     }
     let mut local_endpoints = 0;
     for family in Family::BOTH {
         let Some(cluster_ip) = addresses(spec.cluster_ips.iter().chain([&spec.cluster_ip]), family).next() else {
             continue;
         };
-        piece.member(family.own(CLUSTER_IPS), cluster_ip.to_string());
+        plan.piece.member(family.own(CLUSTER_IPS), cluster_ip.to_string());
         let mut ready_here = BTreeSet::new();
         for port in &spec.ports {
             let Some(number) = text::port(port.port) else { continue };
@@ -54,11 +68,14 @@ pub(super) fn plan(service: &Service, slices: &[Arc<EndpointSlice>], site: &Site
             let (metadata, digits) = (&service.metadata, number.to_string());
             let name = text::name("service", &[&metadata.namespace, &metadata.name, keyword(protocol), &digits]);
             let name = family.own(&name);
-            Port { piece: &mut piece, service, site, family, protocol, name, endpoints }.add(cluster_ip, number, port);
+            let Plan { piece, withheld, .. } = &mut plan;
+            Port { piece, withheld, service, site, occupants, family, protocol, name, endpoints }
+                .add(cluster_ip, number, port);
         }
         local_endpoints = local_endpoints.max(ready_here.len());
     }
-    (piece, text::port(spec.health_check_node_port).map(|port| HealthCheck { port, local_endpoints }))
+    plan.health_check = text::port(spec.health_check_node_port).map(|port| HealthCheck { port, local_endpoints });
+    plan
 }
 
 /// Those of `texts` that a Service can have in this family.
@@ -70,8 +87,10 @@ fn addresses<'a>(texts: impl IntoIterator<Item = &'a String>, family: Family) ->
 /// One port of a Service in one family. Its methods add chains, and return the verdict that leads to them.
 struct Port<'a> {
     piece: &'a mut Piece,
+    withheld: &'a mut BTreeSet<(Protocol, SocketAddr)>,
     service: &'a Service,
     site: &'a Site,
+    occupants: &'a Occupants,
     family: Family,
     protocol: Protocol,
     name: String,
@@ -94,10 +113,11 @@ impl Port<'_> {
 
         let ingress = status.load_balancer.ingress.iter().filter(|_| spec.type_ == "LoadBalancer");
         let ingress = ingress.filter(|entry| entry.ip_mode.as_deref() != Some("Proxy")).map(|entry| &entry.ip);
-        let balanced: Vec<_> = addresses(ingress, self.family).map(at).collect();
-        let node_port = text::port(port.node_port).map(|port| (Front::Port(self.family, port), Rank::Allocated));
-        let external_ips = addresses(&spec.external_ips, self.family).map(|address| (at(address), chosen));
-        let open: Vec<_> = external_ips.chain(node_port).collect();
+        let balanced = self.free(addresses(ingress, self.family), number, &serving);
+        let external_ips = self.free(addresses(&spec.external_ips, self.family), number, &serving);
+        let node_port = text::port(port.node_port).into_iter().flat_map(|port| self.node_port(port));
+        let open = external_ips.into_iter().map(|front| (front, chosen));
+        let open: Vec<_> = open.chain(node_port.map(|front| (front, Rank::Allocated))).collect();
         if balanced.is_empty() && open.is_empty() {
             return;
         }
@@ -107,6 +127,27 @@ impl Port<'_> {
             balanced.into_iter().for_each(|front| front.lead(self.piece, protocol, chosen, &allowed, &serving));
         }
         open.into_iter().for_each(|(front, rank)| front.lead(self.piece, protocol, rank, &external, &serving));
+    }
+
+    /// Those of `addresses` at which this node may take `port`.
+    fn free(&mut self, addresses: impl Iterator<Item = IpAddr>, port: u16, serving: &[SocketAddr]) -> Vec<Front> {
+        let is_free = |at: &SocketAddr| match self.occupants.at(self.protocol, *at) {
+            // The program is the Service's own pod, on the host's network.
+            Some(Occupant::Program) if serving.contains(at) => true,
+            Some(Occupant::Program) => {
+                self.withheld.insert((self.protocol, *at));
+                false
+            }
+            Some(Occupant::OtherNode) => false,
+            None => true,
+        };
+        addresses.map(|address| SocketAddr::new(address, port)).filter(is_free).map(Front::Address).collect()
+    }
+
+    /// Addresses are looked up before ports, so a node port outranks others only if it is claimed by address too.
+    fn node_port(&self, port: u16) -> Vec<Front> {
+        let own = self.site.addresses.iter().filter(|address| self.family.has(**address));
+        own.map(|address| Front::Address((*address, port).into())).chain([Front::Port(self.family, port)]).collect()
     }
 
     fn internal(&mut self) -> String {

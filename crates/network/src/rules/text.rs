@@ -60,7 +60,7 @@ impl Family {
     }
 }
 
-pub(super) fn keyword(protocol: Protocol) -> &'static str {
+pub(crate) fn keyword(protocol: Protocol) -> &'static str {
     match protocol {
         Protocol::Tcp => "tcp",
         Protocol::Udp => "udp",

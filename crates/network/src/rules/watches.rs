@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use setpoint_api::core::v1::{Namespace, Node, Pod, Service};
 use setpoint_api::discovery::v1::EndpointSlice;
-use setpoint_api::networking::v1::NetworkPolicy;
+use setpoint_api::networking::v1::{NetworkPolicy, ServiceCIDR};
 use setpoint_api::{FieldSelector, Kind, Operator, Requirement};
 use setpoint_reconcile::{Cache, Caches, CancellationToken, Client, Key, Query};
 use tokio::sync::Notify;
@@ -20,6 +20,7 @@ const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// What needs another look.
 #[derive(Default)]
 pub(super) struct Stale {
+    /// The Nodes, or the ranges for Services.
     pub(super) nodes: bool,
     pub(super) services: BTreeSet<Key>,
     /// The policies, or this node's pods.
@@ -59,6 +60,8 @@ impl Inbox {
 pub(super) struct Watches {
     pub(super) nodes: Cache<Node>,
     pub(super) services: Option<(Cache<Service>, Cache<EndpointSlice>)>,
+    /// Nothing waits for these, since all Services work without them.
+    pub(super) service_ranges: Option<Cache<ServiceCIDR>>,
     pub(super) policies: Option<Cache<NetworkPolicy>>,
     /// The pods on this node, if a part needs them.
     pub(super) pods: Option<Cache<Pod>>,
@@ -83,6 +86,8 @@ impl Watches {
             });
             (services, slices)
         });
+        let service_ranges = parts.services.then(|| caches.of::<ServiceCIDR>());
+        service_ranges.iter().for_each(|ranges| inbox.follow(ranges, version, |stale, _| stale.nodes = true));
         let policies = parts.policy.then(|| caches.of::<NetworkPolicy>());
         policies.iter().for_each(|policies| inbox.follow(policies, version, |stale, _| stale.local = true));
         let pod_came = Arc::new(Notify::new());
@@ -93,7 +98,7 @@ impl Watches {
             pods.on_change(move |_, _| pod_came.notify_waiters());
             pods
         });
-        Self { nodes, services, policies, pods, pod_came, client, _stop: stop }
+        Self { nodes, services, service_ranges, policies, pods, pod_came, client, _stop: stop }
     }
 
     pub(super) async fn synced(&self) {

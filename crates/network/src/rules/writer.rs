@@ -22,7 +22,7 @@ pub(super) async fn run(rules: &Active) {
     // The table that an earlier agent left stays until its replacement is complete.
     while planner.is_behind {
         tokio::select! {
-            () = planner.can_catch_up() => {}
+            () = planner.has_work() => {}
             () = rules.inbox.filled.notified() => {}
         }
         planner.update().await;
@@ -97,7 +97,7 @@ impl Writer<'_> {
             tokio::select! {
                 biased;
                 () = self.notices().tampering() => {}
-                () = self.planner.can_catch_up() => return,
+                () = self.planner.has_work() => return,
                 () = self.rules.inbox.filled.notified() => return,
             }
         }

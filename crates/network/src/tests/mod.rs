@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rustix::thread::UnshareFlags;
 use setpoint_reconcile::{Caches, CancellationToken};
-use setpoint_runtime::{Error, PodId, PodNetwork};
+use setpoint_runtime::{Error, PodId, PodNetwork, SandboxSpec};
 use tokio::runtime::Runtime;
 
 use crate::rules::tests::api::Api;
@@ -80,7 +80,8 @@ impl Host {
 
     fn connect(&self, sandbox: &str, pod: &Namespace) -> Result<Vec<IpAddr>, Error> {
         let id = PodId { namespace: "shop".into(), name: sandbox.into(), uid: "1".into() };
-        self.with(async |pods| pods.connect(sandbox, &id, &pod.path()).await)
+        let spec = SandboxSpec { pod: id, ..SandboxSpec::default() };
+        self.with(async |pods| pods.connect(sandbox, &spec, &pod.path()).await)
     }
 
     fn disconnect(&self, sandbox: &str, pod: &Namespace) -> Result<(), Error> {

@@ -24,7 +24,7 @@ const FOLLOW: &[&str] = &["list", "watch"];
 const NETWORK_RULES: Rules = &[
     (FOLLOW, "", &["namespaces", "nodes", "pods"]),
     (FOLLOW, "discovery.k8s.io", &["endpointslices"]),
-    (FOLLOW, "networking.k8s.io", &["networkpolicies"]),
+    (FOLLOW, "networking.k8s.io", &["networkpolicies", "servicecidrs"]),
 ];
 const METRICS_RULES: Rules = &[(&["get", "list"], "metrics.k8s.io", &["nodes", "pods"])];
 /// The controller that tells a node which of its local volumes to delete.

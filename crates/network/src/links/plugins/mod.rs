@@ -1,5 +1,7 @@
 //! Runs a third party's CNI plugins for the embedded runtime.
 
+mod capabilities;
+
 use std::fs;
 use std::io;
 use std::net::IpAddr;
@@ -10,7 +12,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use setpoint_runtime::PodId;
+use setpoint_runtime::{PodId, SandboxSpec};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::POD_INTERFACE;
@@ -28,6 +30,8 @@ pub(super) struct Plugins {
     pub(super) config_folder: PathBuf,
     pub(super) program_folders: Vec<PathBuf>,
     pub(super) records: PathBuf,
+    /// Whether host ports are left to the plugins.
+    pub(super) open_host_ports: bool,
 }
 
 /// A network's plugins, in the order in which they run.
@@ -58,11 +62,12 @@ impl Plugins {
         self.chain().map(drop)
     }
 
-    pub(super) async fn add(&self, sandbox: &str, pod: &PodId, namespace: &Path) -> Result<Vec<IpAddr>, Error> {
+    pub(super) async fn add(&self, sandbox: &str, spec: &SandboxSpec, namespace: &Path) -> Result<Vec<IpAddr>, Error> {
         let this = self.clone();
-        let chain = blocking(move || this.chain()).await?;
+        let mut chain = blocking(move || this.chain()).await?;
+        capabilities::fill(&mut chain.plugins, spec, self.open_host_ports).step("read the pod's annotations")?;
         let mut record =
-            Record { sandbox: sandbox.into(), pod: pod.clone(), namespace: namespace.into(), chain, result: None };
+            Record { sandbox: sandbox.into(), pod: spec.pod.clone(), namespace: namespace.into(), chain, result: None };
         let added = self.run_chain(&mut record).await;
         if added.is_err()
             && let Err(error) = self.undo(&record).await

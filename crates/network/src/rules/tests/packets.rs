@@ -1,7 +1,7 @@
 //! Where packets go.
 
 use std::io::{Read, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use serde_json::{Value, json};
 use setpoint_runtime::{HostPort, PodRules, Protocol};
@@ -121,6 +121,57 @@ fn a_load_balancer_honours_source_ranges_and_spares_the_agents_port() {
     becomes(|| lab.outside.ask("192.0.2.11:80"), "a 10.244.1.1");
     assert_eq!(client.ask("192.0.2.11:80"), "silence");
     assert_eq!(lab.outside.ask("192.0.2.11:10250"), "agent 192.0.2.99");
+}
+
+#[test]
+fn a_chosen_address_takes_no_port_of_a_hosts_program_of_another_node_or_of_a_node_port() {
+    let Some(lab) = Lab::start() else { return };
+    let (client, _a, _b) = (lab.pod("client", 1, 9, &[]), lab.pod("a", 1, 2, &[]), lab.pod("b", 1, 3, &[]));
+    lab.outside.run(|| (sh("ip address add 192.0.2.12 dev eth0"), serve("their-sshd", 22)));
+    serve("sshd", 22);
+    lab.api.put("services", service("plain", 2, json!({})));
+    endpoints(&lab, "plain", &["10.244.1.3"]);
+    let ports = [22, 80, 30002].map(|port| json!({"name": "tcp", "port": port}));
+    lab.api.put("services", balancer("web", 1, json!({"ports": ports, "externalIPs": ["192.0.2.12"]})));
+    endpoints(&lab, "web", &["10.244.1.2"]);
+    becomes(|| lab.outside.ask("192.0.2.11:80"), "a 10.244.1.1");
+    assert_eq!(
+        ["192.0.2.11:22", "192.0.2.11:30002"].map(|at| lab.outside.ask(at)),
+        ["sshd 192.0.2.99", "b 10.244.1.1"]
+    );
+    assert_eq!([ask("192.0.2.11:22"), client.ask("192.0.2.12:22")], ["sshd 192.0.2.11", "their-sshd 10.244.1.9"]);
+
+    // As after a boot, the program may come second.
+    let late = TcpListener::bind("0.0.0.0:80").unwrap();
+    eventually(|| !lab::listing().contains("192.0.2.11 . tcp . 80 "));
+    drop(late);
+    becomes(|| lab.outside.ask("192.0.2.11:80"), "a 10.244.1.1");
+}
+
+#[test]
+fn source_ranges_hold_for_an_endpoint_on_the_hosts_network() {
+    let Some(lab) = Lab::start() else { return };
+    serve("pod", 8080);
+    let ports = [json!({"name": "tcp", "port": 8080})];
+    lab.api.put("services", balancer("web", 1, json!({"ports": ports, "loadBalancerSourceRanges": ["10.0.0.0/8"]})));
+    endpoints(&lab, "web", &["192.0.2.11"]);
+    becomes(|| lab.outside.ask("192.0.2.11:8080"), "silence");
+}
+
+#[test]
+fn an_address_that_no_service_has_stays_on_the_node_unless_nodes_are_in_its_range() {
+    let Some(lab) = Lab::start() else { return };
+    let client = lab.pod("client", 1, 9, &[]);
+    lab.outside.run(|| sh("ip address add 10.96.0.7 dev lo"));
+    assert_eq!(client.ask("10.96.0.7:8080"), "outside 10.244.1.1");
+    for (name, range) in [("mistake", "192.0.2.0/24"), ("kubernetes", "10.96.0.0/16")] {
+        lab.api.put("servicecidrs", json!({"metadata": {"name": name}, "spec": {"cidrs": [range]}}));
+    }
+    becomes(|| client.ask("10.96.0.7:8080"), "silence");
+    assert_eq!([ask("10.96.0.7:8080"), client.ask("192.0.2.99:8080")], ["silence", "outside 10.244.1.1"]);
+    lab.api.put("services", service("web", 7, json!({})));
+    endpoints(&lab, "web", &["10.244.1.9"]);
+    becomes(|| ask("10.96.0.7:80"), "client 10.244.1.1");
 }
 
 #[test]

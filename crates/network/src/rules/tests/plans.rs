@@ -19,7 +19,7 @@ pub(super) fn site() -> Site {
 fn put(table: &mut Table, service: &Value, endpoints: &[Value]) {
     let name = service["metadata"]["name"].as_str().unwrap();
     let slices = [Arc::new(from_value(slice(name, endpoints)).unwrap())];
-    let (piece, _) = services::plan(&from_value(service.clone()).unwrap(), &slices, &site());
+    let piece = services::plan(&from_value(service.clone()).unwrap(), &slices, &site(), &Default::default()).piece;
     table.put(Owner::Service(Key::cluster(name)), piece);
 }
 

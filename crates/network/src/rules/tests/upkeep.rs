@@ -49,6 +49,7 @@ fn nothing_is_written_for_a_plain_pod_or_for_anothers_table_and_reset_takes_only
     let Some(mut lab) = Lab::start() else { return };
     let before = generation();
     sh("nft add table inet other; nft add table ip setpoint");
+    sh("(echo add chain inet other c; seq 2000 | sed 's/^/add rule inet other c tcp dport /') | nft -f -");
     lab.pod("a", 1, 2, &[]);
     lab.block_on(lab.rules().release("a"));
     lab.block_on(lab.rules().0.as_ref().unwrap().written()).unwrap();
@@ -81,7 +82,7 @@ fn any_series_of_differences_ends_in_the_same_table_as_writing_it_whole() {
     };
     let mut table = Table::default();
     table.put(Owner::Base, base::piece(&config("".as_ref())));
-    table.put(Owner::Nodes, nodes::piece(&site(), &[Arc::new(from_value(node("here", 1)).unwrap())]));
+    table.put(Owner::Nodes, nodes::piece(&site(), &[Arc::new(from_value(node("here", 1)).unwrap())], &[]));
     apply(table.take_whole().script);
     let mut random = fastrand::Rng::with_seed(3);
     for round in 1..=60 {
@@ -115,7 +116,7 @@ fn any_service(random: &mut fastrand::Rng, number: u8) -> Piece {
     let addresses = (0..random.u8(..14)).map(|n| (random.u8(1..3), n));
     let addresses = addresses.flat_map(|(range, n)| [format!("10.244.{range}.{n}"), format!("fd00:{range}::{n}")]);
     let slice = from_value(slice(name, &addresses.map(|address| endpoint(&address)).collect::<Vec<_>>())).unwrap();
-    services::plan(&service, &[Arc::new(slice)], &site()).0
+    services::plan(&service, &[Arc::new(slice)], &site(), &Default::default()).piece
 }
 
 fn any_policy(random: &mut fastrand::Rng) -> Piece {
