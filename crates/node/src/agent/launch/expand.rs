@@ -6,7 +6,7 @@ use std::fmt;
 pub(super) const MOST_BYTES: usize = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct TooLong;
+pub(in crate::agent) struct TooLong;
 
 impl fmt::Display for TooLong {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -15,7 +15,10 @@ impl fmt::Display for TooLong {
 }
 
 /// Replaces each `$(NAME)` for which there is a value, and each `$$` by `$`. Values are not expanded again.
-pub(super) fn expand<'a>(text: &str, mut value_of: impl FnMut(&str) -> Option<&'a str>) -> Result<String, TooLong> {
+pub(in crate::agent) fn expand<'a>(
+    text: &str,
+    mut value_of: impl FnMut(&str) -> Option<&'a str>,
+) -> Result<String, TooLong> {
     let (mut done, mut rest) = (String::new(), text);
     // Once no bracket closes, none is looked for again.
     let mut may_close = true;

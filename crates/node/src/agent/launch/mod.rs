@@ -8,7 +8,7 @@
 mod container;
 mod credentials;
 mod environment;
-mod expand;
+pub(super) mod expand;
 mod hosts;
 mod mounts;
 mod reset;
@@ -88,7 +88,13 @@ struct Tenant {
 impl Tenant {
     async fn attempt<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let before = *self.volumes.changes().borrow();
-        call.await.inspect_err(|_| self.failed_at.send_modify(|earliest| *earliest = earliest.or(Some(before))))
+        call.await.inspect_err(|error| {
+            self.failed_at.send_modify(|earliest| *earliest = earliest.or(Some(before)));
+            if let Some(name) = error.lacking_key() {
+                self.volumes.config_maps.doubt(name);
+                self.volumes.secrets.doubt(name);
+            }
+        })
     }
 }
 

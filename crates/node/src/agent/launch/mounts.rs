@@ -8,7 +8,7 @@ use setpoint_runtime::{Mount, Propagation};
 use super::Error;
 use super::environment::Environment;
 use super::expand::expand;
-use crate::agent::volumes::{Folder, Ready, sub_path};
+use crate::agent::volumes::{Folder, Ready, host_path, sub_path};
 
 /// A container's volume mounts, before anything is done on the host.
 #[derive(Debug)]
@@ -22,6 +22,7 @@ struct Planned {
     part: String,
     /// Whether it is a whole volume whose files come from the API.
     is_projected: bool,
+    may_be_missing: bool,
 }
 
 impl Mounts {
@@ -48,7 +49,8 @@ impl Mounts {
                     _ => Propagation::None,
                 },
             };
-            Ok(Planned { mount, is_projected: ready.is_projected && part.is_empty(), part })
+            let is_projected = ready.is_projected && part.is_empty();
+            Ok(Planned { mount, part, is_projected, may_be_missing: ready.may_be_missing })
         };
         container.volume_mounts.iter().map(plan).collect::<Result<_, _>>().map(Self)
     }
@@ -58,12 +60,15 @@ impl Mounts {
         let container_path = Path::new("/").join(place);
         if self.0.iter().all(|planned| planned.mount.container_path != container_path) {
             let mount = Mount { host_path, container_path, read_only, ..Mount::default() };
-            self.0.push(Planned { mount, part: String::new(), is_projected: false });
+            self.0.push(Planned { mount, part: String::new(), is_projected: false, may_be_missing: false });
         }
     }
 
     /// Binds the subPaths, and returns the mounts with the outer ones first. Blocks.
     pub(super) fn carry_out(mut self, folder: &Folder, container: &str) -> Result<Vec<Mount>, Error> {
+        for planned in self.0.iter().filter(|planned| planned.may_be_missing) {
+            host_path::make_if_missing(&planned.mount.host_path)?;
+        }
         for (index, planned) in self.0.iter_mut().enumerate().filter(|(_, planned)| !planned.part.is_empty()) {
             let target = folder.sub_path(container, index);
             sub_path::bind(&planned.mount.host_path, &planned.part, &target)?;

@@ -54,13 +54,19 @@ impl Resolver {
         if host_network { Ok(host) } else { host.seen_from_pod(|| read(Path::new(BEHIND_STUB))) }
     }
 
-    /// A pod's loopback is not the host's, so servers there are left out.
+    /// A pod's loopback is not the host's, so servers there are left out if there are others.
     pub(super) fn seen_from_pod<E>(mut self, behind_stub: impl FnOnce() -> Result<Self, E>) -> Result<Self, E> {
         if self.servers == ["127.0.0.53"] {
             self.servers = behind_stub()?.servers;
         }
-        self.servers.retain(|server| !server.parse().is_ok_and(|it: IpAddr| it.is_loopback() || it.is_unspecified()));
+        if self.has_outer_server() {
+            self.servers.retain(|server| !is_loopback(server));
+        }
         Ok(self)
+    }
+
+    fn has_outer_server(&self) -> bool {
+        self.servers.iter().any(|server| !is_loopback(server))
     }
 
     /// Follows the pod's `dnsPolicy` and `dnsConfig`.
@@ -91,6 +97,11 @@ impl Resolver {
                 let value = option.value.iter().filter(|value| !value.is_empty());
                 resolver.set_option(value.fold(option.name.clone(), |name, value| format!("{name}:{value}")));
             }
+        }
+        if spec.dns_policy == "Default" && !spec.host_network && !resolver.has_outer_server() {
+            let file = settings.resolv_conf.display();
+            let message = format!("{file} names no server that a pod can reach; give the node another --resolv-conf");
+            warnings.push(("DNSConfigForming", message));
         }
         warnings.extend(resolver.fit().into_iter().map(|message| ("DNSConfigForming", message)));
         (resolver, warnings)
@@ -127,6 +138,10 @@ impl Resolver {
         }
         complaints
     }
+}
+
+fn is_loopback(server: &str) -> bool {
+    server.parse().is_ok_and(|address: IpAddr| address.is_loopback() || address.is_unspecified())
 }
 
 impl fmt::Display for Resolver {

@@ -24,6 +24,17 @@ pub(in crate::agent) enum Error {
     File { action: &'static str, path: PathBuf, source: io::Error },
 }
 
+impl Error {
+    /// The name of the object that lacks a key, if that is the cause.
+    pub(in crate::agent) fn lacking_key(&self) -> Option<&str> {
+        match self {
+            Self::Volume(_, cause) => cause.lacking_key(),
+            Self::MissingKey { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+}
+
 /// Says which step failed, and on which file.
 pub(in crate::agent) trait During<T> {
     fn during(self, action: &'static str, path: &Path) -> Result<T, Error>;

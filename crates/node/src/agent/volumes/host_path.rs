@@ -1,8 +1,8 @@
 //! Files and folders of the host.
 
-use std::fs::{self, DirBuilder, FileType, OpenOptions};
-use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
+use std::fs::{self, FileType, OpenOptions, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use setpoint_api::core::v1::HostPathVolumeSource;
@@ -26,16 +26,27 @@ pub(super) fn check(source: &HostPathVolumeSource) -> Result<PathBuf, Error> {
         (Ok(found), _) if fits(&found.file_type()) => {}
         (Ok(_), _) => return Err(failed(&format!("is not {kind}"))),
         (Err(error), _) if error.kind() != ErrorKind::NotFound => return Err(error).during("look at", &path),
-        // With no type, containerd and CRI-O would make the folder.
-        (Err(_), "" | "DirectoryOrCreate") => {
-            DirBuilder::new().recursive(true).mode(0o755).create(&path).during("make", &path)?;
-        }
+        (Err(_), "" | "DirectoryOrCreate") => make_if_missing(&path)?,
         (Err(_), "FileOrCreate") => {
-            OpenOptions::new().create(true).append(true).mode(0o644).open(&path).during("make", &path)?;
+            let file = OpenOptions::new().create(true).append(true).open(&path);
+            file.and_then(|file| file.set_permissions(Permissions::from_mode(0o644))).during("make", &path)?;
         }
         (Err(_), _) => return Err(failed(&format!("is not {kind}: it does not exist"))),
     }
     Ok(path)
+}
+
+/// Makes a folder that all may read, unless something is at `path`. The umask does not count.
+pub(in crate::agent) fn make_if_missing(path: &Path) -> Result<(), Error> {
+    let make = |folder: &Path| -> io::Result<()> {
+        match fs::create_dir(folder) {
+            // Another pod was quicker.
+            Err(_) if folder.is_dir() => Ok(()),
+            made => made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755))),
+        }
+    };
+    let missing = Vec::from_iter(path.ancestors().take_while(|it| !it.exists()));
+    missing.into_iter().rev().try_for_each(|folder| make(folder).during("make", folder))
 }
 
 pub(super) fn absolute(path: &str) -> Result<PathBuf, Error> {

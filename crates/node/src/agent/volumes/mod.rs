@@ -15,7 +15,7 @@ mod content;
 mod downward;
 mod error;
 pub(super) mod folder;
-mod host_path;
+pub(super) mod host_path;
 pub(super) mod local;
 mod plan;
 mod scratch;

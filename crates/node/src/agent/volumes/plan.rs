@@ -27,12 +27,14 @@ pub(super) enum Plan {
 }
 
 /// A volume that containers can mount.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(in crate::agent) struct Ready {
     pub(in crate::agent) path: PathBuf,
     pub(in crate::agent) read_only: bool,
     /// Whether its files come from the API.
     pub(in crate::agent) is_projected: bool,
+    /// Whether it need not exist until a container mounts it, since an earlier container may put a file there.
+    pub(in crate::agent) may_be_missing: bool,
 }
 
 /// Whose a pod's files are.
@@ -95,7 +97,7 @@ impl Plan {
         name: &str,
         ownership: Ownership,
     ) -> Result<(Ready, Option<Error>), Error> {
-        let mut ready = Ready { path: folder.volume(name), read_only: false, is_projected: false };
+        let mut ready = Ready { path: folder.volume(name), ..Ready::default() };
         let (path, group) = (&ready.path, ownership.group);
         match self {
             Self::Fill(files) => {
@@ -110,6 +112,9 @@ impl Plan {
             }
             Self::Disk => scratch::on_disk(path, group)?,
             Self::Memory { bytes } => scratch::in_memory(path, group, bytes)?,
+            Self::Host(source) if source.type_.as_deref().is_none_or(str::is_empty) => {
+                ready = Ready { path: host_path::absolute(&source.path)?, may_be_missing: true, ..ready };
+            }
             Self::Host(source) => ready.path = host_path::check(&source)?,
             Self::Claim { claimed, read_only } => {
                 let ownership = Ownership { group: group.filter(|_| !read_only), ..ownership };

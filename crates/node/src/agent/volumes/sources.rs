@@ -195,6 +195,11 @@ impl<K: Source> Subscriptions<K> {
         Self { watches: Arc::clone(watches), signal: Arc::clone(signal), held: Mutex::default() }
     }
 
+    /// Has the next `read` ask for `name` anew if it is immutable, since no watch tells of its successor.
+    pub(in crate::agent) fn doubt(&self, name: &str) {
+        self.held.lock().retain(|key, watch| key.name() != name || !watch.stop.is_cancelled());
+    }
+
     pub(in crate::agent) async fn read(&self, namespace: &str, names: Vec<&str>) -> Found<K> {
         let read = |name| async move {
             let key = Key::new(namespace, name);

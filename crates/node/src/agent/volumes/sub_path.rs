@@ -31,10 +31,22 @@ pub(super) fn find_or_make(volume: &Path, part: &str) -> Result<OwnedFd, Error> 
     let invalid = |why| Error::Invalid(format!("the subPath {part:?} {why}"));
     let path = downwards(part).ok_or_else(|| invalid("must be relative, and have no \"..\""))?;
     let top = fs::open(volume, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).during("open", volume)?;
-    match make_folders(&top, &path) {
+    let found = match make_folders(&top, &path) {
+        Err(Errno::XDEV) => without_links(volume, &path).ok_or(Errno::XDEV).and_then(|it| make_folders(&top, &it)),
+        found => found,
+    };
+    match found {
         Err(Errno::XDEV) => Err(invalid("leads out of its volume through a symbolic link")),
         found => found.during("open", &volume.join(path)),
     }
+}
+
+/// Where `path` leads on the host, if that is in `volume`. The kernel refuses each absolute link, even one that comes
+/// back, as `var/run` does in a volume of `/`. The links may change meanwhile, so the result is only a path to try.
+fn without_links(volume: &Path, path: &Path) -> Option<PathBuf> {
+    let volume = volume.canonicalize().ok()?;
+    let (start, real) = path.ancestors().find_map(|start| Some((start, volume.join(start).canonicalize().ok()?)))?;
+    Some(real.strip_prefix(&volume).ok()?.join(path.strip_prefix(start).ok()?))
 }
 
 /// Makes the place at which something is to be mounted inside a volume that the runtime sees read-only.

@@ -104,8 +104,10 @@ fn a_variable_that_cannot_be_given_is_named() {
 }
 
 fn mounts(container: Value, top: &Path) -> Result<Mounts, Error> {
-    let volume =
-        |name: &str| Some(Ready { path: top.join(name), read_only: name == "map", is_projected: name == "map" });
+    let volume = |name: &str| {
+        let is_map = name == "map";
+        Some(Ready { path: top.join(name), read_only: is_map, is_projected: is_map, may_be_missing: name == "host" })
+    };
     Mounts::plan(&object::<Container>(container.clone()), &environment(json!({}), &container)?, volume)
 }
 
@@ -123,6 +125,15 @@ fn outer_mounts_come_first_and_have_room_for_inner_ones() {
     let made = Vec::from_iter(made.iter().map(|it| (it.container_path.to_str().unwrap(), it.read_only)));
     assert_eq!(made, [("/etc", true), ("/etc/hosts/", false), ("/etc/resolv.conf", false), ("/etc/deep/disk", false)]);
     assert!(top.join("map/deep/disk").is_dir() && top.join("map/resolv.conf").is_file());
+}
+
+#[test]
+fn only_a_host_path_of_no_type_is_made_for_a_container() {
+    let top = tempfile::tempdir().unwrap();
+    let wanted = ["host", "disk"].map(|name| json!({"name": name, "mountPath": name}));
+    let planned = mounts(json!({"volumeMounts": wanted}), top.path()).unwrap();
+    planned.carry_out(&Folder::new(top.path(), "pod").unwrap(), "main").unwrap();
+    assert_eq!(["host", "disk"].map(|name| top.path().join(name).is_dir()), [true, false]);
 }
 
 #[test]

@@ -52,6 +52,13 @@ fn the_hosts_loopback_is_not_the_pods() {
     };
     assert_eq!(seen("nameserver ::1\nnameserver 192.0.2.53\nnameserver 127.0.0.1"), "nameserver 192.0.2.53\n");
     assert_eq!(seen("nameserver 127.0.0.53\nsearch lan"), "search lan\nnameserver 192.0.2.54\n");
+
+    let only = "nameserver 127.0.0.1\n";
+    assert_eq!(seen(only), only);
+    for (host_network, count) in [(false, 1), (true, 0)] {
+        let pod = pod(json!({"dnsPolicy": "Default", "hostNetwork": host_network}));
+        assert_eq!(Resolver::of_pod(&pod, &Settings::default(), Resolver::parse(only)).1.len(), count);
+    }
 }
 
 #[test]

@@ -102,6 +102,8 @@ async fn an_immutable_object_is_not_watched_and_a_new_pod_sees_its_successor() {
     assert_eq!(colour(&first).await.unwrap(), "green");
     server.lists(&[map("red", true)]);
     assert_eq!([colour(&first).await.unwrap(), colour(&second).await.unwrap()], ["green", "red"]);
+    first.doubt("map");
+    assert_eq!(colour(&first).await.unwrap(), "red");
     assert!(server.open_watches().await.is_empty());
 }
 

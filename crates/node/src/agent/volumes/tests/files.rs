@@ -92,7 +92,7 @@ fn a_sub_path_stays_inside_its_volume() {
     for (name, target) in [("up", Path::new("..")), ("absolute", top.path()), ("inside", Path::new("made/../made"))] {
         symlink(target, volume.join(name)).unwrap();
     }
-    for part in ["up", "up/new", "absolute", "absolute/volume", "../volume", "/tmp"] {
+    for part in ["up", "up/new", "absolute", "absolute/new", "../volume", "/tmp"] {
         let error = sub_path::find_or_make(&volume, part).unwrap_err().to_string();
         assert!(error.contains("the subPath"), "{part}: {error}");
     }
@@ -100,6 +100,11 @@ fn a_sub_path_stays_inside_its_volume() {
     sub_path::find_or_make(&volume, "made/here").unwrap();
     sub_path::find_or_make(&volume, "inside/too").unwrap();
     assert_eq!([mode(&volume.join("made/here")), mode(&volume.join("made/too"))], [0o777; 2]);
+
+    for (part, place) in [("absolute/volume/made/back", "made/back"), ("up/volume/round", "round")] {
+        sub_path::find_or_make(&volume, part).unwrap();
+        assert!(volume.join(place).is_dir(), "{part}");
+    }
 }
 
 #[test]

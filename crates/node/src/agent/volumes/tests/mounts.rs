@@ -8,6 +8,7 @@ use rustix::mount::{MountPropagationFlags, mount_bind, mount_bind_recursive, mou
 use rustix::thread::UnshareFlags;
 
 use super::files::{files, mode};
+use super::object;
 use crate::agent::volumes::plan::Plan;
 use crate::agent::volumes::{Error, Folder, Ownership, scratch, sub_path, tree};
 
@@ -57,6 +58,21 @@ fn a_sub_path_holds_the_file_that_it_found_until_it_is_bound_again() {
         assert_eq!(fs::read_to_string(&target).unwrap(), "green");
         sub_path::bind(&volume, "colour", &target).unwrap();
         assert_eq!(fs::read_to_string(&target).unwrap(), "red");
+    });
+}
+
+#[test]
+fn a_host_path_is_made_when_its_type_says_so_whatever_the_umask() {
+    in_namespace(|top| {
+        // The thread has a umask of its own.
+        rustix::process::umask(0o077.into());
+        let folder = Folder::new(top, "pod").unwrap();
+        for (name, type_) in [("a/b", "DirectoryOrCreate"), ("a/file", "FileOrCreate"), ("a/later", "")] {
+            let plan = Plan::Host(object(serde_json::json!({"path": top.join(name), "type": type_})));
+            let (ready, _) = plan.carry_out(&folder, "host", Ownership::default()).unwrap();
+            assert_eq!([ready.may_be_missing, !ready.path.exists()], [type_.is_empty(); 2], "{name}");
+        }
+        assert_eq!(["a", "a/b", "a/file"].map(|name| mode(&top.join(name))), [0o755, 0o755, 0o644]);
     });
 }
 
