@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
 use crate::digest::Digest;
 use crate::error::{Failure, excerpt};
@@ -118,7 +119,7 @@ pub(crate) fn configuration(content: &[u8], layers: usize) -> Result<(Config, Ve
     #[derive(Deserialize)]
     struct Whole {
         os: Option<String>,
-        config: Option<Run>,
+        config: Option<Map<String, Value>>,
         rootfs: Root,
     }
     #[derive(Deserialize)]
@@ -126,7 +127,7 @@ pub(crate) fn configuration(content: &[u8], layers: usize) -> Result<(Config, Ve
         diff_ids: Option<Vec<Digest>>,
     }
     #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "PascalCase")]
+    #[serde(default)]
     struct Run {
         #[serde(deserialize_with = "nullable")]
         entrypoint: Vec<String>,
@@ -134,11 +135,11 @@ pub(crate) fn configuration(content: &[u8], layers: usize) -> Result<(Config, Ve
         cmd: Vec<String>,
         #[serde(deserialize_with = "nullable")]
         env: Vec<String>,
-        #[serde(deserialize_with = "nullable")]
+        #[serde(deserialize_with = "nullable", rename = "workingdir")]
         working_dir: String,
         #[serde(deserialize_with = "nullable")]
         user: String,
-        #[serde(deserialize_with = "nullable")]
+        #[serde(deserialize_with = "nullable", rename = "stopsignal")]
         stop_signal: String,
         #[serde(deserialize_with = "nullable")]
         volumes: BTreeMap<String, IgnoredAny>,
@@ -152,7 +153,10 @@ pub(crate) fn configuration(content: &[u8], layers: usize) -> Result<(Config, Ve
     if contents.len() != layers {
         return Err(lasting(format!("the manifest has {layers} layers, but the configuration {}", contents.len())));
     }
-    let Run { entrypoint, cmd, env, working_dir, user, stop_signal, volumes } = config.unwrap_or_default();
+    // Other runtimes read these names in any case, so builders that pass a user's own JSON on, as Nix does, write any.
+    let fields = config.into_iter().flatten().map(|(name, value)| (name.to_ascii_lowercase(), value));
+    let Run { entrypoint, cmd, env, working_dir, user, stop_signal, volumes } =
+        json(Value::from_iter(fields).to_string().as_bytes(), "configuration")?;
     let volumes = volumes.into_keys().collect();
     Ok((Config { entrypoint, cmd, env, working_dir, user, stop_signal, volumes }, contents))
 }

@@ -35,6 +35,9 @@ pub(crate) async fn pull(
     credential: Option<&Credential>,
 ) -> Result<Image, Failure> {
     let repository = Repository::new(name, credential, &store.settings).await;
+    if let Some(image) = unchanged(store, &repository, name).await {
+        return Ok(image);
+    }
     let (digest, manifest) = resolve(&repository, &name.version).await?;
     let id = manifest.config.digest.to_string();
     let known = store.catalog().images.get(&id).cloned();
@@ -46,6 +49,13 @@ pub(crate) async fn pull(
     let name = name.clone();
     // The claim goes along, and so lasts until the catalog has the layers even if the caller leaves.
     Ok(blocking(move || claim.change(|catalog| catalog.add(&id, record, &name, digest))).await?)
+}
+
+/// The image here, if `name` still leads to it. Docker Hub rations the fetching of manifests, but not this question.
+async fn unchanged(store: &Shared, repository: &Repository, name: &Reference) -> Option<Image> {
+    let id = store.catalog().named(name)?.id;
+    let stated = name.at(repository.stated_digest(&name.version).await?);
+    store.catalog().named(&stated).filter(|image| image.id == id)
 }
 
 /// The digest of what `version` names, and the manifest for this machine.

@@ -5,7 +5,9 @@ mod proxy;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod trust;
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -29,11 +31,16 @@ use crate::{Reference, Settings};
 /// The limit on a manifest, an index, a configuration and a token service's reply.
 const LARGEST_DOCUMENT: usize = 4 << 20;
 const MOST_REDIRECTS: usize = 10;
+/// How many servers may ask for a token on the way to one document or layer.
+const MOST_LOGINS: usize = 3;
 /// The pauses between attempts at one document or layer.
 const PAUSES: [Duration; 4] =
     [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(5)];
 /// A download that gets this much further is given all its attempts again.
 const HEADWAY: u64 = 1 << 20;
+
+/// The `Authorization` header for each origin.
+type Authorizations = HashMap<String, HeaderValue>;
 
 pub(crate) struct Repository {
     transport: Transport,
@@ -41,8 +48,8 @@ pub(crate) struct Repository {
     base: String,
     name: String,
     credential: Credential,
-    /// What the registry last accepted. Locked while it is renewed, so that all downloads share one token.
-    authorization: Mutex<Option<HeaderValue>>,
+    /// Locked while one is renewed, so that all downloads share one token.
+    authorizations: Mutex<Authorizations>,
 }
 
 /// How much of a blob has been written.
@@ -63,22 +70,29 @@ impl Repository {
         let listed = settings.insecure_registries.iter().any(|listed| listed.eq_ignore_ascii_case(&name.registry));
         let scheme = if listed || (is_local && authorities.is_none()) { "http" } else { "https" };
         let credential = credential.cloned().unwrap_or_default();
+        let base = format!("{scheme}://{}/v2/{}", name.server(), name.repository);
+        let given = parse_url(&base).ok().map(|url| origin(&url)).zip(auth::bearer(&credential.registry_token));
         Self {
             transport: Transport::new(authorities, settings.proxy.clone()),
-            base: format!("{scheme}://{}/v2/{}", name.server(), name.repository),
+            base,
             name: name.repository.clone(),
-            authorization: Mutex::new(auth::bearer(&credential.registry_token)),
+            authorizations: Mutex::new(given.into_iter().collect()),
             credential,
         }
+    }
+
+    /// The digest that the registry states for a manifest or an index. If it does not, asking for that tells why.
+    pub(crate) async fn stated_digest(&self, version: &Version) -> Option<Digest> {
+        let response = self.ask_for_manifest(Method::HEAD, version).await.ok()?;
+        response.headers().get("docker-content-digest")?.to_str().ok()?.to_owned().try_into().ok()
     }
 
     /// A manifest or an index, with its digest.
     pub(crate) async fn manifest(&self, version: &Version) -> Result<(Digest, Vec<u8>), Failure> {
         let mut pauses = PAUSES.iter();
         let content = loop {
-            let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))]);
             let attempt = async {
-                let response = self.get(&format!("manifests/{}", version.as_str()), headers).await?;
+                let response = self.ask_for_manifest(Method::GET, version).await?;
                 whole(response.into_body(), LARGEST_DOCUMENT).await
             };
             match (attempt.await, pauses.next()) {
@@ -135,7 +149,7 @@ impl Repository {
     ) -> Result<(), Failure> {
         let rest = HeaderValue::try_from(format!("bytes={}-", progress.bytes)).ok().filter(|_| progress.bytes > 0);
         let headers = rest.map(|rest| (RANGE, rest)).into_iter().collect();
-        let response = self.get(&format!("blobs/{}", blob.digest), headers).await?;
+        let response = self.ask(Method::GET, &format!("blobs/{}", blob.digest), headers).await?;
         // A server that knows no ranges sends it all again.
         let mut repeated = if response.status() == StatusCode::PARTIAL_CONTENT { 0 } else { progress.bytes };
         let mut body = Paced::new(response.into_body());
@@ -155,69 +169,72 @@ impl Repository {
         Ok(())
     }
 
-    /// A successful answer from the registry, after logging in if it asks.
-    async fn get(&self, path: &str, headers: HeaderMap) -> Result<Response<Incoming>, Failure> {
+    async fn ask_for_manifest(&self, method: Method, version: &Version) -> Result<Response<Incoming>, Failure> {
+        let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))]);
+        self.ask(method, &format!("manifests/{}", version.as_str()), headers).await
+    }
+
+    /// A successful answer, after logging in once to each server that asks.
+    async fn ask(&self, method: Method, path: &str, headers: HeaderMap) -> Result<Response<Incoming>, Failure> {
         let url = parse_url(&format!("{}/{path}", self.base))?;
-        let used = self.authorization.lock().await.clone();
-        let (mut server, mut response) = self.follow(&url, &headers, used.as_ref()).await?;
-        // A host that the registry redirects to does not get to say where credentials go.
-        if response.status() == StatusCode::UNAUTHORIZED
-            && server == origin(&url)
-            && let Some(challenge) = Challenge::find(response.headers())
-            && let Some(renewed) = self.log_in(&challenge, used).await?
-        {
-            (server, response) = self.follow(&url, &headers, Some(&renewed)).await?;
+        let (nobody, mut answered) = (Credential::default(), Vec::new());
+        loop {
+            let used = self.authorizations.lock().await.clone();
+            let (server, response) = self.follow(&method, &url, &headers, &used).await?;
+            // Many projects' own names only redirect to a big registry. That gets its token, but no credential.
+            let credential = if server == origin(&url) { &self.credential } else { &nobody };
+            let answer = Challenge::find(response.headers()).and_then(|it| it.answer(&self.name, credential));
+            let may_log_in = answered.len() < MOST_LOGINS && !answered.contains(&server);
+            match answer.filter(|_| response.status() == StatusCode::UNAUTHORIZED && may_log_in) {
+                Some(answer) => self.log_in(&server, answer, used.get(&server)).await?,
+                None => return successful(&server, response).await,
+            }
+            answered.push(server);
         }
-        successful(&server, response).await
     }
 
-    async fn log_in(
-        &self,
-        challenge: &Challenge,
-        refused: Option<HeaderValue>,
-    ) -> Result<Option<HeaderValue>, Failure> {
-        let mut current = self.authorization.lock().await;
-        if *current == refused {
-            *current = match challenge.answer(&self.name, &self.credential) {
-                None => None,
-                Some(Answer::Header(header)) => Some(header),
-                Some(Answer::Ask { url, authorization }) => {
-                    let url = self.token_service(&url)?;
-                    let (server, response) = self.follow(&url, &HeaderMap::new(), authorization.as_ref()).await?;
-                    Some(token(&server, response).await?)
-                }
-                Some(Answer::Refresh { url, form }) => {
-                    let url = self.token_service(&url)?;
-                    let mut request = Request::new(Full::from(form));
-                    (*request.method_mut(), *request.uri_mut()) = (Method::POST, url.clone());
-                    let kind = HeaderValue::from_static("application/x-www-form-urlencoded");
-                    request.headers_mut().insert(CONTENT_TYPE, kind);
-                    Some(token(&origin(&url), self.transport.send(request).await?).await?)
-                }
-            };
+    /// Replaces the authorization that `server` refused, unless another download has done so.
+    async fn log_in(&self, server: &str, answer: Answer, refused: Option<&HeaderValue>) -> Result<(), Failure> {
+        let mut current = self.authorizations.lock().await;
+        if current.get(server) != refused {
+            return Ok(());
         }
-        Ok(current.clone())
+        let renewed = match answer {
+            Answer::Header(header) => header,
+            Answer::Ask { url, authorization } => {
+                let url = onward(&parse_url(server)?, &url)?;
+                let login = authorization.map(|login| (origin(&url), login)).into_iter().collect();
+                let (service, response) = self.follow(&Method::GET, &url, &HeaderMap::new(), &login).await?;
+                token(&service, response).await?
+            }
+            Answer::Refresh { url, form } => {
+                let url = onward(&parse_url(server)?, &url)?;
+                let mut request = Request::new(Full::from(form));
+                (*request.method_mut(), *request.uri_mut()) = (Method::POST, url.clone());
+                let kind = HeaderValue::from_static("application/x-www-form-urlencoded");
+                request.headers_mut().insert(CONTENT_TYPE, kind);
+                token(&origin(&url), self.transport.send(request).await?).await?
+            }
+        };
+        current.insert(server.to_owned(), renewed);
+        Ok(())
     }
 
-    fn token_service(&self, url: &str) -> Result<Uri, Failure> {
-        onward(&parse_url(&self.base)?, url)
-    }
-
-    /// Gets `url`, through redirects, and says which server answered. Only the first one sees `authorization`.
+    /// Asks for `url`, through redirects, and says which server answered. Each sees only its own authorization.
     async fn follow(
         &self,
+        method: &Method,
         url: &Uri,
         headers: &HeaderMap,
-        authorization: Option<&HeaderValue>,
+        authorizations: &Authorizations,
     ) -> Result<(String, Response<Incoming>), Failure> {
         let (first, mut url) = (origin(url), url.clone());
         for _ in 0..=MOST_REDIRECTS {
             let server = origin(&url);
             let mut request = Request::new(Full::default());
-            (*request.uri_mut(), *request.headers_mut()) = (url.clone(), headers.clone());
-            request
-                .headers_mut()
-                .extend(authorization.filter(|_| server == first).map(|it| (AUTHORIZATION, it.clone())));
+            (*request.method_mut(), *request.uri_mut()) = (method.clone(), url.clone());
+            *request.headers_mut() = headers.clone();
+            request.headers_mut().extend(authorizations.get(&server).map(|it| (AUTHORIZATION, it.clone())));
             let response = self.transport.send(request).await?;
             match response.headers().get(LOCATION).and_then(|location| location.to_str().ok()) {
                 Some(location) if response.status().is_redirection() => url = onward(&url, location)?,

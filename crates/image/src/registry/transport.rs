@@ -1,10 +1,9 @@
 //! Single HTTP exchanges, each within a time limit.
 
 use std::error::Error;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use bytes::Bytes;
 use http::header::USER_AGENT;
@@ -16,14 +15,10 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::rt::TokioExecutor;
-use rustls::ClientConfig;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls_platform_verifier::Verifier;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Proxy;
+use super::{Proxy, trust};
 use crate::error::{Failure, blocking, explain};
 
 const CONNECT_TIME: Duration = Duration::from_secs(15);
@@ -79,7 +74,7 @@ impl Transport {
 
     async fn prepare_tls(&self) -> Result<Secure, Failure> {
         let authorities = self.authorities.clone();
-        let tls = blocking(move || tls(authorities.as_deref())).await;
+        let tls = blocking(move || trust::settings(authorities.as_deref())).await;
         let tls = Arc::new(tls.map_err(|error| Failure::Lasting(format!("cannot load certificates: {error}")))?);
         let builder = Client::builder(TokioExecutor::new());
         let proxied = self.proxy.as_ref().map(|proxy| {
@@ -97,30 +92,6 @@ fn tcp() -> HttpConnector {
     connector.set_nodelay(true);
     connector.set_connect_timeout(Some(CONNECT_TIME));
     connector
-}
-
-fn tls(authorities: Option<&Path>) -> io::Result<ClientConfig> {
-    let mut extra = Vec::new();
-    for file in authorities.map(fs::read_dir).transpose()?.into_iter().flatten() {
-        let path = file?.path();
-        if path.extension().is_some_and(|extension| extension == "crt") {
-            let found = certificates(&path);
-            extra.extend(found.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?);
-        }
-    }
-    #[allow(deprecated, reason = "it is the only provider in the build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier = Verifier::new_with_extra_roots(extra, provider.clone()).map_err(io::Error::other)?;
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(builder.with_no_client_auth())
-}
-
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let text = fs::read(path)?;
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let found = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-    if found.is_empty() { Err(io::Error::other("it holds no certificate in PEM form")) } else { Ok(found) }
 }
 
 pub(super) fn is_secure(url: &Uri) -> bool {

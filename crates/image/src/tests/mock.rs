@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -23,6 +23,7 @@ type Rule = Box<dyn FnMut(&Seen, Option<&[u8]>) -> Option<Reply> + Send>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Seen {
+    pub(crate) method: Method,
     /// With the query.
     pub(crate) path: String,
     pub(crate) headers: HeaderMap,
@@ -80,7 +81,7 @@ impl Mock {
     async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Infallible> {
         let (head, body) = request.into_parts();
         let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-        let seen = Seen { path: head.uri.to_string(), headers: head.headers, body };
+        let seen = Seen { method: head.method, path: head.uri.to_string(), headers: head.headers, body };
         let state = &mut *self.state.lock();
         let content = state.content.get(seen.path.rsplit('/').next().unwrap()).map(Vec::as_slice);
         let ruled = state.rule.as_mut().and_then(|rule| rule(&seen, content));

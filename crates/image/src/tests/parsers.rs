@@ -100,3 +100,13 @@ fn a_document_that_cannot_be_used_is_refused_with_its_cause() {
         assert!(configuration(text.as_bytes(), 1).unwrap_err().to_string().contains(cause));
     }
 }
+
+#[test]
+fn a_configurations_names_may_be_in_any_case() {
+    let run = json!({"entrypoint": ["a"], "Cmd": ["b"], "workingDir": "/c", "StopSignal": "3", "ENV": null});
+    let (config, _) = configuration(json!({"config": run, "rootfs": {}}).to_string().as_bytes(), 0).unwrap();
+    assert_eq!(
+        [&config.entrypoint[0], &config.cmd[0], &config.working_dir, &config.stop_signal],
+        ["a", "b", "/c", "3"]
+    );
+}

@@ -1,6 +1,7 @@
 use std::fs;
 use std::sync::Arc;
 
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use setpoint_runtime::{Credential, Error, Images};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -87,12 +88,44 @@ async fn a_host_that_the_registry_redirects_to_gets_no_credential_even_if_it_ask
     storage.publish("1", &[&layer("a")]);
     let name = format!("{}/app:1", mock.address);
     store.pull(&name, Some(&login())).await.unwrap();
-    let challenge = format!(r#"Bearer realm="http://{}/token""#, storage.address);
-    storage.rule(move |_, _| reply(401, &[("www-authenticate", &challenge)], b""));
+    storage.rule(|_, _| reply(401, &[("www-authenticate", "Basic")], b""));
     assert!(failure(&store, &name, Some(&login())).await.contains("401"));
-    assert!(
-        storage.seen("").iter().all(|seen| seen.header("authorization").is_empty() && !seen.path.contains("token"))
-    );
+    assert!(storage.seen("").iter().all(|seen| seen.header("authorization").is_empty()));
+}
+
+#[tokio::test]
+async fn a_name_that_only_redirects_to_a_registry_gets_an_anonymous_token_there() {
+    let ((_folder, store, front), real) = (start().await, Mock::start(None).await);
+    let elsewhere = real.address.clone();
+    front.rule(move |seen, _| reply(302, &[("location", &format!("http://{elsewhere}{}", seen.path))], b""));
+    let challenge = format!(r#"Bearer realm="http://{}/token",scope="repository:real/app:pull""#, real.address);
+    real.rule(move |seen, _| match seen.header("authorization") {
+        "Bearer good" => None,
+        _ if seen.path.starts_with("/token?") => reply(200, &[], br#"{"token":"good"}"#),
+        _ => reply(401, &[("www-authenticate", &challenge)], b""),
+    });
+    real.publish("1", &[&layer("a")]);
+    let credential = Credential { identity_token: "secret".into(), ..login() };
+    store.pull(&format!("{}/app:1", front.address), Some(&credential)).await.unwrap();
+    let asked =
+        real.seen("token").into_iter().map(|it| format!("{}|{}|{}", it.path, it.header("authorization"), it.body));
+    assert_eq!(asked.collect::<Vec<_>>(), ["/token?scope=repository%3Areal%2Fapp%3Apull||"]);
+    assert!(front.seen("").iter().all(|seen| seen.header("authorization").is_empty()));
+}
+
+#[tokio::test]
+async fn a_manifest_is_fetched_again_only_once_its_tag_has_moved() {
+    let (_folder, store, mock) = start().await;
+    mock.rule(|_, content| reply(200, &[("docker-content-digest", Digest::of(content?).as_str())], content?));
+    let mut ids = Vec::new();
+    for (content, fetched) in [("a", 1), ("a", 1), ("b", 2), ("a", 3)] {
+        let name = mock.publish("1", &[&layer(content)]);
+        let image = store.pull(&name, None).await.unwrap();
+        assert_eq!(mock.seen("manifests").iter().filter(|seen| seen.method == "GET").count(), fetched);
+        assert_eq!(store.find(&name).await, Ok(Some(image.clone())));
+        ids.push(image.id);
+    }
+    assert!(ids[0] == ids[1] && ids[1] != ids[2] && ids[0] == ids[3]);
 }
 
 #[tokio::test]
@@ -146,13 +179,18 @@ async fn a_download_that_breaks_off_goes_on_whether_or_not_the_server_knows_rang
 
 /// A registry with a new self-signed certificate for `host`, and that certificate.
 async fn secure(host: &str) -> (Mock, String) {
-    let pair = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
+    showing(CertificateParams::new([host.to_owned()]).unwrap()).await
+}
+
+async fn showing(params: CertificateParams) -> (Mock, String) {
+    let key = KeyPair::generate().unwrap();
+    let certificate = params.self_signed(&key).unwrap();
     #[allow(deprecated, reason = "it is the only provider in the build")]
     let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let key = PrivatePkcs8KeyDer::from(pair.signing_key.serialize_der()).into();
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = builder.with_single_cert(vec![pair.cert.der().clone()], key).unwrap();
-    (Mock::start(Some(Arc::new(config).into())).await, pair.cert.pem())
+    let config = builder.with_single_cert(vec![certificate.der().clone()], key).unwrap();
+    (Mock::start(Some(Arc::new(config).into())).await, certificate.pem())
 }
 
 fn trusting(folder: &std::path::Path, registry: &str, certificate: &str, proxy: Option<Proxy>) -> Store {
@@ -181,6 +219,23 @@ async fn https_needs_a_trusted_certificate_and_is_never_left() {
         assert!(failure(&store, &name, Some(&login())).await.contains("not HTTPS"));
     }
     assert!(plain.seen("").is_empty());
+}
+
+#[tokio::test]
+async fn a_listed_certificate_may_be_marked_as_an_authoritys_but_needs_its_name_and_dates() {
+    let cases = [("127.0.0.1", 4000, ""), ("other", 4000, "not valid for name"), ("127.0.0.1", 1999, "expired")];
+    for (host, end, refusal) in cases {
+        let mut params = CertificateParams::new([host.to_owned()]).unwrap();
+        (params.is_ca, params.not_after) = (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(end, 1, 1));
+        let (folder, (mock, certificate)) = (tempfile::tempdir().unwrap(), showing(params).await);
+        let name = mock.publish("1", &[&layer("a")]);
+        let outcome = trusting(folder.path(), &mock.address, &certificate, None).pull(&name, None).await;
+        assert_eq!(outcome.is_ok(), refusal.is_empty(), "{outcome:?}");
+        assert!(format!("{outcome:?}").contains(refusal), "{outcome:?}");
+
+        let store = trusting(folder.path(), &mock.address, &secure(host).await.1, None);
+        assert!(failure(&store, &name, None).await.contains("invalid peer certificate"));
+    }
 }
 
 #[tokio::test]

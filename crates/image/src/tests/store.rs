@@ -52,7 +52,8 @@ async fn a_layer_is_downloaded_once_for_all_images_and_callers() {
     try_join_all(names.iter().map(|name| store.pull(name, None))).await.unwrap();
     let x = store.pull(&names[0], None).await.unwrap();
     assert_eq!(["base", "x", "y"].map(|name| mock.seen(Digest::of(&layer(name).0).as_str()).len()), [1; 3]);
-    assert_eq!(mock.seen("manifests/x").len(), 3, "each caller must be let in by the registry");
+    let asked = mock.seen("manifests/x").into_iter().filter(|seen| seen.method == "GET");
+    assert_eq!(asked.count(), 3, "each caller must be let in by the registry");
     store.remove(&x.id).await.unwrap();
     assert_eq!((layers(&store), store.list().await.unwrap().len()), (2, 1));
 }
