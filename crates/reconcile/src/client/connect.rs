@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use setpoint_api::authentication::v1::{TokenRequest, TokenRequestSpec};
 use setpoint_api::core::v1::ServiceAccount;
@@ -12,12 +15,16 @@ use setpoint_api::meta::v1::{ObjectMeta, TypeMeta};
 use setpoint_api::{Time, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tower::{BoxError, ServiceBuilder};
 
 use super::{Client, Error, RateLimit, Resource, Shared};
 use crate::{Fence, Key, Write};
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
+/// How long a connection is silent before the kernel asks whether the server still has it, and asks again.
+const KEEPALIVE: Duration = Duration::from_secs(10);
+const KEEPALIVE_TRIES: u32 = 3;
 
 /// A kubeconfig cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -49,17 +56,16 @@ impl Connection {
         file: Kubeconfig,
         limit: Option<RateLimit>,
     ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        // A watch may be silent for long, and only the caller knows whether a write is safe to repeat.
-        config.read_timeout = None;
-        config.default_retry = false;
-        // As for kubectl, `HTTPS_PROXY` does not apply to this machine.
-        if matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            config.proxy_url = None;
+        let mut contexts = file.contexts.iter().filter(|it| Some(&it.name) == file.current_context.as_ref());
+        let current = contexts.find_map(|it| Some(&it.context.as_ref()?.cluster));
+        let clusters = file.clusters.iter().filter(|it| Some(&it.name) == current).flat_map(|it| &it.cluster);
+        if clusters.flat_map(|cluster| &cluster.proxy_url).any(|url| !url.is_empty()) {
+            return Err("proxy-url is not supported".into());
         }
-        let user = config.clone().try_into()?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let user = transport(&config)?;
         config.auth_info = AuthInfo::default();
-        Ok(Self { user, anonymous: config.try_into()?, limit, fence: None })
+        Ok(Self { user, anonymous: transport(&config)?, limit, fence: None })
     }
 
     /// What carries the requests of the kubeconfig's user.
@@ -83,6 +89,28 @@ impl Connection {
     pub fn service_account(&self, component: &str, account: &str) -> Client {
         Client::with_token(self.anonymous.clone(), component, self.limit, self.client(component), account)
     }
+}
+
+/// Goes straight to the server, since a node's `HTTPS_PROXY` is for registries, and never repeats a request.
+///
+/// A watch may be silent for long, and a server that loses power closes nothing. kube's own connections would leave a
+/// node deaf until its watches ran out, so these have keep-alives.
+fn transport(config: &kube::Config) -> Result<kube::Client, kube::Error> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(config.connect_timeout);
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE));
+    tcp.set_keepalive_retries(Some(KEEPALIVE_TRIES));
+    let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool.pool_timer(TokioTimer::new()).build(config.rustls_https_connector_with_connector(tcp)?));
+    Ok(kube::Client::new(service, &config.default_namespace))
 }
 
 impl Client {
