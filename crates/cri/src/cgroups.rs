@@ -23,11 +23,12 @@ pub enum CgroupDriver {
 pub(crate) struct Parents {
     assumed: CgroupDriver,
     driver: OnceCell<CgroupDriver>,
+    swept: OnceCell<()>,
 }
 
 impl Parents {
     pub(crate) fn assuming(assumed: CgroupDriver) -> Self {
-        Self { assumed, driver: OnceCell::new() }
+        Self { assumed, ..Self::default() }
     }
 
     /// The `cgroup_parent` of a pod's sandbox.
@@ -42,6 +43,7 @@ impl Parents {
 
     /// Makes the pod's cgroup if it is missing, and sets its limits.
     pub(crate) async fn set(&self, client: &Client, pod: &SandboxSpec) -> Result<(), Error> {
+        self.sweep(client).await?;
         let (qos, uid, resources) = (pod.qos, pod.pod.uid.clone(), pod.resources.clone());
         self.change(client, move |cgroups| cgroups.set_pod(qos, &uid, &resources).map(drop)).await
     }
@@ -49,6 +51,15 @@ impl Parents {
     pub(crate) async fn remove(&self, client: &Client, uid: &str) -> Result<(), Error> {
         let uid = uid.to_owned();
         self.change(client, move |cgroups| cgroups.remove_pod(&uid)).await
+    }
+
+    /// Once, before any is made, removes the cgroups of the sandboxes that an earlier agent died before starting.
+    pub(crate) async fn sweep(&self, client: &Client) -> Result<(), Error> {
+        let sweep = |cgroups: Cgroups| {
+            cgroups.remove_unused();
+            Ok(())
+        };
+        self.swept.get_or_try_init(|| self.change(client, sweep)).await.copied()
     }
 
     async fn change(

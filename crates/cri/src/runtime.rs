@@ -48,6 +48,8 @@ impl Runtime for Cri {
     }
 
     async fn pods(&self) -> Result<Vec<PodState>, Error> {
+        // If this fails, so does the next start of a sandbox, which says why.
+        _ = self.parents.sweep(&self.client).await;
         Ok(self.read_pods(None).await?)
     }
 
@@ -174,6 +176,16 @@ impl Runtime for Cri {
 }
 
 impl Cri {
+    /// Removes all that Setpoint has made in the runtime but images. No agent may be running. Returns the pods.
+    pub async fn reset(self) -> Result<Vec<PodId>, Error> {
+        let pods = self.read_pods(None).await?;
+        for sandbox in pods.iter().flat_map(|state| &state.sandboxes) {
+            self.remove_sandbox(&sandbox.id).await?;
+        }
+        self.parents.sweep(&self.client).await?;
+        Ok(pods.into_iter().map(|state| state.pod).collect())
+    }
+
     /// Whatever is seen running is watched from then on, so an agent that starts again misses no exit.
     async fn read_pods(&self, uid: Option<&str>) -> Result<Vec<PodState>, Status> {
         let (sandboxes, containers) = self.client.list(selector(uid)).await?;

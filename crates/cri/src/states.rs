@@ -53,6 +53,7 @@ pub(crate) fn container(listed: cri::Container, status: cri::ContainerStatus) ->
 fn state(created: i64, status: cri::ContainerStatus) -> State {
     let (code, reason) = match (status.state, status.exit_code, status.reason.as_str()) {
         (cri::CONTAINER_CREATED, ..) => return State::Created,
+        (cri::CONTAINER_EXITED, _, "StartError") if was_called_off(&status.message) => return State::Created,
         (cri::CONTAINER_RUNNING, ..) => return State::Running { since: time(status.started_at) },
         (cri::CONTAINER_EXITED, 0, "") => (0, "Completed"),
         (cri::CONTAINER_EXITED, code, "") => (code, "Error"),
@@ -64,6 +65,11 @@ fn state(created: i64, status: cri::ContainerStatus) -> State {
     let started = if status.started_at > 0 { status.started_at } else { finished };
     let (started, finished) = (time(started), time(finished));
     State::Exited(Exit { code, reason: reason.to_owned(), message: status.message, started, finished })
+}
+
+/// containerd records a start whose caller died as a failure of the container, though the program never ran.
+fn was_called_off(message: &str) -> bool {
+    message.starts_with("failed to create containerd task") && message.contains("context canceled")
 }
 
 /// `None` for a container that does not run.

@@ -1,6 +1,7 @@
 //! `setpoint up`: every role in one process.
 
-use setpoint_reconcile::Client;
+use setpoint_api::core::v1::Node;
+use setpoint_reconcile::{Client, Key};
 
 use crate::files::blocking;
 use crate::node::{self, Choice, Claim, Member, Obstacle};
@@ -30,6 +31,7 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
     let nodes = match real {
         Some((name, mut claim)) => {
             node::equip_soon(&admin).await;
+            warn_of_simulated(&admin).await;
             let given = client_ca.as_deref().map(pki::given::client_roots_text).transpose()?.unwrap_or_default();
             let authorities = [&server.root_ca(), given.as_bytes()].join(&b'\n');
             claim.report_within(controllers.node_monitor_grace_period);
@@ -52,6 +54,16 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
         Err(error) = applying => Err(error.into()),
         error = roles.failure() => Err(error),
         error = server.tasks.failure() => Err(error),
+    }
+}
+
+/// Pods would be given to the nodes of an earlier start, or stay on them, and never run.
+async fn warn_of_simulated(admin: &Client) {
+    if let Ok(Some(_)) = admin.get::<Node>(&Key::cluster("simulated-1")).await {
+        console::warn(
+            "the cluster still has simulated nodes from an earlier start, and pods on them do not run\n  \
+             Remove them with `kubectl delete nodes --selector=simulate.setpoint.dev/node`.",
+        );
     }
 }
 

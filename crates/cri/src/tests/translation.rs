@@ -129,3 +129,16 @@ fn an_old_containerd_shows_its_cgroup_driver_only_if_that_was_set() {
         assert_eq!(crate::cgroups::configured(&[("config".into(), config)].into()), driver);
     }
 }
+
+#[test]
+fn a_start_that_was_called_off_before_the_program_ran_is_no_failure() {
+    for (message, is_created) in [
+        ("failed to create containerd task: failed to create shim task: context canceled", true),
+        ("failed to create containerd task: failed to create shim task: no such file", false),
+        ("failed to start containerd task \"a\": context canceled", false),
+    ] {
+        let (state, reason, message) = (cri::CONTAINER_EXITED, "StartError".into(), message.into());
+        let status = cri::ContainerStatus { state, exit_code: 128, reason, message, ..Default::default() };
+        assert_eq!(states::container(cri::Container::default(), status).state == State::Created, is_created);
+    }
+}

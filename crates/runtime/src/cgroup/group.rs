@@ -11,7 +11,8 @@ use super::{Cgroups, Version};
 use crate::Resources;
 
 const V1_CONTROLLERS: [&str; 5] = ["cpu", "cpuacct", "memory", "pids", "devices"];
-const V2_CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+/// Setpoint sets no `cpuset`, but programs read it to count their processors.
+const V2_CONTROLLERS: [&str; 4] = ["cpuset", "cpu", "memory", "pids"];
 /// The hierarchies in which systemd tracks a service's processes on a version 1 host.
 const V1_TRACKERS: [&str; 2] = ["systemd", "unified"];
 /// Where the processes of a cgroup namespace's root go, since version 2 gives no controllers to a busy cgroup's children.
@@ -44,6 +45,14 @@ impl Cgroup {
 
     pub fn child(&self, name: &str) -> Self {
         Self { host: self.host.clone(), path: self.path.join(name) }
+    }
+
+    /// Where a new process can join one that has `membership` as its `/proc/PID/cgroup`. One that has made cgroups below
+    /// this, as systemd does, has left this unable to hold processes in version 2.
+    pub fn beside_member(&self, membership: &str) -> Self {
+        let path = membership.lines().find_map(|line| line.strip_prefix("0::/"));
+        let below = path.map(Path::new).filter(|path| self.version() == Version::V2 && path.starts_with(&self.path));
+        Self { host: self.host.clone(), path: below.unwrap_or(&self.path).to_owned() }
     }
 
     /// The folder that has a controller's files.
@@ -193,6 +202,11 @@ impl Cgroup {
         self.every_folder().iter().try_for_each(|folder| remove_tree(folder))
     }
 
+    pub(super) fn names_below(&self) -> impl Iterator<Item = String> {
+        let folders = Vec::from_iter(children(&self.folder("cpu")));
+        folders.into_iter().filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned()))
+    }
+
     /// Removes it, unless it holds a process or another cgroup.
     pub(super) fn remove_if_unused(&self) {
         self.every_folder().iter().for_each(|folder| _ = fs::remove_dir(folder));
@@ -217,11 +231,19 @@ fn delegate(folder: &Path) -> io::Result<()> {
     if change.is_empty() {
         return Ok(());
     }
-    let enable = || write(&folder.join("cgroup.subtree_control"), &change);
+    // The machine's root has no type, and may hold processes. Any other busy cgroup refuses `memory`, and takes the
+    // other controllers only by leaving its children unable to hold a process.
+    let must_be_empty = folder.join("cgroup.type").exists();
+    let enable = || {
+        if must_be_empty {
+            move_to_leaf(folder)?;
+        }
+        write(&folder.join("cgroup.subtree_control"), &change)
+    };
     // Each round catches the processes that were forked during the last.
     for _ in 0..8 {
         match enable() {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy => move_to_leaf(folder)?,
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
             outcome => return outcome,
         }
     }
@@ -230,8 +252,8 @@ fn delegate(folder: &Path) -> io::Result<()> {
 
 fn move_to_leaf(folder: &Path) -> io::Result<()> {
     let leaf = folder.join(ROOT_LEAF);
-    make(&leaf)?;
     for pid in own_processes(folder) {
+        make(&leaf)?;
         // It may have ended since.
         _ = write(&leaf.join("cgroup.procs"), &pid.as_raw_nonzero().to_string());
     }

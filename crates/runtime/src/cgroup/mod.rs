@@ -124,6 +124,16 @@ impl Cgroups {
         Ok(())
     }
 
+    /// Removes the pods' cgroups that hold neither a process nor a container's cgroup, and then empty ones above them.
+    pub fn remove_unused(&self) {
+        for class in [Qos::BestEffort, Qos::Burstable, Qos::Guaranteed].map(class_path) {
+            for name in self.at(&class).names_below().filter(|name| name.starts_with("pod")) {
+                self.at(&format!("{class}/{name}")).remove_if_unused();
+            }
+        }
+        self.remove_classes();
+    }
+
     /// Removes the cgroups above the pods', unless a pod is left in them.
     pub fn remove_classes(&self) {
         for qos in [Qos::BestEffort, Qos::Burstable, Qos::Guaranteed] {

@@ -20,6 +20,7 @@ pub(crate) enum Choice {
 /// Why this process cannot run containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Obstacle {
+    #[cfg_attr(target_os = "linux", allow(dead_code, reason = "only other systems meet it"))]
     #[error("real containers need Linux")]
     NotLinux,
     #[error("real containers need root")]

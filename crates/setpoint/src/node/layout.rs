@@ -28,9 +28,18 @@ impl Layout {
         Self(folder.into())
     }
 
+    /// Holds a copy of the record until the next reboot, for when the node's folder is deleted under its containers.
+    pub(super) fn spare() -> Self {
+        Self(RUN_FOLDER.into())
+    }
+
     /// The agent keeps its own folders here.
     pub(super) fn root(&self) -> &Path {
         &self.0
+    }
+
+    pub(super) fn has_pods(&self) -> bool {
+        self.0.join("pods").read_dir().is_ok_and(|mut pods| pods.next().is_some())
     }
 
     pub(super) fn network(&self) -> PathBuf {
@@ -53,8 +62,12 @@ impl Layout {
         host::make_folder(&self.network())
     }
 
-    /// `None` if no real node has started here.
-    pub(super) fn record(&self) -> Result<Option<Record>, NodeError> {
+    /// `None` if no real node has started here. The caller has checked that the machine's node is this folder's.
+    pub(super) fn record_or_spare(&self) -> Result<Option<Record>, NodeError> {
+        self.record()?.map_or_else(|| Self::spare().record(), |record| Ok(Some(record)))
+    }
+
+    fn record(&self) -> Result<Option<Record>, NodeError> {
         let read = || {
             let value: Value = serde_json::from_slice(&files::read(&self.record_file())?)?;
             if value["format"] != FORMAT {

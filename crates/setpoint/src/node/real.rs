@@ -33,6 +33,11 @@ pub(crate) enum NodeError {
     OtherNode(PathBuf),
     #[error("this node's containers are run by {0}\n  Start it that way again, or remove them with `setpoint reset`.")]
     OtherRuntime(Record),
+    #[error(
+        "cannot remove the node's containers: {0}\n  \
+         Start that runtime, and try again. If it is gone for good, reboot first."
+    )]
+    RuntimeDown(setpoint_runtime::Error),
     #[error("cannot use {0}: {1}\n  Check its owner, its permissions and the free space.")]
     Folder(PathBuf, io::Error),
     #[error("cannot list this machine's addresses: {0}\n  Check that the process may use netlink.")]
@@ -57,7 +62,8 @@ pub(crate) enum NodeError {
     Listen(u16, io::Error),
     #[error("{0}\n  Correct that, and start again.")]
     Flags(String),
-    #[error("cannot {0}: {1}\n  Correct that, and try again.")]
+    // A cause with a second line says itself what to do.
+    #[error("cannot {0}: {1}{hint}", hint = if .1.to_string().contains('\n') { "" } else { "\n  Correct that, and try again." })]
     Part(&'static str, Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Write(#[from] WriteError),
@@ -101,7 +107,7 @@ impl Claim {
         let layout = Layout::new(folder);
         lock.check(folder)?;
         if let Some(earlier) =
-            layout.record()?.filter(|earlier| earlier.endpoint.is_some() != record.endpoint.is_some())
+            layout.record_or_spare()?.filter(|earlier| earlier.endpoint.is_some() != record.endpoint.is_some())
         {
             return Err(NodeError::OtherRuntime(earlier).into());
         }
@@ -141,6 +147,7 @@ impl Claim {
         let network = Network::new(network, caches.clone()).await.map_err(cannot("start the node's network"))?;
         let (runtime, images) = open_runtime(&record, &layout, &flags, &network).await?;
         layout.write_record(&record)?;
+        Layout::spare().write_record(&record)?;
 
         let mut launch = flags.launch.settings();
         launch.cluster_dns = flags.cluster_dns;

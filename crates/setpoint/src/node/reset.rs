@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use setpoint_cri::Cri;
-use setpoint_runtime::Runtime;
 
 use super::host::{self, Lock, RUN_FOLDER};
 use super::layout::Layout;
@@ -25,7 +24,7 @@ pub(crate) async fn reset(flags: flags::Reset) -> Result<(), Error> {
     };
     lock.check(&folder)?;
     let layout = Layout::new(&folder);
-    let record = layout.record()?;
+    let record = layout.record_or_spare()?;
     let mut is_bare = true;
     let mut report = |lines: Vec<String>| {
         is_bare &= lines.is_empty();
@@ -33,7 +32,7 @@ pub(crate) async fn reset(flags: flags::Reset) -> Result<(), Error> {
     };
 
     report(match record.as_ref().and_then(|record| record.endpoint.as_ref()) {
-        Some(endpoint) => remove_sandboxes(endpoint).await.map_err(cannot("remove the node's containers"))?,
+        Some(endpoint) => remove_sandboxes(endpoint, lock.owner().is_some() && layout.has_pods()).await?,
         None => setpoint_embedded::reset(&layout.embedded()).map_err(cannot("remove the node's containers"))?,
     });
     if let Some(record) = &record {
@@ -49,6 +48,7 @@ pub(crate) async fn reset(flags: flags::Reset) -> Result<(), Error> {
         report(remove(&folder.join(kubeconfig::FILE), "the node's credentials")?);
     }
     remove(&layout.record_file(), "")?;
+    remove(&Layout::spare().record_file(), "")?;
     lock.disown().map_err(|cause| NodeError::Folder(RUN_FOLDER.into(), cause))?;
 
     let data = host::data_dir_of(&folder);
@@ -59,15 +59,17 @@ pub(crate) async fn reset(flags: flags::Reset) -> Result<(), Error> {
     Ok(())
 }
 
-async fn remove_sandboxes(endpoint: &str) -> Result<Vec<String>, Box<dyn std::error::Error + Send + Sync>> {
-    let (cri, mut removed) = (Cri::new(endpoint)?, Vec::new());
-    for state in cri.pods().await? {
-        for sandbox in &state.sandboxes {
-            cri.remove_sandbox(&sandbox.id).await?;
+/// A runtime that does not answer is passed over unless pods `may_run`, since it may never have been installed.
+async fn remove_sandboxes(endpoint: &str, may_run: bool) -> Result<Vec<String>, NodeError> {
+    match async { Cri::new(endpoint)?.reset().await }.await {
+        Ok(pods) => Ok(Vec::from_iter(pods.iter().map(|pod| format!("the pod {}/{}", pod.namespace, pod.name)))),
+        Err(cause @ setpoint_runtime::Error::Unavailable(_)) if may_run => Err(NodeError::RuntimeDown(cause)),
+        Err(cause @ (setpoint_runtime::Error::Unavailable(_) | setpoint_runtime::Error::Refused(_))) if !may_run => {
+            console::warn(format_args!("leaving whatever the CRI runtime still has: {cause}"));
+            Ok(Vec::new())
         }
-        removed.push(format!("the pod {}/{}", state.pod.namespace, state.pod.name));
+        Err(cause) => Err(cannot("remove the node's containers")(cause)),
     }
-    Ok(removed)
 }
 
 /// Returns `what` if there was something at `path`.

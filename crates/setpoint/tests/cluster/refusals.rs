@@ -54,7 +54,7 @@ async fn other_mistakes_are_named_and_leave_no_folder_behind() {
         (&*format!("--secure-port={port}"), &*format!("port {port} is in use on 127.0.0.1")),
         ("--secure-port=70000", "--secure-port"),
         ("--data-dir=text/data", "the data folder text/data cannot be written"),
-        ("--runtime=embedded", "'embedded' for '--runtime"),
+        ("--runtime=docker", "'docker' for '--runtime"),
         ("--data-folder=here", "'--data-folder'"),
         ("--etcd-servers=http://127.0.0.1:1", "cannot honour --etcd-servers"),
         ("--client-ca-file=absent.crt", "cannot use absent.crt as --client-ca-file: No such file"),

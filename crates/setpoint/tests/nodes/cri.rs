@@ -68,6 +68,9 @@ fn pods_outlive_a_restart_of_containerd_and_no_exit_is_missed() {
     assert_eq!(cluster.ready("steady").unwrap()["status"]["containerStatuses"], steady["status"]["containerStatuses"]);
 
     cluster.up.stop("TERM").unwrap();
+    // As after an agent's death before it started a sandbox, and a user's deleting the node's files.
+    host.sh("top=/sys/fs/cgroup/cpu; [ -d $top ] || top=/sys/fs/cgroup; mkdir $top/kubepods/podlost").unwrap();
+    host.sh("rm /var/lib/setpoint/node/node.json").unwrap();
     host.run([SETPOINT, "reset", Cluster::DATA_DIR]).unwrap();
-    assert_eq!(host.sh("busybox ps | grep '[s]leep 1d' || find /sys/fs/cgroup -name 'pod*'").unwrap(), "");
+    assert_eq!(host.sh("busybox ps | grep '[s]leep 1d' || find /sys/fs/cgroup -name '*pod*'").unwrap(), "");
 }

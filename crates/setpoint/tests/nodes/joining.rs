@@ -83,3 +83,47 @@ fn reset_removes_all_of_a_node_and_nothing_else() {
     cluster.kubectl("delete node second").unwrap();
     let _again = cluster.join(&second, &[]).unwrap();
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_behind_a_proxy_joins_and_notices_that_its_server_lost_power() {
+    let lab = Lab::new().unwrap();
+    let (first, second) = (lab.host("first").unwrap(), lab.host("second").unwrap());
+    let mut cluster = up(&first, &[]);
+    let command = [vec!["env".into(), "HTTPS_PROXY=http://127.0.0.1:3128".into()], cluster.join_command(&[]).unwrap()];
+    let mut node = second.spawn("node", command.concat()).unwrap();
+    node.says("is running").unwrap();
+    cluster.node_is_ready("second").unwrap();
+
+    // The node never hears that its connections are closed, and the server's kernel soon forgets them.
+    let chain = "add chain inet cut out { type filter hook output priority 0; }";
+    let rule = format!("add rule inet cut out ip daddr {} drop", second.address);
+    first.sh(&format!("nft 'add table inet cut; {chain}; {rule}'")).unwrap();
+    first.sh("echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries").unwrap();
+    cluster.up.stop("KILL").unwrap();
+    drop(cluster);
+    eventually("their end", || first.sh(&format!("! ss -Htn dst {} | grep .", second.address))).unwrap();
+    first.sh("nft delete table inet cut").unwrap();
+
+    let cluster = up(&first, &[]);
+    cluster.apply(&pod("box", "second", IDLE)).unwrap();
+    cluster.ready("box").unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_folder_can_go_from_simulated_nodes_by_a_missing_runtime_to_real_ones() {
+    let lab = Lab::new().unwrap();
+    let host = lab.host("only").unwrap();
+    Cluster::start(SETPOINT.as_ref(), &host, &["--runtime=simulated"]).unwrap().node_is_ready("simulated-1").unwrap();
+    let mut cluster = Cluster::start(SETPOINT.as_ref(), &host, &["--runtime=cri", "--cni-conf-dir=/run/cni"]).unwrap();
+    assert!(cluster.up.log().contains("still has simulated nodes"), "{}", cluster.up.log());
+    cluster.kubectl("delete nodes --selector=simulate.setpoint.dev/node").unwrap();
+    cluster.up.stop("TERM").unwrap();
+    drop(cluster);
+
+    let refusal = host.run([SETPOINT, "up", Cluster::DATA_DIR, "--runtime=embedded"]).unwrap_err();
+    assert!(refusal.to_string().contains("setpoint reset"), "{refusal}");
+    host.run([SETPOINT, "reset"]).unwrap();
+    assert!(!up(&host, &[]).up.log().contains("simulated"));
+}

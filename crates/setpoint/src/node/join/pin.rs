@@ -41,6 +41,7 @@ pub(crate) async fn recognise(server: ServerUrl, pin: Pin) -> Result<Trusted, Jo
 async fn chain_of(
     server: &ServerUrl,
 ) -> Result<Vec<CertificateDer<'static>>, Box<dyn std::error::Error + Send + Sync>> {
+    #[allow(deprecated, reason = "it is the only provider in the build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let onlooker = Arc::new(Onlooker(provider.signature_verification_algorithms));
     let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
