@@ -13,13 +13,15 @@ use setpoint_runtime::HostPort;
 use super::Shared;
 use super::memory::Verdict;
 use super::resize::Pending;
-use super::slot::Slot;
+use super::slot::{Slot, Stage};
 use crate::agent::launch::host_ports;
 use crate::agent::machine::Pressure;
 
 /// From this priority on, a pod is part of the cluster itself.
 const CRITICAL: i32 = 2_000_000_000;
 const SECOND_LOOK: Duration = Duration::from_secs(5);
+/// The longest that a pod waits for those whose place it takes.
+const HANDOVER: Duration = Duration::from_secs(10);
 
 /// What a pod takes of the node.
 #[derive(Clone, Debug)]
@@ -38,6 +40,14 @@ impl Claim {
             amounts.iter().filter_map(|(name, amount)| Some((name.strip_prefix("requests.")?.into(), *amount)));
         let requests = requests.filter(|(_, amount)| !amount.is_zero());
         Self { requests: requests.chain([("pods".into(), Quantity::from_units(1))]).collect(), ports: host_ports(pod) }
+    }
+
+    fn port_shared_with(&self, other: &Self) -> Option<&HostPort> {
+        let clash = |one: &HostPort, other: &HostPort| {
+            (one.protocol, one.host_port) == (other.protocol, other.host_port)
+                && one.host_address.zip(other.host_address).is_none_or(|(one, other)| one == other)
+        };
+        self.ports.iter().find(|port| other.ports.iter().any(|other| clash(port, other)))
     }
 }
 
@@ -95,12 +105,7 @@ fn objection(pod: &Pod, claim: &Claim, others: &[Claim], node: &Node, pressure: 
     if let Some(requirement) = NodeChoice::of(&pod.spec).unmet(node) {
         return refuse("NodeAffinity", format!("The node does not meet the pod's requirement {requirement}"));
     }
-    let clash = |one: &HostPort, other: &HostPort| {
-        (one.protocol, one.host_port) == (other.protocol, other.host_port)
-            && one.host_address.zip(other.host_address).is_none_or(|(one, other)| one == other)
-    };
-    let is_taken = |port: &&HostPort| others.iter().flat_map(|other| &other.ports).any(|other| clash(port, other));
-    if let Some(port) = claim.ports.iter().find(is_taken) {
+    if let Some(port) = others.iter().find_map(|other| claim.port_shared_with(other)) {
         return refuse("NodePorts", format!("Another pod has the node's port {}", port.host_port));
     }
     let taint = node.spec.taints.iter().find(|taint| taint.effect == "NoExecute" && !is_tolerated(taint))?;
@@ -128,14 +133,33 @@ impl Shared {
         Ok(())
     }
 
+    /// Waits for the end of the pods that were deleted by force, and have this one's name or one of its host ports. A
+    /// StatefulSet's next pod would otherwise start while the last one still writes to their volumes.
+    async fn outlast_forerunners(&self, pod: &Pod, claim: &Claim) {
+        let is_forerunner = |other: &&Arc<Slot>| {
+            let shares_port = other.claim.lock().as_ref().is_some_and(|held| claim.port_shared_with(held).is_some());
+            let wanted = other.wanted.borrow();
+            let old = &wanted.pod.metadata;
+            let is_namesake = (&old.namespace, &old.name) == (&pod.metadata.namespace, &pod.metadata.name);
+            wanted.is_gone && (is_namesake || shares_port)
+        };
+        let forerunners = Vec::from_iter(self.slots.lock().values().filter(is_forerunner).cloned());
+        for other in forerunners {
+            // The slot holds the sender, so the wait cannot fail.
+            let _ = other.shown.subscribe().wait_for(|shown| shown.stage != Stage::Live).await;
+        }
+    }
+
     /// Waits for the node to be registered, and takes the pod or says why not.
     pub(super) async fn admit(&self, slot: &Slot, pod: &Pod) -> Result<(), Verdict> {
         if let Some((reason, message)) = self.launcher.refusal(pod) {
             return Err(Verdict { reason: reason.into(), message, is_disruption: false });
         }
+        let claim = Claim::of(pod);
+        // A forerunner that cannot be stopped must not hold the pod up for good.
+        let _ = tokio::time::timeout(HANDOVER, self.outlast_forerunners(pod, &claim)).await;
         let is_described = |node: &Option<Arc<Node>>| node.as_ref().is_some_and(|it| !it.status.allocatable.is_empty());
         let node = self.node.subscribe().wait_for(is_described).await.ok().and_then(|node| node.clone());
-        let claim = Claim::of(pod);
         let judge = |node: &Node| {
             let pressure = self.machine.pressure();
             self.claim(slot, &claim, |others| objection(pod, &claim, others, node, pressure))

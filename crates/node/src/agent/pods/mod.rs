@@ -38,6 +38,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use setpoint_api::core::v1::{Node, Pod};
 use setpoint_reconcile::Note;
+use setpoint_runtime::Description;
 use tokio::sync::{Semaphore, SetOnce, watch};
 
 use self::memory::{RETRY, Verdict};
@@ -71,8 +72,8 @@ struct Shared {
     launcher: Launcher,
     /// By UID. Admission holds this lock, so no room is given twice.
     slots: Mutex<BTreeMap<String, Arc<Slot>>>,
-    /// The runtime's name. Workers wait for it, and it is set once every pod that runs has its slot.
-    scheme: SetOnce<String>,
+    /// Workers wait for it, and it is set once every pod that runs has its slot.
+    description: SetOnce<Description>,
     /// The Node as it last was, even if it has been deleted since.
     node: watch::Sender<Option<Arc<Node>>>,
     /// Changes when a resize that had to wait may fit.
@@ -87,7 +88,7 @@ impl Pods {
             machine: machine.clone(),
             launcher: Launcher::new(context),
             slots: Mutex::default(),
-            scheme: SetOnce::new(),
+            description: SetOnce::new(),
             node: watch::Sender::new(None),
             room: watch::Sender::new(()),
             pulls: Semaphore::new(context.config.pods.parallel_pulls.max(1).into()),
@@ -129,8 +130,8 @@ impl Pods {
 
     /// Gives what is left of deleted pods to workers, and lets all workers begin.
     async fn take_stock(&self) -> Result<(), setpoint_runtime::Error> {
-        let Shared { context, launcher, scheme, .. } = &*self.0;
-        let name = context.runtime.describe().await?.name;
+        let Shared { context, launcher, description, .. } = &*self.0;
+        let described = context.runtime.describe().await?;
         let states = context.runtime.pods().await?;
         let stored = launcher.stored().await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot look for the folders of deleted pods");
@@ -141,8 +142,8 @@ impl Pods {
                 self.0.follow(&Arc::new(pod), true);
             }
         }
-        // It can only have been set by an earlier call, to the same name.
-        let _ = scheme.set(name);
+        // It can only have been set by an earlier call.
+        let _ = description.set(described);
         Ok(())
     }
 

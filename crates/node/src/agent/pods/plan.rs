@@ -95,7 +95,7 @@ pub(super) fn ending(view: &View, wanted: &Wanted, memory: &Memory, now: &Now) -
     let is_overdue = !is_done && deadline.is_some_and(|(start, most)| now.has_passed(seconds(most), start.into()));
     let overdue = is_overdue.then(|| Verdict {
         reason: DEADLINE_EXCEEDED.into(),
-        message: "The pod ran for longer than its activeDeadlineSeconds".into(),
+        message: "Pod was active on the node longer than the specified deadline".into(),
         is_disruption: false,
     });
     let graces = [

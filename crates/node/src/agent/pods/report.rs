@@ -9,6 +9,7 @@ use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_reconcile::{Client, Error, Key, Resource, Write};
 
 use super::conditions;
+use super::member::Member;
 use super::memory::BackOff;
 use super::slot::{Shown, Slot, Stage, Wanted};
 
@@ -82,7 +83,8 @@ impl Reporter<'_> {
         if self.accepted.as_ref().is_some_and(is_accepted) {
             return Ok(());
         }
-        let status = merge(&pod.status, own, Time::now());
+        let mut status = merge(&pod.status, own, Time::now());
+        keep_final_ends(&mut status, pod);
         if status == pod.status {
             return Ok(());
         }
@@ -147,4 +149,20 @@ fn merge(stored: &PodStatus, own: &PodStatus, now: Time) -> PodStatus {
         merged.conditions = stored.conditions.clone();
     }
     merged
+}
+
+/// The API server refuses a whole status that takes back an end which the restart policy makes final. So an init
+/// container that runs again in a new sandbox shows its old end until it has a new one.
+fn keep_final_ends(status: &mut PodStatus, stored: &Pod) {
+    if stored.spec.restart_policy == "Always" {
+        return;
+    }
+    for member in Member::all_of(stored) {
+        let Some(old) = member.status_in(&stored.status) else { continue };
+        if old.state.terminated.as_ref().is_some_and(|end| !member.restarts_after(end.exit_code, stored)) {
+            let new = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
+            new.filter(|new| new.name == old.name && new.state.terminated.is_none())
+                .for_each(|new| new.clone_from(old));
+        }
+    }
 }

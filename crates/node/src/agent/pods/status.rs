@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use setpoint_api::core::v1::{
     ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, HostIP,
-    PodIP, PodStatus, VolumeMount, VolumeMountStatus,
+    Pod, PodIP, PodStatus, VolumeMount, VolumeMountStatus,
 };
 use setpoint_reconcile::Note;
+use setpoint_runtime::Description;
 
 use super::conditions;
 use super::member::Role;
@@ -15,6 +16,7 @@ use super::resize::Pending;
 use super::slot::Stage;
 use super::view::{Life, Run, UNKNOWN, View};
 
+const CREATING: &str = "ContainerCreating";
 const CRASH_LOOP: &str = "CrashLoopBackOff";
 const PULL_BACK_OFF: &str = "ImagePullBackOff";
 /// For how long a failed pull shows as such, before it shows as a back-off.
@@ -93,7 +95,7 @@ fn container(life: &Life, view: &View, memory: &Memory, is_initialized: bool, no
         (None, None) if memory.stage != Stage::Live && is_initialized && member.role == Role::Main => {
             (never_ran(), None)
         }
-        (None, None) if view.pod.spec.init_containers.is_empty() => (waits("ContainerCreating", String::new()), None),
+        (None, None) if view.pod.spec.init_containers.is_empty() => (waits(CREATING, String::new()), None),
         (None, None) => (waits("PodInitializing", String::new()), None),
     };
     let health = running.and_then(|run| memory.health.get(&run.id));
@@ -115,19 +117,22 @@ fn container(life: &Life, view: &View, memory: &Memory, is_initialized: bool, no
         container_id: last.map(|run| run.status_id.clone()).unwrap_or_default(),
         allocated_resources: member.spec.resources.requests.clone(),
         resources: last.map(|_| Box::new(resources.clone())),
-        volume_mounts: member.spec.volume_mounts.iter().map(mount).collect(),
+        volume_mounts: member.spec.volume_mounts.iter().map(|it| mount(it, view.runtime)).collect(),
         ..ContainerStatus::default()
     }
 }
 
-/// What keeps a container from starting, if something has gone wrong.
+/// What keeps a container from starting, if something has gone wrong or it is being replaced.
 fn waiting(life: &Life, view: &View, memory: &Memory, now: &Now) -> Option<ContainerState> {
     if memory.stage != Stage::Live || (life.last.is_some() && !view.will_restart(life, memory)) {
         return None;
     }
     let (name, image) = (life.member.name(), &life.member.spec.image);
     if let Some(wait) = view.backing_off(life, now) {
-        return Some(waits(CRASH_LOOP, format!("back-off {wait:?} restarting failed container {name}")));
+        let (minutes, seconds) = (wait.as_secs() / 60, wait.as_secs() % 60);
+        let wait = if minutes > 0 { format!("{minutes}m{seconds}s") } else { format!("{seconds}s") };
+        let message = format!("back-off {wait} restarting failed container={name} pod={}", full_name(view.pod));
+        return Some(waits(CRASH_LOOP, message));
     }
     if let Some(setback) = memory.setbacks.get(&Task::Start(name.into(), life.next_attempt())) {
         let Failure { reason, message, .. } = &setback.failure;
@@ -137,9 +142,15 @@ fn waiting(life: &Life, view: &View, memory: &Memory, now: &Now) -> Option<Conta
             waits(reason, message.clone())
         });
     }
+    // The API server takes an end as final unless the restart policy says otherwise, so a replaced container waits.
+    let looks_final = !life.member.restarts_after(life.ended()?.1.code, view.pod);
     // From the end of a wait to the next run, nothing new is said.
-    let (reported, run) = (life.member.status_in(view.reported)?, life.last.as_ref()?);
-    (reported.state.waiting.is_some() && reported.container_id == run.status_id).then(|| reported.state.clone())
+    view.reported_wait(life).cloned().or_else(|| looks_final.then(|| waits(CREATING, String::new())))
+}
+
+/// The form in which tools look for a pod in a message.
+fn full_name(pod: &Pod) -> String {
+    format!("{}_{}({})", pod.metadata.name, pod.metadata.namespace, pod.metadata.uid)
 }
 
 fn waits(reason: &str, message: String) -> ContainerState {
@@ -172,8 +183,9 @@ fn terminated(end: ContainerStateTerminated) -> ContainerState {
     ContainerState { terminated: Some(Box::new(end)), ..ContainerState::default() }
 }
 
-fn mount(mount: &VolumeMount) -> VolumeMountStatus {
-    let is_recursive = matches!(mount.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible"));
+fn mount(mount: &VolumeMount, runtime: &Description) -> VolumeMountStatus {
+    let is_asked = matches!(mount.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible"));
+    let is_recursive = is_asked && !runtime.lacks_recursive_read_only;
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
@@ -193,7 +205,8 @@ pub(super) fn news(view: &View, status: &PodStatus) -> Vec<Note> {
         };
         match wait(status).filter(|new| Some(*new) != wait(view.reported)) {
             Some((CRASH_LOOP, _)) => {
-                let message = format!("Back-off restarting failed container {}", member.name());
+                let message =
+                    format!("Back-off restarting failed container {} in pod {}", member.name(), full_name(pod));
                 notes.push(member.note(pod, Note::warning, "BackOff", message));
             }
             Some((PULL_BACK_OFF, _)) => {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use setpoint_api::core::v1::{ContainerState, ContainerStatus, Pod, PodStatus, ResourceRequirements};
 use setpoint_api::{MicroTime, json};
-use setpoint_runtime::{Container, PodState, Sandbox, State};
+use setpoint_runtime::{Container, Description, PodState, Sandbox, State};
 
 use super::member::{Member, Role};
 use super::memory::{BackOff, Memory, Now, SLOW};
@@ -74,7 +74,7 @@ pub(super) struct Sources<'a> {
     pub(super) resized: &'a BTreeMap<String, ResourceRequirements>,
     /// The name and attempt of the container that is being started. It does not count until its hook has ended.
     pub(super) starting: Option<(&'a str, u32)>,
-    pub(super) scheme: &'a str,
+    pub(super) runtime: &'a Description,
     pub(super) node_addresses: &'a [IpAddr],
     pub(super) longest_back_off: Duration,
 }
@@ -83,6 +83,7 @@ pub(super) struct View<'a> {
     pub(super) pod: &'a Pod,
     pub(super) state: &'a PodState,
     pub(super) reported: &'a PodStatus,
+    pub(super) runtime: &'a Description,
     pub(super) node_addresses: &'a [IpAddr],
     /// In the order in which they start.
     pub(super) lives: Vec<Life>,
@@ -91,9 +92,17 @@ pub(super) struct View<'a> {
 
 impl<'a> View<'a> {
     pub(super) fn new(sources: &Sources<'a>, now: MicroTime) -> Self {
-        let &Sources { pod, state, reported, node_addresses, longest_back_off, .. } = sources;
+        let &Sources { pod, state, reported, runtime, node_addresses, longest_back_off, .. } = sources;
         let lives = sources.members.iter().map(|member| Life::of(member, sources, now)).collect();
-        Self { pod, state, reported, node_addresses, lives, back_off: BackOff { longest: longest_back_off, ..SLOW } }
+        Self {
+            pod,
+            state,
+            reported,
+            runtime,
+            node_addresses,
+            lives,
+            back_off: BackOff { longest: longest_back_off, ..SLOW },
+        }
     }
 
     /// The sandbox in which containers can start.
@@ -123,7 +132,14 @@ impl<'a> View<'a> {
     /// Whether a container has ended, and is to be started again.
     pub(super) fn will_restart(&self, life: &Life, memory: &Memory) -> bool {
         let Some((run, end)) = life.ended() else { return false };
-        memory.ending.is_none() && (life.member.restarts_after(end.code, self.pod) || memory.replaced.contains(&run.id))
+        let is_replaced = memory.replaced.contains(&run.id) || self.reported_wait(life).is_some();
+        memory.ending.is_none() && (life.member.restarts_after(end.code, self.pod) || is_replaced)
+    }
+
+    /// The state in the newest status, if that has the container waiting for the run after its last.
+    pub(super) fn reported_wait(&self, life: &Life) -> Option<&'a ContainerState> {
+        let (status, run) = (life.member.status_in(self.reported)?, life.last.as_ref()?);
+        (status.state.waiting.is_some() && status.container_id == run.status_id).then_some(&status.state)
     }
 
     /// The back-off that an ended container is in, if any.
@@ -224,7 +240,7 @@ fn recorded(container: &Container, member: &Member, sources: &Sources) -> Option
             (started, Some(End { code: exit.code, reason, message, at }))
         }
     };
-    let status_id = format!("{}://{}", sources.scheme, container.id);
+    let status_id = format!("{}://{}", sources.runtime.name, container.id);
     let note = |name| container.notes.get(name);
     let status = member.status_in(sources.reported).filter(|status| status.container_id == status_id);
     let resources = (sources.resized.get(&container.id).or_else(|| status?.resources.as_deref()).cloned())

@@ -33,7 +33,7 @@ pub(super) struct Answer {
 impl Answer {
     pub(super) fn finding(self) -> Finding {
         match (self.status.as_u16(), self.location) {
-            (300..400, Some(location)) => Finding::Doubtful(format!("the redirect to {location} was not followed")),
+            (300..400, Some(location)) => Finding::Doubtful(format!("Probe terminated redirects, to {location}")),
             (200..400, _) => Finding::Passed,
             (code, _) => Finding::Failed(format!("HTTP probe failed with statuscode: {code}")),
         }

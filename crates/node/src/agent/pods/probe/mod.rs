@@ -19,7 +19,8 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
 use self::schedule::{Kind, Look, Tally};
-pub(super) use self::target::{Finding, Target};
+use self::target::Finding;
+pub(super) use self::target::Target;
 use super::member::Member;
 use super::steps::Job;
 use super::view::Run;
@@ -129,7 +130,7 @@ impl Watch {
     async fn follow(&self, kind: Kind, probe: &Probe, verdict: Option<bool>, turned: impl Fn(bool)) -> bool {
         let age = MicroTime::now().since(self.started);
         let (mut tally, mut due) = (Tally::new(probe, verdict), Instant::now());
-        let mut first_looks = schedule::first_looks(kind, probe, age).into_iter();
+        let mut first_looks = schedule::first_looks(kind, probe, age, verdict == Some(true)).into_iter();
         loop {
             let Look { after, counts } = first_looks.next().unwrap_or(Look::regular(probe));
             // A slow probe is not followed by a burst.

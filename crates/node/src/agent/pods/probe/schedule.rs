@@ -32,13 +32,20 @@ impl Look {
 }
 
 /// The looks up to the first regular one, at a container that has run for `age`.
-pub(super) fn first_looks(kind: Kind, probe: &Probe, age: Duration) -> Vec<Look> {
-    let (delay, period) = (seconds(probe.initial_delay_seconds).saturating_sub(age), Look::regular(probe).after);
+pub(super) fn first_looks(kind: Kind, probe: &Probe, age: Duration, is_passing: bool) -> Vec<Look> {
+    let (whole_delay, period) = (seconds(probe.initial_delay_seconds), Look::regular(probe).after);
+    let delay = whole_delay.saturating_sub(age);
+    // Each container keeps its own beat, so an agent that starts again does not probe them all at once.
+    let on_beat = match age.checked_sub(whole_delay.max(period)) {
+        Some(late) => period - Duration::new(late.as_secs() % period.as_secs(), late.subsec_nanos()),
+        None => whole_delay.max(period) - age,
+    };
     let (early, first) = match kind {
+        Kind::Readiness if is_passing => (&[][..], on_beat),
         Kind::Readiness if !delay.is_zero() || probe.success_threshold > 1 => (&[][..], delay),
         Kind::Readiness => (EARLY_READINESS, period),
-        Kind::Startup => (EARLY_STARTUP, delay.max(period.saturating_sub(age))),
-        Kind::Liveness => (&[][..], delay.max(period.saturating_sub(age))),
+        Kind::Startup => (EARLY_STARTUP, on_beat),
+        Kind::Liveness => (&[][..], on_beat),
     };
     let early = early.iter().map(|millis| Duration::from_millis(*millis).max(delay)).filter(|at| *at < first);
     let mut last = Duration::ZERO;

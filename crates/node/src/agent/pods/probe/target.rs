@@ -10,6 +10,7 @@ use setpoint_runtime::Runtime;
 use tokio::net::TcpStream;
 
 use super::{grpc, http};
+use crate::agent::launch::expand::expand;
 use crate::agent::pods::member::Member;
 use crate::agent::pods::memory::seconds;
 
@@ -18,7 +19,7 @@ const MOST_OUTPUT: usize = 10 * 1024;
 
 /// The result of one probe, with the words for an Event.
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::agent::pods) enum Finding {
+pub(super) enum Finding {
     Passed,
     /// It passed, but perhaps not for the reason that its author meant.
     Doubtful(String),
@@ -85,8 +86,15 @@ impl Target {
         Ok(finding.unwrap_or_else(Finding::Failed))
     }
 
-    pub(in crate::agent::pods) async fn exec(&self, command: &[String], timeout: Duration) -> Finding {
-        match self.runtime.run(&self.id, command, timeout, MOST_OUTPUT).await {
+    async fn exec(&self, command: &[String], timeout: Duration) -> Finding {
+        // As in Kubernetes, only what the spec spells out is filled in, so that no secret lands in a command line.
+        let env = &self.member.spec.env;
+        let value_of = |name: &str| env.iter().rfind(|variable| variable.name == name).map(|it| it.value.as_str());
+        let command = match command.iter().map(|word| expand(word, value_of)).collect::<Result<Vec<_>, _>>() {
+            Ok(command) => command,
+            Err(error) => return Finding::Unknown(format!("a word of its command {error}")),
+        };
+        match self.runtime.run(&self.id, &command, timeout, MOST_OUTPUT).await {
             Ok(Some((0, _))) => Finding::Passed,
             Ok(Some((code, output))) if output.is_empty() => Finding::Failed(format!("the command exited with {code}")),
             Ok(Some((_, output))) => Finding::Failed(String::from_utf8_lossy(&output).into_owned()),

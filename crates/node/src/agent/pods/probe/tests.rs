@@ -74,7 +74,7 @@ async fn an_http_probe_follows_redirects_on_its_own_host_alone() {
         ("/to?/", Finding::Passed),
         ("/to?sick", unavailable()),
         (&format!("/to?http://{other}/sick"), unavailable()),
-        ("/to?//shop.invalid/", Finding::Doubtful("the redirect to //shop.invalid/ was not followed".into())),
+        ("/to?//shop.invalid/", Finding::Doubtful("Probe terminated redirects, to //shop.invalid/".into())),
         ("/loop", Finding::Failed("stopped after 10 redirects".into())),
     ] {
         assert_eq!(get(&place, json!({"path": path})).await, finding, "{path}");
@@ -109,11 +109,13 @@ fn only_looks_on_a_probes_own_schedule_can_fail() {
         (Kind::Startup, 30, 0, "30000!"),
         (Kind::Liveness, 0, 0, "10000!"),
         (Kind::Liveness, 30, 12, "18000!"),
-        (Kind::Liveness, 30, 99, "0!"),
+        (Kind::Liveness, 30, 99, "1000!"),
+        (Kind::Liveness, 35, 99, "6000!"),
+        (Kind::Readiness, 0, 93, "7000!"),
     ] {
         let probe = Probe { initial_delay_seconds: delay, period_seconds: 10, ..Probe::default() };
         let mut at = 0;
-        let looks = first_looks(kind, &probe, Duration::from_secs(age)).into_iter().map(|look| {
+        let looks = first_looks(kind, &probe, Duration::from_secs(age), age > 0).into_iter().map(|look| {
             at += look.after.as_millis();
             format!("{at}{}", if look.counts { "!" } else { "" })
         });

@@ -35,16 +35,33 @@ async fn a_grace_period_can_shrink() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pod_deleted_by_force_does_not_disturb_its_namesake() {
+async fn a_pod_deleted_by_force_ends_before_its_namesake_starts() {
     let world = World::with(main_with(json!({"command": ["linger", "999"]})));
     world.until(1).await;
     let mut second = world.server.lock().pods["web"].clone();
     (second["metadata"]["uid"], second["status"]) = ("second".into(), json!({"phase": "Pending"}));
     world.server.remove("web");
     world.server.store(second);
-    assert!(world.until(9).await.contains(&"1s signal main#0 within 2s".into()));
+    assert_eq!(
+        world.until(9).await,
+        ["1s signal main#0 within 2s", "3s stop sandbox", "3s sandbox#0", "3s start main#0"]
+    );
     assert_eq!(world.summary("web"), "Running ready; main: running 0");
     assert_eq!(Vec::from_iter(world.runtime.lock().pods.keys()), ["second"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_pod_that_needs_its_host_port_waits_for_one_deleted_by_force() {
+    let spec = main_with(json!({"command": ["linger", "999"], "ports": [{"containerPort": 1, "hostPort": 80}]}));
+    let world = World::with(spec.clone());
+    world.until(1).await;
+    world.server.remove("web");
+    world.create("heir", spec);
+    world.create("other", json!({}));
+    world.until(2).await;
+    assert_eq!([world.summary("heir"), world.summary("other")], ["Pending", "Running ready; main: running 0"]);
+    world.until(4).await;
+    assert_eq!(world.summary("heir"), "Running ready; main: running 0");
 }
 
 #[tokio::test(start_paused = true)]

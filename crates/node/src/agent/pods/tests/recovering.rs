@@ -41,6 +41,29 @@ async fn a_lost_sandbox_is_made_anew_with_its_init_containers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_status_is_kept_up_while_an_init_container_runs_a_second_time() {
+    let world = World::with(json!({"restartPolicy": "OnFailure", "initContainers": [container("one", "exit 0 10")]}));
+    world.until(11).await;
+    world.runtime.lose_sandbox("web");
+    world.until(15).await;
+    assert_eq!(world.summary("web"), "Running; one: Completed 0; main: ContainerCreating 0");
+    assert_eq!(world.status("web")["podIP"], "10.0.0.2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_container_that_is_being_replaced_is_still_replaced_by_the_next_agent() {
+    let mut world = World::with(json!({"restartPolicy": "Never"}));
+    world.runtime.lock().absent.insert("app:2".into(), Some(10));
+    world.until(1).await;
+    world.edit("web", |pod| pod["spec"]["containers"][0]["image"] = "app:2".into());
+    world.until(5).await;
+    world.kill_agent().await;
+    world.start_agent();
+    world.until(20).await;
+    assert_eq!(world.summary("web"), "Running ready; main: running 1");
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_reboot_counts_do_not_fall_and_nothing_runs_twice_that_must_not() {
     let mut world = World::with(json!({}));
     world.create("once", json!({"restartPolicy": "Never"}));

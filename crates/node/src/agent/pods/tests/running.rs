@@ -40,6 +40,8 @@ async fn the_back_off_doubles_and_only_two_runs_are_kept() {
     assert_eq!(world.summary("web"), "Running; main: CrashLoopBackOff 8");
     let last = &world.status("web")["containerStatuses"][0]["lastState"]["terminated"];
     assert_eq!((&last["exitCode"], &last["message"]), (&json!(3), &json!("last words\n")));
+    let message = &world.status("web")["containerStatuses"][0]["state"]["waiting"]["message"];
+    assert_eq!(message, "back-off 5m0s restarting failed container=main pod=web_shop(web)");
     assert!(world.has_event("BackOff"));
     assert_eq!(world.runtime.lock().pods["web"].containers.len(), 2);
     assert_eq!(std::fs::read_dir(world.folder.path().join("logs/shop_web_web/main")).unwrap().count(), 2);
@@ -171,6 +173,25 @@ async fn liveness_restarts_at_its_threshold_with_its_own_grace_even_after_a_clea
     world.runtime.lock().failing.insert("alive".into());
     assert_eq!(world.until(13).await, ["13s signal main#0 within 7s", "13s start main#1"]);
     assert!(world.has_event("Unhealthy") && world.has_event("Killing"));
+    assert_eq!(world.summary("web"), "Running ready; main: running 1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probes_command_has_the_containers_variables_filled_in() {
+    let env = json!([{"name": "WHAT", "value": "first"}, {"name": "WHAT", "value": "ready"}]);
+    let world = World::with(main_with(json!({"env": env, "readinessProbe": probe("is-$(WHAT)", 1)})));
+    world.runtime.lock().failing.insert("is-ready".into());
+    world.until(3).await;
+    assert_eq!(world.summary("web"), "Running; main: running 0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mount_is_not_called_recursive_if_the_runtime_cannot_make_it_so() {
+    let mount = json!({"name": "data", "mountPath": "/data", "readOnly": true, "recursiveReadOnly": "IfPossible"});
+    let volumes = json!({"volumes": [{"name": "data", "emptyDir": {}}]});
+    let world = World::with(and(main_with(json!({"volumeMounts": [mount]})), volumes));
+    world.until(1).await;
+    assert_eq!(world.status("web")["containerStatuses"][0]["volumeMounts"][0]["recursiveReadOnly"], "Disabled");
 }
 
 #[tokio::test(start_paused = true)]

@@ -92,6 +92,7 @@ impl Runtime for Fake {
         Ok(Description {
             name: "fake".into(),
             network_trouble: self.lock().network_trouble.clone(),
+            lacks_recursive_read_only: true,
             ..Default::default()
         })
     }

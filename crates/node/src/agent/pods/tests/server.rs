@@ -102,6 +102,9 @@ impl Server {
                 if body["metadata"]["resourceVersion"] != pod["metadata"]["resourceVersion"] {
                     return (409, json!({}));
                 }
+                if revives(&pod, &body["status"]) {
+                    return (422, json!({}));
+                }
                 pod["status"] = body["status"].clone();
                 self.lock().written.push(body["status"].clone());
                 (200, self.store(pod))
@@ -113,4 +116,20 @@ impl Server {
             _ => (404, json!({})),
         }
     }
+}
+
+/// Whether `status` takes back an end that the pod's restart policy makes final.
+fn revives(pod: &Value, status: &Value) -> bool {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let is_final = |old: &Value| {
+        let is_sidecar = |it: &Value| it["name"] == old["name"] && it["restartPolicy"] == "Always";
+        let code = old["state"]["terminated"]["exitCode"].as_i64();
+        let policy = &pod["spec"]["restartPolicy"];
+        code.is_some_and(|code| policy == "Never" || (policy == "OnFailure" && code == 0))
+            && !items(&pod["spec"]["initContainers"]).iter().any(is_sidecar)
+    };
+    ["initContainerStatuses", "containerStatuses"].into_iter().any(|list| {
+        let mut pairs = items(&pod["status"][list]).into_iter().zip(items(&status[list]));
+        pairs.any(|(old, new)| is_final(&old) && new["state"]["terminated"].is_null())
+    })
 }

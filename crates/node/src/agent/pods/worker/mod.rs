@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use setpoint_api::core::v1::{Pod, PodStatus, ResourceRequirements};
 use setpoint_reconcile::{Key, Note};
-use setpoint_runtime::PodState;
+use setpoint_runtime::{Description, PodState};
 use tokio::time::{Instant, sleep_until};
 
 use self::crew::Crew;
@@ -25,7 +25,7 @@ use super::{Shared, conditions, status};
 
 /// Returns once the API server has no such pod, and the node nothing of it.
 pub(super) async fn run(shared: &Arc<Shared>, slot: &Arc<Slot>) {
-    let scheme = shared.scheme.wait().await;
+    let runtime = shared.description.wait().await;
     let (mut wanted, mut room) = (slot.wanted.subscribe(), shared.room.subscribe());
     let mut worker = Box::new(Worker::new(shared, slot));
     let uid = worker.pod.metadata.uid.clone();
@@ -41,7 +41,7 @@ pub(super) async fn run(shared: &Arc<Shared>, slot: &Arc<Slot>) {
         let next_look = match read {
             Ok(()) => {
                 (is_stale, blind_looks) = (false, 0);
-                worker.look(&now_wanted, scheme)
+                worker.look(&now_wanted, runtime)
             }
             // Nothing is known, so nothing is done or said.
             Err(error) => {
@@ -118,7 +118,7 @@ impl Worker {
     }
 
     /// Decides and reports on what is known now. Returns when to look again, if nothing else happens.
-    fn look(&mut self, wanted: &Wanted, scheme: &str) -> Option<Instant> {
+    fn look(&mut self, wanted: &Wanted, runtime: &Description) -> Option<Instant> {
         let (now, config, memory) = (Now::read(), &self.shared.context.config, &mut self.memory);
         let starting = self.crew.starting();
         let sources = Sources {
@@ -128,7 +128,7 @@ impl Worker {
             reported: &self.status,
             resized: &self.resized,
             starting: starting.as_ref().map(|(name, attempt)| (name.as_str(), *attempt)),
-            scheme,
+            runtime,
             node_addresses: &config.addresses,
             longest_back_off: config.pods.longest_back_off,
         };
