@@ -84,8 +84,7 @@ async fn answer(ask: Ask, exchange: Exchange<'_>) -> Result<Response, ApiError> 
     let form = Form::negotiate(exchange.headers, exchange.query, offered)?;
     let names = &ask.place.resource;
     let chosen = chosen(&ask, &exchange)?;
-    let mut items =
-        if names.namespaced { of_pods(&ask.server, chosen).await } else { of_nodes(&ask.server, chosen).await };
+    let mut items = if names.namespaced { of_pods(&ask, chosen).await } else { of_nodes(&ask, chosen).await };
     let (mut reply, kind) = match ask.name.as_str() {
         "" => (json!({"metadata": {}, "items": items}), &names.list_kind),
         name => (items.pop().ok_or_else(|| ApiError::not_found(About::object(names, name)))?, &names.kind),
@@ -121,15 +120,15 @@ fn chosen(ask: &Ask, exchange: &Exchange) -> Result<Vec<Arc<Object>>, ApiError> 
 }
 
 /// A node that does not answer is left out.
-async fn of_nodes(server: &Shared, nodes: Vec<Arc<Object>>) -> Vec<Value> {
+async fn of_nodes(Ask { server, notes, .. }: &Ask, nodes: Vec<Arc<Object>>) -> Vec<Value> {
     let wanted = nodes.iter().map(|node| (node.name(), Revision::default())).collect();
-    let reports = server.metrics.reports.of(server, wanted).await;
+    let reports = server.metrics.reports.of(server, notes, wanted).await;
     let item = |node: &Arc<Object>| Some(Outline::of(node)?.around(node, reports.get(node.name())?.of_node()?));
     nodes.iter().filter_map(item).collect()
 }
 
 /// Only the node that a pod is bound to has a say about it.
-async fn of_pods(server: &Shared, pods: Vec<Arc<Object>>) -> Vec<Value> {
+async fn of_pods(Ask { server, notes, .. }: &Ask, pods: Vec<Arc<Object>>) -> Vec<Value> {
     let endpoint = &server.registry.of::<Pod>().endpoint;
     let [node_at, phase_at] = ["spec.nodeName", "status.phase"].map(|field| endpoint.field_position(field));
     let running = pods.iter().filter(|pod| phase_at.and_then(|at| pod.index().field(at)) == Some("Running"));
@@ -139,7 +138,7 @@ async fn of_pods(server: &Shared, pods: Vec<Arc<Object>>) -> Vec<Value> {
         let newest: &mut Revision = wanted.entry(*node).or_default();
         *newest = pod.revision().max(*newest);
     }
-    let reports = server.metrics.reports.of(server, wanted).await;
+    let reports = server.metrics.reports.of(server, notes, wanted).await;
     let mut items = Vec::new();
     for (node, pod) in running {
         items.extend(reports.get(node).and_then(|report| {

@@ -27,9 +27,11 @@ struct PodReference {
 
 /// That of a node or a container.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Usage {
     #[serde(default)]
     name: String,
+    start_time: Option<String>,
     cpu: Option<Cpu>,
     memory: Option<Memory>,
 }
@@ -60,8 +62,15 @@ impl Usage {
         let cpu = self.cpu.as_ref()?;
         let cores: Quantity = format!("{}n", cpu.usage_nano_cores?).parse().ok()?;
         let bytes = Quantity::from_bytes(self.memory.as_ref()?.working_set_bytes?.try_into().ok()?);
+        let at: Time = cpu.time.as_ref()?.parse().ok()?;
+        // A kubelet gives 0 until it has two samples, which the autoscaler would take for an idle pod.
+        let started = self.start_time.as_ref().and_then(|time| time.parse::<Time>().ok());
+        let is_new = started.is_some_and(|started| at.unix() - started.unix() <= USUAL_WINDOW_SECONDS.into());
+        if is_new && cpu.window_seconds.is_none() {
+            return None;
+        }
         Some(Measured {
-            at: cpu.time.as_ref()?.parse().ok()?,
+            at,
             window_seconds: cpu.window_seconds.unwrap_or(USUAL_WINDOW_SECONDS),
             amounts: json!({"cpu": cores.to_string(), "memory": bytes.to_string()}),
         })
@@ -70,6 +79,8 @@ impl Usage {
 
 impl Summary {
     pub(super) fn of_node(&self) -> Option<Value> {
+        // No machine that answers is wholly idle: its kubelet has only just started.
+        self.node.cpu.as_ref().filter(|cpu| cpu.window_seconds.is_some() || cpu.usage_nano_cores != Some(0))?;
         let Measured { at, window_seconds, amounts } = self.node.measured()?;
         Some(json!({"timestamp": at.to_string(), "window": format!("{window_seconds}s"), "usage": amounts}))
     }
@@ -116,6 +127,17 @@ mod tests {
     }
 
     #[test]
+    fn a_kubelets_first_rates_are_not_believed() {
+        for (started, window, is_shown) in [("50", None, false), ("49", None, true), ("59", Some(1), true)] {
+            let mut container = usage(0, 1);
+            container["startTime"] = format!("2029-12-31T23:59:{started}Z").into();
+            container["cpu"]["windowSeconds"] = json!(window);
+            assert_eq!(summary(json!({}), json!([container])).of_pod("u").is_some(), is_shown, "{started}");
+        }
+        assert_eq!(summary(usage(0, 1), json!([])).of_node(), None);
+    }
+
+    #[test]
     fn a_pod_with_a_part_missing_is_left_out() {
         for containers in [json!(null), json!([]), json!([usage(1, 1), {"name": "new", "cpu": {"time": TIME}}])] {
             assert_eq!(summary(json!({}), containers).of_pod("u"), None);
@@ -126,7 +148,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn amounts_read_back_as_the_node_gave_them(nano_cores in 0..1_u64 << 50, bytes: u64) {
+        fn amounts_read_back_as_the_node_gave_them(nano_cores in 1..1_u64 << 50, bytes: u64) {
             let node = summary(usage(nano_cores, bytes), json!([])).of_node();
             prop_assert_eq!(node.is_some(), i64::try_from(bytes).is_ok());
             if let Some(node) = node {

@@ -102,11 +102,18 @@ async fn a_pod_that_has_just_started_is_not_hidden_by_an_earlier_answer() {
 }
 
 #[tokio::test]
-async fn a_node_that_talks_nonsense_is_left_out() {
+async fn a_node_that_talks_nonsense_is_left_out_with_a_warning() {
     let api = Api::start().await;
     let agent = Remote::answering(|_| json!({"node": 7})).await;
     add_real_node(&api, agent.port).await;
+    add_node(&api, "simulated", json!({}), 0).await;
     assert!(names(&api.get(&format!("{ROOT}/nodes")).await).is_empty());
+    for (path, code) in [("nodes", 200), ("nodes/real", 404)] {
+        let reply = api.send(&format!("GET {ROOT}/{path}"), NONE).await;
+        let warnings = Vec::from_iter(reply.headers.get_all("warning").iter().map(|text| text.to_str().unwrap()));
+        assert_eq!((reply.code, warnings.len()), (code, 1));
+        assert!(warnings[0].contains("the node real") && warnings[0].contains("cannot be read"), "{warnings:?}");
+    }
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ mod lasting;
 mod room;
 mod names;
 mod streaming;
+mod usage;
 mod volumes;
 
 use testbed::{Cluster, Host};
