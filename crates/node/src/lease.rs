@@ -10,10 +10,12 @@ use setpoint_api::meta::v1::{ObjectMeta, OwnerReference};
 use setpoint_api::{Kind, MicroTime, json};
 use setpoint_reconcile::{Cache, Client, Error, Key, Patch, Write};
 use tokio::sync::Notify;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(10);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(25);
+/// A request that is lost must leave time for more before the node counts as unreachable.
+const PATIENCE: Duration = Duration::from_secs(10);
 const DURATION_SECONDS: i32 = 40;
 
 /// The time between renewals, for a node that counts as unreachable after a silence of `grace`.
@@ -40,7 +42,8 @@ pub(crate) async fn keep(client: &Client, nodes: &Cache<Node>, key: &Key, first:
         }
         // Boxed, so that a node that only waits is small.
         if let Some(node) = nodes.get(key)
-            && let Err(error) = Box::pin(renew(client, &node)).await
+            && let Err(error) =
+                Box::pin(timeout(PATIENCE, renew(client, &node))).await.unwrap_or(Err(Error::Timeout(PATIENCE)))
         {
             tracing::warn!(node = %key, %error, "cannot renew the node's Lease; trying again");
         }

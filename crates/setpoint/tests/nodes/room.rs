@@ -20,6 +20,11 @@ fn evicted(cluster: &Cluster, name: &str) -> String {
     pod["status"]["message"].as_str().unwrap().into()
 }
 
+fn has_room(node: &Value) -> bool {
+    let conditions = node["status"]["conditions"].as_array().unwrap();
+    conditions.iter().any(|condition| condition["type"] == "DiskPressure" && condition["status"] == "False")
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_pod_that_takes_too_much_is_evicted_and_its_neighbour_stays() {
@@ -27,17 +32,33 @@ fn a_pod_that_takes_too_much_is_evicted_and_its_neighbour_stays() {
     let host = lab.host("only").unwrap();
     let free: u64 = host.sh("df -m --output=avail /var/lib | tail -1").unwrap().trim().parse().unwrap();
     let threshold = format!("--eviction-hard=nodefs.available<{}Mi", free - 100);
-    let cluster = up(&host, &[&threshold, "--eviction-pressure-transition-period=0"]);
+    let flags = [&*threshold, "--eviction-pressure-transition-period=0"];
+    let mut cluster = up(&host, &flags);
     cluster.apply(&pod("modest", "only", IDLE)).unwrap();
     cluster.ready("modest").unwrap();
+
+    // What a finished pod left goes before any pod does, even if the node starts with a full disk.
+    let mut finished = pod("finished", "only", "dd if=/dev/zero of=/fill bs=1M count=70 2>/dev/null; echo filled");
+    finished["spec"]["restartPolicy"] = "Never".into();
+    cluster.apply(&finished).unwrap();
+    let finished = cluster.until("pod/finished", |pod| pod["status"]["phase"] == "Succeeded").unwrap();
+    cluster.up.stop("KILL").unwrap();
+    drop(cluster);
+    host.sh("dd if=/dev/zero of=/var/lib/fill bs=1M count=50").unwrap();
+    let cluster = up(&host, &flags);
+    let told = "events --field-selector=reason=NodeHasDiskPressure";
+    cluster.until(told, |events| events["items"][0]["involvedObject"]["name"] == "only").unwrap();
+    cluster.until("node/only", has_room).unwrap();
+    host.sh("rm /var/lib/fill").unwrap();
+    assert_eq!(cluster.get("pod/finished").unwrap()["status"], finished["status"]);
+    assert_eq!(cluster.kubectl("logs finished").unwrap(), "filled");
 
     cluster.apply(&filler("limited", 2, json!({"sizeLimit": "1Mi"}))).unwrap();
     assert!(evicted(&cluster, "limited").contains("EmptyDir volume \"scratch\""));
     cluster.apply(&filler("greedy", 150, json!({}))).unwrap();
     assert!(evicted(&cluster, "greedy").contains("low on resource: ephemeral-storage"));
 
-    cluster.kubectl("wait node/only --for=condition=DiskPressure=False").unwrap();
-    assert!(cluster.kubectl("get events --field-selector=reason=NodeHasDiskPressure").unwrap().contains("node/only"));
+    cluster.until("node/only", has_room).unwrap();
     cluster.ready("modest").unwrap();
 }
 

@@ -15,13 +15,33 @@ const PERIOD: Duration = Duration::from_secs(5);
 const EAGER: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
 /// A runtime that takes longer to describe itself is in trouble.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a runtime's last answer stands. Its containers run on while it restarts, and an unready node would take
+/// them out of their Services.
+const STANDING: Duration = Duration::from_secs(20);
+
+/// When the runtime last answered.
+#[derive(Default)]
+pub(super) struct Contact(Option<Instant>);
+
+impl Contact {
+    /// Takes in an attempt, and says whether the Node is to show its outcome.
+    fn is_news(&mut self, has_answered: bool, now: Instant) -> bool {
+        if has_answered {
+            self.0 = Some(now);
+        }
+        has_answered || self.0.is_none_or(|last| now.duration_since(last) >= STANDING)
+    }
+}
 
 impl Machine {
     /// Asks the runtime and the network, notes their answer, and says whether the node is ready.
-    pub(super) async fn check_health(&self) -> bool {
+    pub(super) async fn check_health(&self, contact: &mut Contact) -> bool {
         let context = &self.0.context;
         let silent = || Err(Error::Unavailable(format!("no answer in {} s", PATIENCE.as_secs())));
         let answer = timeout(PATIENCE, context.runtime.describe()).await.unwrap_or_else(|_| silent());
+        if !contact.is_news(answer.is_ok(), Instant::now()) {
+            return false;
+        }
         let trouble = trouble(&answer, context.rules.trouble());
         let is_ready = trouble.is_none();
         self.learn(|facts| {
@@ -36,7 +56,7 @@ impl Machine {
         is_ready
     }
 
-    pub(super) async fn watch_health(&self) {
+    pub(super) async fn watch_health(&self, mut contact: Contact) {
         // The network mostly waits for the Node's address range.
         let ranges_changed = Arc::new(Notify::new());
         let notify = Arc::clone(&ranges_changed);
@@ -47,7 +67,8 @@ impl Machine {
         });
         let mut waiting_since = None;
         loop {
-            waiting_since = if self.check_health().await { None } else { waiting_since.or(Some(Instant::now())) };
+            let is_ready = self.check_health(&mut contact).await;
+            waiting_since = if is_ready { None } else { waiting_since.or(Some(Instant::now())) };
             let pause = waiting_since.map_or(PERIOD, |since| (since.elapsed() / 10).clamp(EAGER.0, EAGER.1));
             tokio::select! {
                 () = sleep(pause) => {}
@@ -70,6 +91,16 @@ fn trouble(runtime: &Result<Description, Error>, rules: Option<String>) -> Optio
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_runtime_that_has_answered_may_be_away_for_a_while() {
+        let (mut contact, began) = (Contact::default(), Instant::now());
+        for (second, has_answered, is_news) in
+            [(0, false, true), (1, true, true), (6, false, false), (20, false, false), (21, false, true)]
+        {
+            assert_eq!(contact.is_news(has_answered, began + Duration::from_secs(second)), is_news, "at {second} s");
+        }
+    }
 
     #[test]
     fn every_trouble_is_named_once() {

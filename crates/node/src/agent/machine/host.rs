@@ -10,6 +10,9 @@ use setpoint_runtime::cgroup::{Cgroups, Usage, pod_path};
 
 use crate::telling::VERSION;
 
+/// Below that of every container and supervisor.
+const AGENT_OOM_SCORE: &str = "-999";
+
 /// The machine, seen through its root folder.
 pub(super) struct Host {
     root: PathBuf,
@@ -35,6 +38,7 @@ pub(super) struct Memory {
     pub(super) used: u64,
     /// What is used, less the files' pages that are not active.
     pub(super) working_set: u64,
+    pub(super) available: u64,
 }
 
 /// A file system.
@@ -72,6 +76,16 @@ impl Host {
         Identity { cores, info }
     }
 
+    /// Has the kernel kill any pod before this process when memory runs out, unless its starter chose a score.
+    pub(super) fn shield_agent(&self) {
+        let score = "proc/self/oom_score_adj";
+        if self.number(score) == Some(0)
+            && let Err(error) = fs::write(self.root.join(score), AGENT_OOM_SCORE)
+        {
+            tracing::debug!(%error, "cannot lower the agent's oom_score_adj");
+        }
+    }
+
     /// In seconds since 1970.
     pub(super) fn booted(&self) -> i64 {
         field(&self.read("proc/stat"), "btime").and_then(|seconds| seconds.try_into().ok()).unwrap_or_default()
@@ -82,11 +96,16 @@ impl Host {
         let info = self.read("proc/meminfo");
         let bytes = |name| field(&info, name).unwrap_or_default().saturating_mul(1024);
         let capacity = bytes("MemTotal:");
-        if let Some(usage) = self.usage().filter(|usage| usage.memory_bytes > 0) {
-            return Memory { capacity, used: usage.memory_bytes, working_set: usage.working_set_bytes };
-        }
-        let used = capacity.saturating_sub(bytes("MemFree:"));
-        Memory { capacity, used, working_set: used.saturating_sub(bytes("Inactive(file):")) }
+        let (used, working_set) = match self.usage().filter(|usage| usage.memory_bytes > 0) {
+            Some(usage) => (usage.memory_bytes, usage.working_set_bytes),
+            None => {
+                let used = capacity.saturating_sub(bytes("MemFree:"));
+                (used, used.saturating_sub(bytes("Inactive(file):")))
+            }
+        };
+        // Files that were read twice are in the working set and may fill the machine, yet the kernel can drop them.
+        let reclaimable = Some(bytes("MemAvailable:")).filter(|available| *available <= capacity).unwrap_or_default();
+        Memory { capacity, used, working_set, available: capacity.saturating_sub(working_set).max(reclaimable) }
     }
 
     /// The processor time that the machine has used.
@@ -218,6 +237,32 @@ mod tests {
             assert_eq!(read(files, Host::memory).capacity, 8192);
             let found = read(files, |host| (host.memory().working_set, host.cpu_nanos(), host.processes_of("u")));
             assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
+    fn a_cache_of_active_files_is_available() {
+        for (kernels, expected) in [("MemAvailable: 6 kB", 6144), ("MemAvailable: 0 kB", 192), ("", 192)] {
+            let files = [
+                ("proc/meminfo", &*format!("MemTotal: 8 kB\n{kernels}\n")),
+                ("sys/fs/cgroup/cgroup.controllers", "cpu memory\n"),
+                ("sys/fs/cgroup/cpu.stat", "usage_usec 12\n"),
+                ("sys/fs/cgroup/memory.stat", "anon 1000\nfile 7000\ninactive_file 0\n"),
+            ];
+            let memory = read(&files, Host::memory);
+            assert_eq!((memory.working_set, memory.available), (8000, expected), "{kernels}");
+        }
+    }
+
+    #[test]
+    fn the_agent_is_shielded_unless_it_was_given_a_score() {
+        let score = "proc/self/oom_score_adj";
+        for (before, after) in [("0\n", "-999"), ("-500\n", "-500\n"), ("100\n", "100\n")] {
+            let shield = |host: &Host| {
+                host.shield_agent();
+                host.read(score)
+            };
+            assert_eq!(read(&[(score, before)], shield), after);
         }
     }
 

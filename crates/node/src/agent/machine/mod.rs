@@ -73,12 +73,14 @@ impl Machine {
     /// Never returns.
     pub(super) async fn run(&self, pods: &Pods) {
         // The first status is a true one, so a restart of the agent does not make a condition flicker.
-        let (identity, _) = tokio::join!(blocking(|| Host::this().identity()), self.check_health());
+        let mut contact = health::Contact::default();
+        let (identity, _) = tokio::join!(blocking(|| Host::this().identity()), self.check_health(&mut contact));
         let mut strain = eviction::Strain::default();
         self.gauge(&mut strain).await;
         tokio::join!(
+            blocking(|| Host::this().shield_agent()),
             self.report(identity),
-            self.watch_health(),
+            self.watch_health(contact),
             self.keep_room(pods, strain),
             self.hold_storage_limits(pods),
             self.keep_images(),

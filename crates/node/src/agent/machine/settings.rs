@@ -7,6 +7,7 @@ use setpoint_api::core::v1::Taint;
 use setpoint_api::{Map, Quantity};
 
 const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
 
 /// How the node registers, and how it keeps room.
 #[derive(Clone, Debug)]
@@ -38,11 +39,12 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
+        // Kubernetes' percentages alone would stop every pod on a large disk that has hundreds of gigabytes free.
         let hard = [
             (Signal::Memory, Amount::Units(100 * MIB)),
-            (Signal::NodeBytes, Amount::Percent(10.0)),
+            (Signal::NodeBytes, Amount::PercentUpTo(10.0, 10 * GIB)),
             (Signal::NodeInodes, Amount::Percent(5.0)),
-            (Signal::ImageBytes, Amount::Percent(15.0)),
+            (Signal::ImageBytes, Amount::PercentUpTo(15.0, 15 * GIB)),
             (Signal::ImageInodes, Amount::Percent(5.0)),
         ];
         Self {
@@ -114,6 +116,8 @@ impl FromStr for Signal {
 pub enum Amount {
     Units(u64),
     Percent(f64),
+    /// The lower of a percentage and so many units.
+    PercentUpTo(f64, u64),
 }
 
 impl Amount {
@@ -123,6 +127,7 @@ impl Amount {
             // In Kubernetes, 100% turns a threshold off, as 0% does.
             Self::Percent(percent) if percent >= 100.0 => 0,
             Self::Percent(percent) => (capacity as f64 * percent / 100.0) as u64,
+            Self::PercentUpTo(percent, most) => Self::Percent(percent).of(capacity).min(most),
         }
     }
 }
@@ -170,6 +175,16 @@ mod tests {
             let threshold: Threshold = text.parse().unwrap();
             assert_eq!((threshold.signal, threshold.least.of(1000)), (signal, of_1000), "{text}");
         }
+    }
+
+    #[test]
+    fn by_default_a_large_disk_keeps_no_more_free_than_one_of_100_gib() {
+        let kept = |capacity: u64| {
+            let of_bytes = Settings::default().thresholds.into_iter();
+            let of_bytes = of_bytes.filter(|threshold| threshold.signal.resource() == "ephemeral-storage");
+            Vec::from_iter(of_bytes.map(|threshold| threshold.least.of(capacity * GIB) / GIB))
+        };
+        assert_eq!([20, 100, 4000].map(kept), [[2, 3], [10, 15], [10, 15]]);
     }
 
     #[test]

@@ -26,8 +26,8 @@ pub(crate) struct MachineFlags {
     /// What pods must leave to Setpoint and the runtime
     #[arg(long, value_name = "RESOURCE=AMOUNT,...", value_parser = |text: &str| list(text, reserve))]
     kube_reserved: Vec<List<(String, Quantity)>>,
-    /// When pods are evicted at once; empty for never [default: memory.available<100Mi, nodefs.available<10%,
-    /// nodefs.inodesFree<5%, imagefs.available<15%, imagefs.inodesFree<5%]
+    /// When pods are evicted at once; empty for never [default: memory.available<100Mi, nodefs.available<10% (at
+    /// most 10Gi), nodefs.inodesFree<5%, imagefs.available<15% (at most 15Gi), imagefs.inodesFree<5%]
     #[arg(long, value_name = "SIGNAL<AMOUNT,...", value_parser = |text: &str| list(text, str::parse::<Threshold>))]
     eviction_hard: Vec<List<Threshold>>,
     /// When pods are evicted if it lasts

@@ -4,9 +4,11 @@ mod limits;
 mod rank;
 mod strain;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use setpoint_api::core::v1::Pod;
+use setpoint_runtime::{PodState, State};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::rank::Candidate;
@@ -21,27 +23,53 @@ use crate::agent::pods::Pods;
 const LEAST_GRACE: Duration = Duration::from_secs(1);
 /// How long an evicted pod may take to go, beyond its grace, before the next is chosen.
 const CLEAN_UP: Duration = Duration::from_secs(30);
-/// The kernel's counters take a moment to show what an eviction freed.
+/// The kernel's counters take a moment to show what was freed.
 const SETTLING: Duration = Duration::from_secs(1);
+/// Runtimes and file systems free an evicted pod's blocks in the background, and no other pod should go meanwhile.
+const DISK_SETTLING: Duration = Duration::from_secs(5);
 /// The wait after a shortage that nothing could be done about.
 const HELPLESS: Duration = Duration::from_secs(10);
 
 impl Machine {
     pub(super) async fn keep_room(&self, pods: &Pods, mut strain: Strain) {
+        // Until the pods are known a clean-up can remove nothing, and an eviction would follow for no good reason.
+        self.0.context.pods.synced().await;
         loop {
             let (gauges, mut shortage) = self.gauge(&mut strain).await;
             if shortage.is_some_and(|shortage| is_eased_by_clean_up(shortage.threshold.signal, &gauges)) {
                 pods.remove_dead_containers().await;
+                if let Err(error) = self.remove_finished_pods().await {
+                    tracing::warn!(%error, "cannot remove the containers of finished pods");
+                }
                 self.remove_unused_images(u64::MAX).await;
+                sleep(SETTLING).await;
                 (_, shortage) = self.gauge(&mut strain).await;
             }
             let pause = match shortage {
                 None => gauges.pause(self.settings()),
-                Some(shortage) if self.evict_one(pods, &shortage, &gauges).await => SETTLING,
+                Some(shortage) if self.evict_one(pods, &shortage, &gauges).await => match shortage.threshold.signal {
+                    Signal::Memory | Signal::Processes => SETTLING,
+                    _ => DISK_SETTLING,
+                },
                 Some(_) => HELPLESS,
             };
             sleep(pause).await;
         }
+    }
+
+    /// Frees their writable layers, and their hold on images. Their logs stay, and the API server has their statuses.
+    async fn remove_finished_pods(&self) -> Result<(), setpoint_runtime::Error> {
+        let context = &self.0.context;
+        let pods = context.pods.all();
+        let finished: HashSet<_> = pods.iter().filter(|pod| pod.is_finished()).map(|pod| &pod.metadata.uid).collect();
+        for state in context.runtime.pods().await? {
+            if finished.contains(&state.pod.uid) && has_stopped(&state) {
+                for sandbox in &state.sandboxes {
+                    context.runtime.remove_sandbox(&sandbox.id).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Looks at the machine, and sets its capacity and conditions.
@@ -49,9 +77,9 @@ impl Machine {
         let (folder, storage) = (self.0.context.config.folder.clone(), self.0.storage.lock().clone());
         let mut gauges = blocking(move || {
             let host = Host::this();
-            let Memory { capacity, working_set, .. } = host.memory();
+            let Memory { capacity, available, .. } = host.memory();
             Gauges {
-                memory: Level { capacity, available: capacity.saturating_sub(working_set) },
+                memory: Level { capacity, available },
                 node_disk: Disk::of(&folder),
                 image_disk: Disk::of(&storage),
                 processes: host.processes(),
@@ -70,7 +98,9 @@ impl Machine {
         self.learn(|facts| {
             facts.pressure = pressure;
             facts.memory_bytes = gauges.memory.capacity;
-            facts.disk_bytes = gauges.node_disk.map_or(facts.disk_bytes, |disk| disk.bytes.capacity);
+            if let Some(disk) = gauges.node_disk {
+                facts.disk_bytes = steady(facts.disk_bytes, disk.bytes.capacity);
+            }
         });
         (gauges, shortage)
     }
@@ -142,6 +172,17 @@ impl Machine {
     }
 }
 
+/// A ZFS dataset's size moves with each write to its pool, and the Node is not to be written at each look.
+fn steady(reported: u64, measured: u64) -> u64 {
+    if reported.abs_diff(measured) < reported / 100 { reported } else { measured }
+}
+
+/// Others may write a final phase while a pod still runs.
+fn has_stopped(state: &PodState) -> bool {
+    state.sandboxes.iter().all(|sandbox| !sandbox.ready)
+        && state.containers.iter().all(|container| !matches!(container.state, State::Running { .. }))
+}
+
 /// Whether ended containers and unused images take what is short.
 fn is_eased_by_clean_up(signal: Signal, gauges: &Gauges) -> bool {
     match signal {
@@ -159,6 +200,12 @@ fn grace(pod: &Pod, allowed: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_disk_has_a_new_size_once_that_is_a_hundredth_off() {
+        assert_eq!([991, 1009, 990, 2000].map(|measured| steady(1000, measured)), [1000, 1000, 990, 2000]);
+        assert_eq!(steady(0, 7), 7);
+    }
 
     #[test]
     fn a_pod_gets_the_grace_that_it_wants_and_is_allowed() {

@@ -127,7 +127,7 @@ fn example() -> Reading {
     Reading {
         at: MicroTime::from_unix_micros(9_000_000).unwrap(),
         cpu_nanos: Some(4_000_000_001),
-        memory: Memory { capacity: 5000, used: 900, working_set: 700 },
+        memory: Memory { capacity: 5000, used: 900, working_set: 700, available: 4300 },
         pods: vec![PodReading { pod, containers: vec![container("1", "main"), container("2", "side")] }],
     }
 }

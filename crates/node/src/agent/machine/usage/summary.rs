@@ -35,7 +35,7 @@ pub(super) fn of(
         "nodeName": name,
         "startTime": booted.to_string(),
         "cpu": reading.cpu_nanos.map(|nanos| form.cpu(nanos, rates.get(NODE).copied())),
-        "memory": form.memory(memory.working_set, Some(memory.capacity)),
+        "memory": form.memory(memory.working_set, Some(memory.available)),
     });
     node["memory"]["usageBytes"] = memory.used.into();
     if let Some(Disks { node: disk, image, image_bytes, processes, .. }) = disks {
@@ -90,11 +90,12 @@ impl Form<'_> {
         let spec = &reading.pod.spec;
         let own = spec.containers().iter().chain(&spec.init_containers).find(|container| container.name == usage.name);
         let limit = own.and_then(|own| own.resources.limits.get("memory")).map(|limit| limit.units().unsigned_abs());
+        let available = limit.map(|limit| limit.saturating_sub(usage.working_set_bytes));
         let mut entry = json!({
             "name": usage.name,
             "startTime": reading.started(usage).map(|time| time.to_string()),
             "cpu": self.cpu(usage.cpu_nanos, self.rates.get(&usage.id).copied()),
-            "memory": self.memory(usage.working_set_bytes, limit),
+            "memory": self.memory(usage.working_set_bytes, available),
         });
         if let Some((disks, storage)) = self.storage(reading)
             && let Some(own) = storage.containers.iter().find(|container| container.name == usage.name)
@@ -119,8 +120,7 @@ impl Form<'_> {
         })
     }
 
-    fn memory(&self, working_set: u64, limit: Option<u64>) -> Value {
-        let available = limit.map(|limit| limit.saturating_sub(working_set));
+    fn memory(&self, working_set: u64, available: Option<u64>) -> Value {
         json!({"time": self.time, "workingSetBytes": working_set, "availableBytes": available})
     }
 
