@@ -108,10 +108,7 @@ fn secret_of(token: &BootstrapToken, ends: Time) -> Secret {
     Secret {
         metadata: ObjectMeta::named("kube-system", &format!("bootstrap-token-{}", token.id())),
         type_: "bootstrap.kubernetes.io/token".into(),
-        data: fields
-            .into_iter()
-            .map(|(name, value)| (name.into(), ByteString(value.as_bytes().to_vec().into())))
-            .collect(),
+        data: fields.into_iter().map(|(name, value)| (name.into(), ByteString(value.into()))).collect(),
         ..Secret::default()
     }
 }

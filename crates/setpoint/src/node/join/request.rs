@@ -38,7 +38,7 @@ fn request_for(name: &str) -> Result<(CertificateSigningRequest, String), rcgen:
     let request = CertificateSigningRequest {
         metadata: ObjectMeta { generate_name: "node-".into(), ..ObjectMeta::default() },
         spec: CertificateSigningRequestSpec {
-            request: ByteString(params.serialize_request(&key)?.pem()?.into_bytes().into()).into(),
+            request: ByteString(params.serialize_request(&key)?.pem()?.into_bytes()).into(),
             signer_name: "kubernetes.io/kube-apiserver-client-kubelet".into(),
             usages: vec!["digital signature".into(), "client auth".into()],
             ..CertificateSigningRequestSpec::default()
