@@ -9,9 +9,19 @@ use setpoint_runtime::cgroup::{Cgroup, Version};
 use crate::error::Context;
 use crate::sys;
 
-/// Character devices by major and minor number: null, zero, full, random, urandom, tty, ptmx and every pts.
-const ALLOWED: [(i32, Option<i32>); 8] =
-    [(1, Some(3)), (1, Some(5)), (1, Some(7)), (1, Some(8)), (1, Some(9)), (5, Some(0)), (5, Some(2)), (136, None)];
+/// Character devices by major and minor number: null, zero, full, random, urandom, tty, ptmx, every pts, and net/tun,
+/// which VPNs expect and which is of no use without `NET_ADMIN`.
+const ALLOWED: [(i32, Option<i32>); 9] = [
+    (1, Some(3)),
+    (1, Some(5)),
+    (1, Some(7)),
+    (1, Some(8)),
+    (1, Some(9)),
+    (5, Some(0)),
+    (5, Some(2)),
+    (136, None),
+    (10, Some(200)),
+];
 
 /// Any device's node may be made, but only those above may be opened.
 pub(crate) fn restrict(cgroup: &Cgroup) -> io::Result<()> {

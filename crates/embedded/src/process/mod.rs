@@ -2,9 +2,11 @@
 //!
 //! Each function here returns only if it fails.
 
+mod inside;
 mod program;
 mod root;
 mod users;
+mod volumes;
 
 use std::convert::Infallible;
 use std::fs::{self, File};

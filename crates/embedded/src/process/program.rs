@@ -43,6 +43,8 @@ pub(super) fn run(
     let environment = c_strings(environment).cannot("pass the environment")?;
     let program = Program::new(&path, &arguments, &environment);
 
+    // The supervisors have huge pages turned off, which the program would inherit.
+    rustix::thread::disable_transparent_huge_pages(false)?;
     become_user(user)?;
     let confine = || match process.seccomp.as_slice() {
         [] => Ok(()),

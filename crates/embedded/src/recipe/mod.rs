@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use libcontainer::oci_spec::runtime::Mount;
-pub(crate) use mounts::{CGROUPS, bind, check_propagation};
+pub(crate) use mounts::{CGROUPS, check_propagation};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use setpoint_image::{Config, Unpacked};
@@ -54,8 +54,10 @@ pub(crate) struct Root {
     /// The lowest comes first.
     pub(crate) layers: Vec<PathBuf>,
     pub(crate) mount_point: PathBuf,
+    /// The system's file systems. The image's volumes follow them, and then the pod's.
     pub(crate) mounts: Vec<Mount>,
     pub(crate) image_volumes: Vec<PathBuf>,
+    pub(crate) volumes: Vec<setpoint_runtime::Mount>,
     pub(crate) masked_paths: Vec<String>,
     pub(crate) read_only_paths: Vec<String>,
     pub(crate) read_only: bool,
@@ -95,15 +97,16 @@ impl Recipe {
     ) -> io::Result<Self> {
         let (security, config) = (&spec.security, &image.config);
         let unless_privileged = |paths: &[String]| if security.privileged { Vec::new() } else { paths.to_vec() };
-        let mounts = mounts::all(pod, spec, sandbox, host);
+        let (mounts, volumes) = (mounts::system(pod, spec, sandbox, host), mounts::volumes(spec));
         let image_volumes = config.volumes.iter().map(|path| Path::new("/").join(path));
-        let is_free =
-            |path: &PathBuf| path.file_name().is_some() && !mounts.iter().any(|it| path.starts_with(it.destination()));
+        let covered = || mounts.iter().map(Mount::destination).chain(volumes.iter().map(|it| &it.container_path));
+        let is_free = |path: &PathBuf| path.file_name().is_some() && !covered().any(|it| path.starts_with(it));
         let root = Root {
             layers: image.layers.clone(),
             mount_point: sandbox.root(),
             image_volumes: image_volumes.filter(is_free).collect(),
             mounts,
+            volumes,
             masked_paths: unless_privileged(&security.masked_paths),
             read_only_paths: unless_privileged(&security.read_only_paths),
             read_only: security.read_only_root,

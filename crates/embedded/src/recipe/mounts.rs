@@ -20,12 +20,12 @@ fn mount(kind: &str, source: impl Into<PathBuf>, destination: impl Into<PathBuf>
     mount
 }
 
-pub(crate) fn bind(source: impl Into<PathBuf>, destination: impl Into<PathBuf>, options: &[&str]) -> Mount {
+fn bind(source: impl Into<PathBuf>, destination: impl Into<PathBuf>, options: &[&str]) -> Mount {
     mount("bind", source, destination, options)
 }
 
-/// The system's mounts, less those that a volume covers, and then the volumes.
-pub(super) fn all(pod: &SandboxSpec, spec: &ContainerSpec, sandbox: &SandboxFiles, host: &Host) -> Vec<Mount> {
+/// The system's mounts, less those that a volume covers.
+pub(super) fn system(pod: &SandboxSpec, spec: &ContainerSpec, sandbox: &SandboxFiles, host: &Host) -> Vec<Mount> {
     let access = if spec.security.privileged { "rw" } else { "ro" };
     let special = |kind: &str, destination: &str, options: &[&str]| {
         mount(kind, kind, destination, &[&["nosuid", "noexec", "nodev"], options].concat())
@@ -55,24 +55,17 @@ pub(super) fn all(pod: &SandboxSpec, spec: &ContainerSpec, sandbox: &SandboxFile
             mounts.extend(folders.iter().map(shown));
         }
     }
-    let volumes: Vec<_> = spec.mounts.iter().map(volume).collect();
-    mounts.retain(|own| !volumes.iter().any(|volume| own.destination().starts_with(volume.destination())));
-    mounts.extend(volumes);
+    let volumes = volumes(spec);
+    mounts.retain(|own| !volumes.iter().any(|volume| own.destination().starts_with(&volume.container_path)));
     mounts
 }
 
-fn volume(given: &setpoint_runtime::Mount) -> Mount {
-    let access = match (given.read_only, given.recursively_read_only) {
-        (true, true) => "rro",
-        (true, false) => "ro",
-        (false, _) => "rw",
-    };
-    let propagation = match given.propagation {
-        Propagation::None => "rprivate",
-        Propagation::HostToContainer => "rslave",
-        Propagation::Bidirectional => "rshared",
-    };
-    bind(&given.host_path, Path::new("/").join(&given.container_path), &["rbind", access, propagation])
+/// The container's volumes, each before those that lie in it.
+pub(super) fn volumes(spec: &ContainerSpec) -> Vec<setpoint_runtime::Mount> {
+    let mut volumes = spec.mounts.clone();
+    volumes.iter_mut().for_each(|volume| volume.container_path = Path::new("/").join(&volume.container_path));
+    volumes.sort_by_key(|volume| volume.container_path.components().count());
+    volumes
 }
 
 /// Refuses propagation that the host's mount would silently not carry out.

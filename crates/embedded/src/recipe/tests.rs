@@ -71,10 +71,12 @@ fn app_armor_is_refused_where_the_node_lacks_it() {
 #[test]
 fn a_volume_replaces_the_mounts_and_image_volumes_that_it_covers() {
     let at = |path: &str| setpoint_runtime::Mount { container_path: path.into(), ..Default::default() };
-    let spec = ContainerSpec { mounts: vec![at("/dev"), at("data/")], ..ContainerSpec::default() };
+    let spec = ContainerSpec { mounts: vec![at("/data/deep"), at("/dev"), at("data/")], ..ContainerSpec::default() };
     let root = recipe(&spec, Config { volumes: words("/data /data/inner /cache /"), ..shell() }).unwrap().root;
     let destinations: Vec<_> = root.mounts.iter().map(|mount| mount.destination().as_path()).collect();
-    assert_eq!(destinations, ["/proc", "/sys", "/sys/fs/cgroup", "/dev", "/data"].map(Path::new));
+    assert_eq!(destinations, ["/proc", "/sys", "/sys/fs/cgroup"].map(Path::new));
+    let volumes: Vec<_> = root.volumes.iter().map(|volume| volume.container_path.as_path()).collect();
+    assert_eq!(volumes, ["/dev", "/data", "/data/deep"].map(Path::new));
     assert_eq!(root.image_volumes, [Path::new("/cache")]);
 }
 

@@ -54,6 +54,8 @@ impl Zygote {
         let child = blocking(move || {
             let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
             command.arg0(SUPERVISOR_NAME).env_clear().stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
+            // Where huge pages are the default, the allocator's first two would be 4 MiB in every supervisor.
+            command.env("MIMALLOC_ALLOW_THP", "0");
             let mut child = command.spawn().cannot("start the process that starts supervisors")?;
             let adopted = cgroups.at(SUPERVISORS_CGROUP).adopt(child.id());
             adopted.inspect_err(|_| _ = child.kill().and_then(|()| child.wait())).map(|()| child)
@@ -67,7 +69,7 @@ impl Zygote {
 fn read_only_mount() -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let mount = rustix::mount::open_tree(CWD, "/proc/self/exe", flags)?;
-    sys::make_mount_read_only(mount.as_fd())?;
+    sys::make_mount_read_only(mount.as_fd(), false)?;
     // Closing `mount` detaches it for good, so nobody can make it writable again.
     Ok(File::open(format!("/proc/self/fd/{}", mount.as_raw_fd()))?.into())
 }

@@ -150,7 +150,54 @@ impl Container {
             (_, code) => (code, "Error", String::new()),
         };
         let exit = Exit { code, reason: reason.to_owned(), message, started: self.started, finished: ended.at };
-        (0..2).for_each(|stream| self.close(stream));
+        (0..2).for_each(|stream| self.finish(stream));
         Some(exit)
+    }
+
+    /// Logs what an output still holds, since a slow disk may have kept this process from it until the deadline.
+    fn finish(&mut self, stream: usize) {
+        let held = self.outputs[stream].as_ref().and_then(|output| rustix::io::ioctl_fionread(&output.source).ok());
+        if let Some(held @ 1..) = held {
+            self.drain(stream, &mut vec![0; held as usize]);
+        }
+        self.close(stream);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use setpoint_runtime::cgroup::Cgroups;
+
+    use super::*;
+    use crate::records::ContainerFiles;
+
+    #[test]
+    fn output_that_is_unread_at_the_deadline_is_logged() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("cgroup.controllers"), "").unwrap();
+        let (cgroup, path) = (Cgroups::mounted_at(folder.path()).unwrap().at("/c"), folder.path().join("log"));
+        let files = ContainerFiles { id: "c".into(), kept: "kept".into(), running: "run".into() };
+        let (source, sink) = rustix::pipe::pipe().unwrap();
+        rustix::io::write(&sink, b"last words\n").unwrap();
+        let mut container = Container {
+            log: log::open(&path).unwrap(),
+            launch: Launch {
+                files,
+                cgroup,
+                log: path.clone(),
+                stdin: false,
+                tty: false,
+                processes: Default::default(),
+            },
+            pid: Pid::INIT,
+            reports: None,
+            failure: None,
+            input: None,
+            outputs: [Some(Output { source, lines: Lines::new("stdout", false) }), None],
+            started: now(),
+            ended: Some(Ended { code: 0, at: now(), out_of_memory: false, deadline: Instant::now() }),
+        };
+        assert_eq!(container.exit().unwrap().reason, "Completed");
+        assert!(std::fs::read_to_string(path).unwrap().ends_with(" stdout F last words\n"));
     }
 }

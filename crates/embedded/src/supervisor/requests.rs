@@ -152,10 +152,11 @@ impl Supervisor<'_> {
         let stdio = Stdio { input: stdin.first().map(AsFd::as_fd), outputs: [stdout.as_fd(), stderr.as_fd()] };
         let (target, launch) = (spawn::handle(container.pid)?, &container.launch);
         let kept = [stdio.descriptors(), vec![command.as_fd(), target.as_fd()]].concat();
-        let pid =
-            self.spawner.spawn(&launch.cgroup, Processes::Of(container.pid), reporter.as_fd(), &kept, |child| {
-                process::join(child, &launch.files, target.as_fd(), command.as_fd(), &stdio)
-            })?;
+        let membership = fs::read_to_string(format!("/proc/{}/cgroup", container.pid.as_raw_nonzero()))?;
+        let cgroup = launch.cgroup.beside_member(&membership);
+        let pid = self.spawner.spawn(&cgroup, Processes::Of(container.pid), reporter.as_fd(), &kept, |child| {
+            process::join(child, &launch.files, target.as_fd(), command.as_fd(), &stdio)
+        })?;
         Ok(Outcome::Following(Awaits::End(pid)))
     }
 

@@ -10,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, mem, ptr};
 
 pub(crate) use footprint::Constants;
+use rustix::mount::MountPropagationFlags;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 use tokio::io::unix::AsyncFd;
@@ -97,11 +98,15 @@ fn signal_set(signals: &[c_int]) -> libc::sigset_t {
 
 /// Gives every signal its default action, blocks none, and then ignores `ignored`.
 pub(crate) fn reset_signals(ignored: &[c_int]) {
-    // SAFETY: no handler is installed, and the set outlives the call.
+    // The kernel's `struct sigaction`, all zero. The C library refuses its own two signals, which its `posix_spawn`
+    // leaves ignored.
+    let default = [0_u64; 4];
+    // SAFETY: no handler is installed, and the action and the set outlive the calls.
     unsafe {
         for signal in 1..=libc::SIGRTMAX() {
-            libc::signal(signal, if ignored.contains(&signal) { libc::SIG_IGN } else { libc::SIG_DFL });
+            libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), ptr::null::<u64>(), size_of::<u64>());
         }
+        ignored.iter().for_each(|signal| _ = libc::signal(*signal, libc::SIG_IGN));
         libc::sigprocmask(libc::SIG_SETMASK, &signal_set(&[]), ptr::null_mut());
     }
 }
@@ -186,12 +191,20 @@ pub(crate) fn attach_device_filter(cgroup: BorrowedFd<'_>, program: &[[u8; 8]]) 
     }
 }
 
-pub(crate) fn make_mount_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
+pub(crate) fn make_mount_read_only(mount: BorrowedFd<'_>, with_those_below: bool) -> io::Result<()> {
     let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (mount, size) = (mount.as_raw_fd(), size_of_val(&change));
+    change_mount(mount, with_those_below, &change)
+}
+
+/// Sets it for the mounts below too.
+pub(crate) fn set_propagation(mount: BorrowedFd<'_>, propagation: MountPropagationFlags) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set: 0, attr_clr: 0, propagation: propagation.bits().into(), userns_fd: 0 };
+    change_mount(mount, true, &change)
+}
+
+fn change_mount(mount: BorrowedFd<'_>, with_those_below: bool, change: &libc::mount_attr) -> io::Result<()> {
+    let flags = libc::AT_EMPTY_PATH | if with_those_below { libc::AT_RECURSIVE } else { 0 };
+    let (mount, size, change) = (mount.as_raw_fd(), size_of_val(change), ptr::from_ref(change));
     // SAFETY: the kernel only reads the path and the change, which outlive the call.
-    checked(unsafe {
-        libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), libc::AT_EMPTY_PATH, &raw const change, size)
-    })
-    .map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, change, size) }).map(drop)
 }

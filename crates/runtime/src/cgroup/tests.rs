@@ -122,3 +122,32 @@ fn extreme_requests_stay_within_the_kernels_ranges() {
     assert_eq!([limits::cpu_weight(0), limits::cpu_weight(u64::MAX)], [1, 10_000]);
     assert_eq!([cpu_quota_micros(1), cpu_quota_micros(u64::MAX)], [1000, (1 << 44) - 1]);
 }
+
+#[test]
+fn a_namespaces_root_is_emptied_first_and_the_machines_is_not() {
+    let machine = [
+        ("cgroup.controllers", "cpuset cpu io pids"),
+        ("cgroup.subtree_control", ""),
+        ("cgroup.procs", "0\n7\n"),
+        ("init/cgroup.procs", ""),
+    ];
+    for (more, moved) in [(&[][..], ""), (&[("cgroup.type", "domain")], "7")] {
+        let fake = Fake::with(&[&machine, more].concat());
+        fake.cgroups().at(PODS).create().unwrap();
+        assert_eq!(
+            [fake.read("init/cgroup.procs"), fake.read("cgroup.subtree_control")],
+            [moved, "+cpuset +cpu +pids"]
+        );
+    }
+}
+
+#[test]
+fn a_process_is_followed_into_cgroups_below_its_own_and_nowhere_else() {
+    let cgroups = Fake::with(&[("cgroup.controllers", "")]).cgroups();
+    for (now, expected) in [("/p/c", "/p/c"), ("/p/c/init.scope", "/p/c/init.scope"), ("/p/cc", "/p/c"), ("/", "/p/c")]
+    {
+        assert_eq!(cgroups.at("/p/c").beside_member(&format!("1:name=a:/\n0::{now}\n")), cgroups.at(expected));
+    }
+    let first = Fake::with(&[("cpu/cgroup.procs", "")]).cgroups().at("/p/c");
+    assert_eq!(first.beside_member("0::/p/c/init.scope\n"), first);
+}

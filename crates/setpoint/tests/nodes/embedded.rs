@@ -50,6 +50,7 @@ fn a_container_and_its_execs_are_confined_unless_privileged() {
         (OPEN_A_DEVICE, "Operation not permitted"),
         ("echo $(ls /proc/1/fd) $(ls /proc/self/fd)", "0 1 2 0 1 2 3"),
         ("echo $(grep -E '^(SigBlk|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2)", "0000000000000000 0 2"),
+        ("echo $(grep -E '^(THP_enabled|SigIgn):' /proc/self/status | cut -f2)", "1 0000000000000000"),
         ("unshare -U true 2>&1 | sed 's/.*: //'", "Operation not permitted"),
         ("touch /sys/fs/cgroup/new 2>&1 | sed 's/.*: //'", "Read-only file system"),
         ("stat -c %t:%T /proc/timer_list", "1:3"),
@@ -58,6 +59,7 @@ fn a_container_and_its_execs_are_confined_unless_privileged() {
     }
     let program = "/proc/$(busybox ps -o pid,comm | awk '/setpoint-pod/ {print $1}')/exe";
     host.sh(&format!("test -w {} -a -x {program} -a ! -w {program}", copy.display())).unwrap();
+    host.sh(&format!("grep 'THP_enabled:.0' $(dirname {program})/status")).unwrap();
 
     let rule = json!({"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO", "errnoRet": 28});
     let profile = host.write("own.json", json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}).to_string());
@@ -115,6 +117,27 @@ fn a_pods_containers_share_what_it_asks_for() {
     cluster.apply(&with("misfit", &spec, &over_a_file)).unwrap();
     let message = ended(&cluster, "misfit", "state")["message"].to_string();
     assert!(message.contains("at /bin/busybox: a folder cannot cover a file"), "{message}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn volumes_cover_devices_and_loose_links_but_never_the_root() {
+    let lab = Lab::new().unwrap();
+    let host = lab.host("only").unwrap();
+    let cluster = up(&host, &[]);
+    host.sh("mkdir /var/lib/links; cd /var/lib/links; ln -s /zones/UTC time; ln -s .. top; echo noon >note").unwrap();
+    let from = |name: &str, path: &str| json!({"name": name, "hostPath": {"path": path}});
+    let volumes = [from("links", "/var/lib/links"), from("note", "/var/lib/links/note"), from("zero", "/dev/zero")];
+    let spec = json!({"restartPolicy": "Never", "volumes": volumes});
+    let at = |name: &str, path: &str| json!({"name": name, "mountPath": path});
+    let mounts = [at("note", "/links/time"), at("links", "/links"), at("zero", "/dev/full")];
+    start(&cluster, "loose", &spec, &json!({"volumeMounts": mounts, "securityContext": {"privileged": true}}));
+    assert_eq!(cluster.sh("loose", "cat /links/time; stat -c %t:%T /dev/full").unwrap(), "noon\n1:5");
+
+    let mounts = [at("links", "/links"), at("links", "/links/top")];
+    cluster.apply(&with("over", &spec, &json!({"volumeMounts": mounts}))).unwrap();
+    let message = ended(&cluster, "over", "state")["message"].to_string();
+    assert!(message.contains("at /links/top: a volume cannot cover the container's root"), "{message}");
 }
 
 #[test]
