@@ -25,6 +25,8 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 /// How long a connection is silent before the kernel asks whether the server still has it, and asks again.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 const KEEPALIVE_TRIES: u32 = 3;
+/// Longer than between a Lease's renewals, so that one connection stays, and those of a burst go.
+const IDLE: Duration = Duration::from_secs(15);
 
 /// A kubeconfig cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -104,12 +106,13 @@ fn transport(config: &kube::Config) -> Result<kube::Client, kube::Error> {
     tcp.set_keepalive_interval(Some(KEEPALIVE));
     tcp.set_keepalive_retries(Some(KEEPALIVE_TRIES));
     let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    pool.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(pool.pool_timer(TokioTimer::new()).build(config.rustls_https_connector_with_connector(tcp)?));
+        .service(pool.build(config.rustls_https_connector_with_connector(tcp)?));
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
