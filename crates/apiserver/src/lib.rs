@@ -65,7 +65,7 @@ pub use nodes::NodeAccess;
 pub use server::{ApiServer, Config, StartError};
 pub use setpoint_kinds::Settings;
 pub use transport::{LocalService, ServeError, Tls};
-pub use user::User;
+pub use user::{NODE_CALLER, User};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Response = http::Response<Body>;

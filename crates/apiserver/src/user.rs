@@ -13,6 +13,8 @@ pub(crate) const UNAUTHENTICATED: &str = "system:unauthenticated";
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 /// Its members may do anything, whatever the roles say, so that a cluster cannot be locked for good.
 pub(crate) const MASTERS: &str = "system:masters";
+/// The user in the certificate that a server issues itself for calling nodes. It may use their ports, and no more.
+pub const NODE_CALLER: &str = "system:setpoint:node-caller";
 
 /// Who a request is from. Cheap to clone.
 #[derive(Clone, Debug)]

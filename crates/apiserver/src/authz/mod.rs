@@ -16,13 +16,15 @@ pub(crate) use node::{LEASE_NAMESPACE, Nodes, node_name};
 pub(crate) use rbac::Rbac;
 use setpoint_kinds::rbac::Access;
 
-use crate::User;
 use crate::error::{About, ApiError};
 use crate::notes::Notes;
 use crate::server::Shared;
+use crate::{NODE_CALLER, User};
 
 pub(crate) const DECISION: &str = "authorization.k8s.io/decision";
 const REASON: &str = "authorization.k8s.io/reason";
+/// The subresources of its Node that a node asks about before it answers a call.
+const NODE_PORT: [&str; 7] = ["configz", "healthz", "log", "metrics", "pods", "proxy", "stats"];
 
 /// May this user do this?
 #[derive(Clone, Copy)]
@@ -71,10 +73,16 @@ impl<'a> Question<'a> {
 
     /// It is ready at once unless a webhook must be asked.
     pub(crate) async fn decide(&self, server: &Shared) -> Decision {
-        if self.user.is_master() {
+        if self.user.is_master() || self.is_call_to_node() {
             return Decision::new(Verdict::Allow, String::new());
         }
         chain::decide(self, server).await
+    }
+
+    /// No role gives this right, so that it holds under any authorizers, and the default roles stay Kubernetes' own.
+    fn is_call_to_node(&self) -> bool {
+        let Access::Resource { group: "", resource: "nodes", subresource, .. } = self.access else { return false };
+        self.user.name() == NODE_CALLER && NODE_PORT.contains(&subresource)
     }
 
     pub(crate) async fn is_allowed(&self, server: &Shared) -> bool {

@@ -7,7 +7,7 @@ use ring::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
-use setpoint_apiserver::Config;
+use setpoint_apiserver::{Config, NODE_CALLER};
 use setpoint_store::Store;
 use setpoint_stream::server::{Purpose, Wanted, agree};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -161,4 +161,23 @@ async fn an_upgrade_through_a_nodes_proxy_takes_the_right_to_create() {
         server.send("http/1.1", Some(server.authority.issue("ann", "none")), request).await.unwrap().status(),
         403
     );
+}
+
+#[tokio::test]
+async fn the_servers_own_caller_may_use_the_ports_of_nodes_and_no_more() {
+    let (api, _remote) = start(|_, _| {}).await;
+    for (user, resource, subresource, expected) in [
+        (NODE_CALLER, "nodes", "proxy", true),
+        (NODE_CALLER, "nodes", "stats", true),
+        (NODE_CALLER, "nodes", "status", false),
+        (NODE_CALLER, "nodes", "", false),
+        (NODE_CALLER, "pods", "proxy", false),
+        (NODE_CALLER, "secrets", "", false),
+        ("ann", "nodes", "proxy", false),
+    ] {
+        let right = json!({"verb": "create", "resource": resource, "subresource": subresource});
+        let review = json!({"spec": {"user": user, "resourceAttributes": right}});
+        let answer = api.expect(201, "POST /apis/authorization.k8s.io/v1/subjectaccessreviews", review).await;
+        assert_eq!(answer["status"]["allowed"], expected, "{user} {resource}/{subresource}");
+    }
 }

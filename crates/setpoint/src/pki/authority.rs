@@ -142,10 +142,10 @@ impl Authority {
     }
 
     /// What the API server shows to nodes. Its key never leaves memory, so a short life would protect nothing.
+    ///
+    /// It is no administrator's, since a Node's status can name any server that trusts this authority.
     pub(crate) fn caller_of_nodes(&self, now: Time) -> Result<Issued, PkiError> {
-        let mut params = params("kube-apiserver-kubelet-client", now, AUTHORITY_LIFETIME)?;
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)
+        self.lasting_client(setpoint_apiserver::NODE_CALLER, now)
     }
 
     /// A serving certificate for these DNS names and addresses.
