@@ -162,10 +162,10 @@ impl Inquiry<'_> {
         }
     }
 
-    /// A watch has `timeoutSeconds` instead.
+    /// A watch has `timeoutSeconds` instead, and the query of a proxied request is its destination's.
     fn timeout(&self, server: &Shared) -> Result<Duration, ApiError> {
-        let is_watch = self.route.as_ref().is_some_and(|route| route.verb == Verb::Watch);
-        deadline::parse(if is_watch { "" } else { self.query.text("timeout") }, server.config.overload.request_timeout)
+        let has_none = self.route.as_ref().is_some_and(|it| it.verb == Verb::Watch || it.subresource == "proxy");
+        deadline::parse(if has_none { "" } else { self.query.text("timeout") }, server.config.overload.request_timeout)
     }
 }
 

@@ -24,6 +24,8 @@ use crate::{Socket, invalid};
 
 /// Some clients send a whole file as one message.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// Answers to pings pile up here if the client does not read. Each of our own messages is far smaller.
+const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// The channel on which version 5 names another one that has ended.
 const CLOSE: u8 = 255;
 
@@ -57,17 +59,17 @@ pub(crate) struct Channels {
 impl Channels {
     /// What arrives on any channel but the `readable` ones is dropped.
     pub(crate) async fn start(socket: impl Socket, framing: Framing, readable: impl Iterator<Item = u8>) -> Self {
-        let limit = Some(MAX_MESSAGE_BYTES);
-        let config =
-            WebSocketConfig::default().read_buffer_size(PIECE_BYTES).max_message_size(limit).max_frame_size(limit);
-        let socket = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.into();
-        let shared = Arc::new(Shared { socket, framing, pings: false.into() });
         let (mut inboxes, mut readers) = (HashMap::new(), HashMap::new());
         for channel in readable {
             let (inbox, reader) = Reader::new(Arc::default());
             inboxes.insert(channel, inbox);
             readers.insert(channel, reader);
         }
+        let limit = Some(if readers.is_empty() { PIECE_BYTES } else { MAX_MESSAGE_BYTES });
+        let config = WebSocketConfig::default().read_buffer_size(PIECE_BYTES).max_write_buffer_size(MAX_UNSENT_BYTES);
+        let config = config.max_message_size(limit).max_frame_size(limit);
+        let socket = WebSocketStream::from_raw_socket(socket, Role::Server, Some(config)).await.into();
+        let shared = Arc::new(Shared { socket, framing, pings: false.into(), is_held_up: false.into() });
         let link = Link::start(|_| shared.clone().receive(inboxes), |outbox| shared.clone().send(outbox));
         Self { link, readers }
     }
@@ -80,7 +82,7 @@ impl Channels {
         Writer::new(channel.into(), self.link.queue.clone(), Arc::default())
     }
 
-    /// Sends one message, which may be empty.
+    /// Sends one short message, which may be empty.
     pub(crate) async fn send(&self, channel: u8, bytes: impl Into<Bytes>) {
         let _ = self.link.queue.send(Piece::Data(channel.into(), bytes.into()).into()).await;
     }
@@ -120,6 +122,8 @@ struct Shared<S> {
     framing: Framing,
     /// Whether the client has sent a ping. One that has not may mistake a heartbeat for empty output.
     pings: AtomicBool,
+    /// Whether input waits for its reader. Then only a heartbeat finds out that the client has gone.
+    is_held_up: AtomicBool,
 }
 
 impl<S: Socket> Shared<S> {
@@ -135,10 +139,12 @@ impl<S: Socket> Shared<S> {
                 inboxes.remove(ended);
             }
             let Some(inbox) = inboxes.get(&channel) else { continue };
+            self.is_held_up.store(true, Ordering::Relaxed);
             // Copied, so that no queue keeps large messages alive.
             for piece in bytes.chunks(PIECE_BYTES) {
                 let _ = inbox.send(Bytes::copy_from_slice(piece)).await;
             }
+            self.is_held_up.store(false, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -150,7 +156,7 @@ impl<S: Socket> Shared<S> {
                     self.framing.wrap(channel as u8, bytes)
                 }
                 // It needs no answer, and reassures a client whose own pings wait behind input that nobody reads.
-                Some(Next::Heartbeat) if self.pings.load(Ordering::Relaxed) => Message::Pong(Bytes::new()),
+                Some(Next::Heartbeat) if self.needs_heartbeat() => Message::Pong(Bytes::new()),
                 // Clients expect no channel to end before the connection does.
                 Some(Next::Heartbeat | Next::Send(Outgoing::Piece(Piece::End(_)))) => continue,
                 Some(Next::Send(Outgoing::Close)) | None => break,
@@ -160,6 +166,10 @@ impl<S: Socket> Shared<S> {
         self.write(Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }))).await?;
         // Only this direction ends. Some clients look at what TLS holds for them only when the socket stirs.
         poll_fn(|context| Pin::new(self.socket.lock().get_mut()).poll_shutdown(context)).await
+    }
+
+    fn needs_heartbeat(&self) -> bool {
+        self.pings.load(Ordering::Relaxed) || self.is_held_up.load(Ordering::Relaxed)
     }
 
     /// Each message is flushed, and so begins a TLS record. Python's client would overlook a second one in a record.

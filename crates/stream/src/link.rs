@@ -11,7 +11,7 @@ use crate::pipe::QUEUE;
 
 /// Something is sent this often. It keeps proxies from hanging up, and finds a lost peer even while nothing is read.
 const HEARTBEAT: Duration = Duration::from_secs(15);
-/// How long a connection that nobody needs any more gets to send what is queued.
+/// How long what is queued gets to be passed on, once a connection is not needed any more or the other side has gone.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a client gets to read the end of its output. To close first could reset the connection, and lose that.
 const LINGER: Duration = Duration::from_secs(300);
@@ -71,6 +71,12 @@ impl<M: Send + 'static> Link<M> {
     /// Returns when the other side has gone.
     pub(crate) async fn lost(&self) {
         self.lost.cancelled().await;
+    }
+
+    /// Returns a while after that. Clients hang up right after their last write, and count on it to arrive.
+    pub(crate) async fn long_lost(&self) {
+        self.lost().await;
+        tokio::time::sleep(GRACE).await;
     }
 
     /// Leaves it to the other side to hang up.

@@ -112,6 +112,23 @@ impl<M: From<Piece> + Send> AsyncWrite for Writer<M> {
     }
 }
 
+/// Drops what the client is no longer there for, so that a failed write does not cut off the input that it left.
+pub(crate) struct Lossy<M>(pub(crate) Writer<M>);
+
+impl<M: From<Piece> + Send> AsyncWrite for Lossy<M> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes).map(|written| written.or(Ok(bytes.len())))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
+
 pub(crate) fn gone<E>(_: E) -> io::Error {
     io::Error::new(io::ErrorKind::BrokenPipe, "the other side has gone")
 }

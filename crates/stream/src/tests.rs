@@ -2,21 +2,26 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use http::HeaderMap;
 use setpoint_runtime::{Connection, Streams};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
 use crate::client;
+use crate::pipe::PIECE_BYTES;
 use crate::server::{Agreement, Outcome, Purpose, Wanted, agree};
-use crate::spdy::{MAX_STREAMS, Session};
+use crate::spdy::{MAX_STREAMS, MAX_UNREAD_BYTES, Session};
 
 const ALL: Wanted = Wanted { stdin: true, stdout: true, stderr: true, tty: false };
+/// On a paused clock, it passes only if nothing can go on.
+const LONG: Duration = Duration::from_secs(60);
 
 fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
     pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
@@ -134,6 +139,82 @@ async fn a_command_is_dropped_when_its_client_goes_away() {
     let streams = Streams { stdout: Some(Box::pin(tokio::io::sink())), ..Streams::default() };
     tokio::select! { end = client::run(socket, streams) => panic!("{end:?}"), _ = start => {} }
     assert!(dropped.await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_arrives_though_the_client_hangs_up_right_after_it() {
+    let (told, heard) = oneshot::channel();
+    let late = async move |streams: Streams| {
+        sleep(Duration::from_secs(1)).await;
+        let mut input = String::new();
+        streams.stdout.unwrap().write_all(b"for nobody").await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        streams.stdin.unwrap().read_to_string(&mut input).await.unwrap();
+        told.send(input).map(|()| 0)
+    };
+    let translate = async |streams| client::run(spdy_command(ALL, late), streams).await.map_err(|it| it.to_string());
+    let request = websocket_headers("v4.channel.k8s.io");
+    let socket = start(Purpose::Command, &request, |it, socket| it.serve_command(socket, ALL, translate));
+    let mut socket = WebSocketStream::from_raw_socket(socket, Role::Client, None).await;
+    socket.send(Message::binary(&b"\0last words"[..])).await.unwrap();
+    socket.close(None).await.unwrap();
+    assert_eq!(heard.await.unwrap(), "last words");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_is_missed_even_behind_input_that_nobody_reads() {
+    let (request, (held, dropped)) = (websocket_headers("v5.channel.k8s.io"), oneshot::channel::<()>());
+    let deaf = async move |streams| {
+        let _held = (held, streams);
+        std::future::pending().await
+    };
+    let socket = start(Purpose::Command, &request, |it, socket| it.serve_command(socket, ALL, deaf));
+    let mut socket = WebSocketStream::from_raw_socket(socket, Role::Client, None).await;
+    socket.send(Message::binary(vec![0; 1 << 20])).await.unwrap();
+    socket.next().await.unwrap().unwrap();
+    drop(socket);
+    assert!(timeout(LONG, dropped).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_logs_client_can_pile_up_neither_pongs_nor_a_large_message() {
+    let open = async || {
+        let (request, quiet) = (websocket_headers("binary.k8s.io"), futures_util::stream::pending());
+        let socket = start(Purpose::Log, &request, |it, socket| it.send_log(socket, quiet));
+        WebSocketStream::from_raw_socket(socket, Role::Client, None).await
+    };
+    let (mut socket, mut answers) = (open().await, 0);
+    for _ in 0..10_000 {
+        socket.send(Message::Ping(vec![0; 125].into())).await.unwrap();
+    }
+    while let Ok(Some(Ok(_))) = timeout(Duration::from_secs(1), socket.next()).await {
+        answers += 1;
+    }
+    assert!((1..3000).contains(&answers), "{answers}");
+    assert!(open().await.send(Message::binary(vec![0; 1 << 20])).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn unread_data_has_one_limit_for_all_streams() {
+    let (near, far) = duplex(PIECE_BYTES);
+    let (client, (_server, mut opened)) = (Session::client(near), Session::server(far));
+    let (mut writers, mut unread, piece) = (Vec::new(), Vec::new(), vec![0; PIECE_BYTES]);
+    for _ in 0..2 * MAX_UNREAD_BYTES / PIECE_BYTES {
+        writers.push(client.open(&[]).await.unwrap().writer);
+        unread.push(opened.recv().await.unwrap());
+    }
+    let mut sending = std::pin::pin!(async {
+        for writer in &mut writers {
+            writer.write_all(&piece).await.unwrap();
+        }
+    });
+    assert!(timeout(LONG, &mut sending).await.is_err());
+    let reading = async {
+        for stream in &mut unread {
+            stream.reader.read_exact(&mut piece.clone()).await.unwrap();
+        }
+    };
+    timeout(LONG, async { tokio::join!(sending, reading) }).await.unwrap();
 }
 
 #[tokio::test]

@@ -1,6 +1,9 @@
 //! Passing an authorized request on to a back end, and its reply back. Neither body is held in memory.
 
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use http::header::{CONNECTION, HOST, LOCATION, UPGRADE};
@@ -10,6 +13,7 @@ use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
 use super::{Registered, headers};
@@ -21,6 +25,9 @@ use crate::outbound::{CallError, Payload};
 use crate::server::Shared;
 use crate::system::{describer, plain_text};
 use crate::{Body, Response, User, transport};
+
+/// How long one side of a joined connection may go on after the other has ended.
+const HALF_OPEN: Duration = Duration::from_secs(60);
 
 /// What is escaped in a path.
 pub(crate) const ESCAPED: &AsciiSet = &{
@@ -170,7 +177,7 @@ pub(crate) fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, plac
     tokio::spawn(async move {
         let _held = held;
         let Ok((caller, backend)) = tokio::try_join!(caller, backend) else { return };
-        if let Err(error) = tokio::io::copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(backend)).await {
+        if let Err(error) = join(TokioIo::new(caller), TokioIo::new(backend)).await {
             tracing::debug!(%error, "an upgraded connection to a back end broke");
         }
     });
@@ -179,4 +186,36 @@ pub(crate) fn splice(mut reply: http::Response<Payload>, caller: OnUpgrade, plac
     response.headers_mut().extend(reply.headers().get(UPGRADE).cloned().into_iter().flat_map(upgrading_to));
     response.extensions_mut().insert(Spliced(ended));
     response
+}
+
+/// A side that has ended is not read, so nothing would tell that it has gone, if the other stayed open and silent.
+async fn join(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+    async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+        tokio::io::copy(&mut from, &mut to).await?;
+        to.shutdown().await
+    }
+    let ((from_one, to_one), (from_other, to_other)) = (tokio::io::split(one), tokio::io::split(other));
+    let (mut there, mut back) = (pin!(pass(from_one, to_other)), pin!(pass(from_other, to_one)));
+    tokio::select! {
+        end = &mut there => { end?; tokio::time::timeout(HALF_OPEN, back).await? }
+        end = &mut back => { end?; tokio::time::timeout(HALF_OPEN, there).await? }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, duplex};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_back_end_may_answer_after_its_caller_has_ended_but_not_stay_for_good() {
+        let ((mut caller, one), (mut backend, other)) = (duplex(100), duplex(100));
+        let joined = tokio::spawn(join(one, other));
+        caller.shutdown().await.unwrap();
+        backend.read_to_end(&mut Vec::new()).await.unwrap();
+        backend.write_u8(7).await.unwrap();
+        assert_eq!(caller.read_u8().await.unwrap(), 7);
+        assert!(tokio::time::timeout(2 * HALF_OPEN, joined).await.is_ok());
+    }
 }

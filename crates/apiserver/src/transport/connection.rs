@@ -169,6 +169,8 @@ async fn talk(socket: TcpStream, address: IpAddr, door: Arc<Door>, link: &Arc<Li
 
 async fn handshake(mut socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<TlsStream<TcpStream>> {
     socket.set_nodelay(true)?;
+    // HTTP/1.1 has no pings, and a quiet command or log must not outlast a client that has vanished.
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIMEOUT))?;
     // Some sandboxes lack it, and only the kernel's memory is at stake.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_IN_SOCKET);

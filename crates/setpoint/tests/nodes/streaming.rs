@@ -43,6 +43,7 @@ fn commands_and_proxies_reach_a_pod() {
 
     let get = |path: &str| eventually(path, || cluster.kubectl(&format!("get --raw {path}"))).unwrap();
     assert_eq!(get("/api/v1/namespaces/default/services/web:80/proxy"), "web");
+    assert_eq!(get(&format!("{PODS}/web:8080/proxy/?timeout=never")), "web");
     assert_eq!(get(&format!("{PODS}/web:8080/proxy/page.html")), format!("<a href={PODS}/web:8080/proxy/there>"));
     assert!(get("/api/v1/nodes/only/proxy/pods").contains(r#""name":"web""#));
     assert!(cluster.kubectl(&format!("get --raw {PODS}/web:1/proxy/")).unwrap_err().to_string().contains("refused"));

@@ -11,7 +11,8 @@ use tokio::sync::mpsc;
 
 use super::{Agreement, Outcome, V1, V2};
 use crate::channels::Channels;
-use crate::pipe::{QUEUE, Reader};
+use crate::link::Link;
+use crate::pipe::{Lossy, QUEUE, Reader};
 use crate::spdy::{STREAM_TYPE, Session};
 use crate::{Socket, status};
 
@@ -40,7 +41,9 @@ impl Wanted {
 }
 
 impl Agreement {
-    /// Hands the client's streams to `run`, and tells the client how that ended. If it goes away, `run` is dropped.
+    /// Hands the client's streams to `run`, and tells the client how that ended.
+    ///
+    /// If the client goes away, `run` is dropped: at once, or if it has input, after a few seconds to finish that.
     pub async fn serve_command<F>(self, socket: impl Socket, wanted: Wanted, run: impl FnOnce(Streams) -> F)
     where
         F: Future<Output = Outcome>,
@@ -61,9 +64,9 @@ impl Agreement {
         let outputs = [wanted.stdout.then_some(STDOUT), wanted.stderr.then_some(STDERR)];
         // Clients take an empty message as the sign that the command is connected.
         channels.send(outputs[0].or(outputs[1]).unwrap_or(STATUS), Bytes::new()).await;
-        let outputs = outputs.map(|channel| Some(Box::pin(channels.writer(channel?)) as Output));
+        let outputs = outputs.map(|channel| Some(Box::pin(Lossy(channels.writer(channel?))) as Output));
         let running = supervise(channels.reader(STDIN), outputs, wanted.tty, channels.reader(SIZES), run);
-        let outcome = tokio::select! { outcome = running => outcome, () = channels.link.lost() => return };
+        let outcome = tokio::select! { outcome = running => outcome, () = abandoned(&channels.link, wanted) => return };
         if let Some(status) = self.status(&outcome) {
             channels.send(STATUS, status).await;
         }
@@ -93,9 +96,9 @@ impl Agreement {
         let Ok(Some(())) = tokio::time::timeout(SETUP_TIMEOUT, gathering).await else { return };
         let (input, sizes) = (readers.remove("stdin"), readers.remove("resize"));
         drop((opened, readers));
-        let outputs = ["stdout", "stderr"].map(|kind| Some(Box::pin(writers.get(kind)?.clone()) as Output));
+        let outputs = ["stdout", "stderr"].map(|kind| Some(Box::pin(Lossy(writers.get(kind)?.clone())) as Output));
         let running = supervise(input, outputs, tty, sizes, run);
-        let outcome = tokio::select! { outcome = running => outcome, () = session.link.lost() => return };
+        let outcome = tokio::select! { outcome = running => outcome, () = abandoned(&session.link, wanted) => return };
         if let Some((status, writer)) = self.status(&outcome).zip(writers.get_mut("error")) {
             let _ = writer.write_all(&status).await;
         }
@@ -109,6 +112,10 @@ impl Agreement {
         let is_structured = self.protocol.starts_with("v4.") || self.protocol.starts_with("v5.");
         Some(status::encode(outcome, is_structured)).filter(|status| !status.is_empty())
     }
+}
+
+async fn abandoned<M: Send + 'static>(link: &Link<M>, wanted: Wanted) {
+    if wanted.stdin { link.long_lost().await } else { link.lost().await }
 }
 
 /// Runs the command, and meanwhile passes on the terminal's sizes.

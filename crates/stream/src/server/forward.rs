@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use super::{Agreement, Refusal, TUNNEL};
 use crate::Socket;
 use crate::channels::Channels;
-use crate::pipe::{PIECE_BYTES, Reader};
+use crate::pipe::{Lossy, PIECE_BYTES, Reader};
 use crate::spdy::{STREAM_TYPE, Session, Stream};
 
 /// Each takes two channels, and in base64 a channel's number must fit one ASCII character.
@@ -53,7 +53,8 @@ impl Agreement {
         let (input, output) = tokio::io::split(bare);
         tokio::select! {
             _ = copy(reader, output) => {}
-            _ = copy(input, channels.writer(0)) => {}
+            _ = copy(input, Lossy(channels.writer(0))) => {}
+            () = channels.link.long_lost() => {}
         }
         channels.close().await;
     }
@@ -72,15 +73,10 @@ impl Agreement {
                 channels.send(channel, port.to_le_bytes().to_vec()).await;
             }
             // A channel cannot be ended, so the client would never learn that it should stop sending.
-            connections.push(join(
-                connect(port),
-                reader,
-                channels.writer(channel),
-                channels.writer(channel + 1),
-                false,
-            ));
+            let [data, errors] = [channel, channel + 1].map(|channel| Lossy(channels.writer(channel)));
+            connections.push(join(connect(port), reader, data, errors, false));
         }
-        tokio::select! { () = connections.collect() => {}, () = channels.link.lost() => {} }
+        tokio::select! { () = connections.collect() => {}, () = channels.link.long_lost() => {} }
         channels.close().await;
     }
 }
@@ -96,7 +92,7 @@ where
         let stream = tokio::select! {
             Some(stream) = opened.recv() => stream,
             Some(()) = connections.next() => continue,
-            () = session.link.lost() => return,
+            () = session.link.lost() => break,
         };
         let Some(twin) = single.remove(stream.header("requestid")) else {
             single.insert(stream.header("requestid").into(), stream);
@@ -108,6 +104,7 @@ where
         let connecting = port.map(&connect);
         connections.push(join(async { connecting?.await }, data.reader, data.writer, error.writer, true));
     }
+    tokio::select! { () = connections.collect() => {}, () = session.link.long_lost() => {} }
 }
 
 /// Carries one connection. With `half_closes`, the client may go on sending after the pod has finished.

@@ -14,6 +14,7 @@ use http::header::{
     CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use crate::channels::{Channels, Framing};
@@ -113,15 +114,16 @@ impl Agreement {
         self.is_websocket
     }
 
-    /// Sends a log, a piece to a message.
+    /// Sends a log, until it or the client ends.
     pub async fn send_log(self, socket: impl Socket, pieces: impl Stream<Item = io::Result<Bytes>>) {
         let channels = Channels::start(socket, self.framing(false), std::iter::empty()).await;
         let sending = async {
             let mut pieces = std::pin::pin!(pieces);
             // Clients take an empty message as the sign that the log is open.
             channels.send(0, Bytes::new()).await;
+            let mut writer = channels.writer(0);
             while let Some(Ok(piece)) = pieces.next().await {
-                channels.send(0, piece).await;
+                let _ = writer.write_all(&piece).await;
             }
         };
         tokio::select! { () = sending => {}, () = channels.link.lost() => {} }

@@ -10,8 +10,9 @@ use super::dictionary::dictionary;
 use crate::invalid;
 use crate::pipe::{PIECE_BYTES, Piece};
 
-/// For a control frame, and for its headers once they are inflated. Real ones have under a hundred bytes.
 const MAX_CONTROL_BYTES: usize = 16 << 10;
+/// Once inflated. Each stream keeps its headers, and real ones have under a hundred bytes.
+const MAX_HEADER_BYTES: usize = 1 << 10;
 const CONTROL: u32 = 1 << 31;
 const VERSION: u32 = 3;
 const FIN: u8 = 1;
@@ -161,15 +162,15 @@ impl<R: AsyncRead + Unpin> Decoder<R> {
     }
 
     fn inflate(&mut self, packed: &[u8]) -> io::Result<Headers> {
-        let (mut plain, before) = (Vec::with_capacity(MAX_CONTROL_BYTES), self.zlib.total_in());
+        let (mut plain, before) = (Vec::with_capacity(MAX_HEADER_BYTES), self.zlib.total_in());
         if let Err(error) = self.zlib.decompress_vec(packed, &mut plain, FlushDecompress::Sync) {
             error.needs_dictionary().ok_or(error)?;
             self.zlib.set_dictionary(&dictionary())?;
             let rest = packed.get((self.zlib.total_in() - before) as usize..).unwrap_or_default();
             self.zlib.decompress_vec(rest, &mut plain, FlushDecompress::Sync)?;
         }
-        if plain.len() >= MAX_CONTROL_BYTES {
-            return Err(invalid(format!("a stream's headers are over the limit of {MAX_CONTROL_BYTES} bytes")));
+        if plain.len() >= MAX_HEADER_BYTES {
+            return Err(invalid(format!("a stream's headers are over the limit of {MAX_HEADER_BYTES} bytes")));
         }
         let mut rest = &plain[..];
         let count = rest.try_get_u32()?;

@@ -14,7 +14,7 @@ pub(crate) use frame::Frame;
 use frame::{Decoder, Encoder, Headers};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::link::{Link, Next, Outbox};
 use crate::pipe::{self, PIECE_BYTES, QUEUE, Reader, State, gone};
@@ -22,6 +22,8 @@ use crate::{Socket, invalid};
 
 /// A forwarded connection takes two.
 pub(crate) const MAX_STREAMS: usize = 2048;
+/// How much may wait to be read in all the streams together.
+pub(crate) const MAX_UNREAD_BYTES: usize = 4 << 20;
 pub(crate) const STREAM_TYPE: &str = "streamtype";
 
 pub(crate) type Writer = pipe::Writer<Frame>;
@@ -51,6 +53,18 @@ struct Entry {
     /// The stream counts for as long as either of its ends is held.
     state: Weak<State>,
     accepted: Option<oneshot::Sender<()>>,
+}
+
+/// Data that counts towards [`MAX_UNREAD_BYTES`] until all of it is read or dropped.
+struct Unread {
+    bytes: Bytes,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// Ends every stream when the reading half stops, in whatever way.
@@ -134,6 +148,7 @@ async fn receive(
     own_ping: u32,
 ) -> io::Result<()> {
     let (table, mut frames) = (&receiving.0, Decoder::new(BufReader::new(input)));
+    let room = Arc::new(Semaphore::new(MAX_UNREAD_BYTES));
     while let Some(frame) = frames.next().await? {
         match frame {
             Frame::Open(number, headers) => {
@@ -153,7 +168,8 @@ async fn receive(
             Frame::Data(number, bytes) => {
                 let inbox = table.lock().streams.get(&number).and_then(|entry| entry.inbox.clone());
                 if let Some(inbox) = inbox {
-                    let _ = inbox.send(bytes).await;
+                    let _room = room.clone().acquire_many_owned(bytes.len() as u32).await.map_err(gone)?;
+                    let _ = inbox.send(Bytes::from_owner(Unread { bytes, _room })).await;
                 }
             }
             Frame::End(number) => _ = table.lock().streams.get_mut(&number).map(|entry| entry.inbox = None),

@@ -25,6 +25,8 @@ const KEPT_ANSWERS: usize = 256;
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 /// How many reviews of each kind may be under way.
 const MAX_REVIEWS: usize = 8;
+/// How many requests may wait for their tokens' review. Each holds its headers, and anybody can send one.
+const MAX_UNCHECKED: usize = 256;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Guard {
@@ -33,6 +35,7 @@ pub(super) struct Guard {
     /// Apart, so that strangers who guess at tokens hold up nobody who has a certificate.
     tokens: Reviews<UserInfo>,
     rights: Reviews<()>,
+    unchecked: Semaphore,
 }
 
 /// Answers by the hash of their question, so that no token is kept. `None` is a no.
@@ -44,7 +47,8 @@ struct Reviews<T> {
 
 impl Guard {
     pub(super) fn new(node: &str, client: &Client, trust: Arc<Trust>) -> Self {
-        Self { node: node.into(), trust, tokens: Reviews::new(client), rights: Reviews::new(client) }
+        let (tokens, rights) = (Reviews::new(client), Reviews::new(client));
+        Self { node: node.into(), trust, tokens, rights, unchecked: Semaphore::new(MAX_UNCHECKED) }
     }
 
     pub(super) async fn identify(
@@ -60,6 +64,8 @@ impl Guard {
             (Some(Ok(user)), _) => Ok(user),
             (_, Some(token)) if token.len() > MAX_TOKEN_BYTES => Err(unauthorized("the token is too long")),
             (_, Some(token)) => {
+                let busy = |_| Refusal(StatusCode::TOO_MANY_REQUESTS, "too many tokens wait to be checked".into());
+                let _place = self.unchecked.try_acquire().map_err(busy)?;
                 let mut review = TokenReview::default();
                 review.spec.token = token.into();
                 let user = self.tokens.ask(review, |it| it.status.authenticated.then_some(it.status.user)).await?;
@@ -163,6 +169,7 @@ mod tests {
         let service = tower::service_fn(move |request: http::Request<RequestBody>| {
             let is_down = flag.load(Ordering::Relaxed);
             async move {
+                tokio::task::yield_now().await;
                 let mut review: Value = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
                 let right =
                     json!({"verb": "get", "version": "v1", "resource": "nodes", "subresource": "proxy", "name": "one"});
@@ -195,6 +202,16 @@ mod tests {
         ] {
             assert_eq!(guard.identify(&chain, &none).await.unwrap_err().0, 401);
         }
+    }
+
+    #[tokio::test]
+    async fn only_so_many_tokens_wait_for_their_review() {
+        let (guard, _) = guard(&authority());
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, "Bearer bad".parse().unwrap())]);
+        let asking = (0..=MAX_UNCHECKED).map(|_| tokio::task::unconstrained(guard.identify(&[], &headers)));
+        let mut asking = Vec::from_iter(asking.map(Box::pin));
+        let at_once = asking.iter_mut().filter_map(futures_util::FutureExt::now_or_never);
+        assert_eq!(Vec::from_iter(at_once.map(|answer| answer.unwrap_err().0)), [429]);
     }
 
     #[tokio::test(start_paused = true)]
