@@ -5,6 +5,7 @@
 mod inside;
 mod program;
 mod root;
+mod terminal;
 mod users;
 mod volumes;
 
@@ -14,16 +15,13 @@ use std::io::{self, Seek};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use libcontainer::syscall::syscall::create_syscall;
-use libcontainer::tty::{PtyMaster, setup_console};
 use rustix::process::{DumpableBehavior, Signal};
-use rustix::termios::{self, OptionalActions, OutputModes, Winsize};
 use rustix::thread::{CapabilitySet, ThreadNameSpaceType, UnshareFlags};
 use users::User;
 pub(crate) use users::Wanted;
 
 use crate::error::{Context, with_sources};
-use crate::protocol::{self, Command, Launch, Report};
+use crate::protocol::{Command, Launch};
 use crate::recipe::{Process, Recipe};
 use crate::records::{self, ContainerFiles};
 use crate::sys::{self, OneThread};
@@ -72,7 +70,12 @@ pub(crate) fn start(child: Child<'_>, launch: &Launch, stdio: &Stdio<'_>) -> io:
     let user = user.resolve(&root::read(&image, "etc/passwd")?, &root::read(&image, "etc/group")?)?;
     records::write(&launch.files.user(), &user)?;
     root::enter(&root, image, &process.working_dir)?;
-    if launch.tty { open_terminal(child, true, (0, 0)) } else { stdio.connect() }?;
+    if launch.tty {
+        terminal::open(child, (0, 0))?;
+        root::show_console(&root)?;
+    } else {
+        stdio.connect()?;
+    }
     root::protect(&root)?;
     program::run(child, &process, &user, &process.arguments, launch.tty)
 }
@@ -96,7 +99,7 @@ pub(crate) fn join(
         | ThreadNameSpaceType::INTER_PROCESS_COMMUNICATION
         | ThreadNameSpaceType::HOST_NAME_AND_NIS_DOMAIN_NAME;
     rustix::thread::move_into_thread_name_spaces(target, namespaces).cannot("enter the container")?;
-    terminal.map_or_else(|| stdio.connect(), |size| open_terminal(child, false, size))?;
+    terminal.map_or_else(|| stdio.connect(), |size| terminal::open(child, size))?;
     program::run(child, &process, &user, &arguments, terminal.is_some())
 }
 
@@ -132,18 +135,4 @@ fn begin(process: &Process) -> io::Result<()> {
     let Some(profile) = &process.app_armor else { return Ok(()) };
     let applied = libcontainer::apparmor::apply_profile(profile).map_err(with_sources);
     applied.cannot(format_args!("use the AppArmor profile {profile}, which must be loaded on the node"))
-}
-
-/// Takes a terminal of the container's for all three streams, and reports its other side.
-fn open_terminal(child: Child<'_>, as_console: bool, (ws_col, ws_row): (u16, u16)) -> io::Result<()> {
-    let opened = setup_console(create_syscall().as_ref(), None, as_console, None).map_err(with_sources);
-    let PtyMaster::Foreground(master) = opened.cannot("open a terminal")? else {
-        return Err(io::Error::other("cannot open a terminal: it was not handed back"));
-    };
-    // libcontainer expects a second terminal to end the lines, but the client's is raw.
-    let mut modes = termios::tcgetattr(&master)?;
-    modes.output_modes |= OutputModes::ONLCR;
-    termios::tcsetattr(&master, OptionalActions::Now, &modes)?;
-    termios::tcsetwinsize(&master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })?;
-    protocol::send(child.reporter, &Report::Terminal, &[master.as_fd()])
 }

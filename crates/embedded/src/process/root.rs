@@ -143,6 +143,15 @@ pub(super) fn null_device() -> io::Result<OwnedFd> {
     Ok(null.into())
 }
 
+/// Shows standard input as `/dev/console`, unless `/dev` is a volume.
+pub(super) fn show_console(root: &Root) -> io::Result<()> {
+    if !has_tmpfs(root, "/dev") {
+        return Ok(());
+    }
+    volumes::mount_open(rustix::stdio::stdin(), &Inside::of(Path::new("/"))?, Path::new("/dev/console"))
+        .cannot("mount /dev/console")
+}
+
 /// Hides some paths, and makes others read-only.
 pub(super) fn protect(root: &Root) -> io::Result<()> {
     let locked = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;

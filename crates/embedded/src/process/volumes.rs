@@ -18,16 +18,18 @@ const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::
 pub(super) fn mount_all(root: &Root, inside: &Inside) -> io::Result<()> {
     // An image's volume is its own folder, mounted again so that it stays writable under a read-only root.
     for path in &root.image_volumes {
-        let again = || {
-            let folder = inside.make(path, FileType::Directory)?;
-            attach(&open_tree(folder, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)?, inside, path)
-        };
+        let again = || mount_open(inside.make(path, FileType::Directory)?, inside, path);
         again().cannot(format_args!("make the image's volume {}", path.display()))?;
     }
     root.volumes.iter().try_for_each(|volume| {
         let (from, to) = (volume.host_path.display(), volume.container_path.display());
         mount(volume, inside).cannot(format_args!("mount {from} at {to}"))
     })
+}
+
+/// Mounts one file or folder, without the mounts below it.
+pub(super) fn mount_open(file: impl AsFd, inside: &Inside, path: &Path) -> io::Result<()> {
+    attach(&open_tree(file, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)?, inside, path)
 }
 
 fn mount(volume: &Mount, inside: &Inside) -> io::Result<()> {

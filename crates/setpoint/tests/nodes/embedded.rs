@@ -105,7 +105,8 @@ fn a_pods_containers_share_what_it_asks_for() {
     assert_eq!(cluster.kubectl("logs apart --container=guest").unwrap(), "sh");
 
     let never = json!({"restartPolicy": "Never"});
-    cluster.apply(&with("terminal", &never, &json!({"tty": true, "stdin": true, "command": ["tty"]}))).unwrap();
+    let command = ["sh", "-c", "tty >/dev/console </dev/stdin; : >/dev/tty"];
+    cluster.apply(&with("terminal", &never, &json!({"tty": true, "stdin": true, "command": command}))).unwrap();
     assert_eq!(ended(&cluster, "terminal", "state")["reason"], "Completed");
     assert_eq!(cluster.kubectl("logs terminal").unwrap(), "/dev/pts/0");
     cluster.apply(&with("wrong", &never, &json!({"command": ["nothing"]}))).unwrap();
@@ -133,6 +134,14 @@ fn volumes_cover_devices_and_loose_links_but_never_the_root() {
     let mounts = [at("note", "/links/time"), at("links", "/links"), at("zero", "/dev/full")];
     start(&cluster, "loose", &spec, &json!({"volumeMounts": mounts, "securityContext": {"privileged": true}}));
     assert_eq!(cluster.sh("loose", "cat /links/time; stat -c %t:%T /dev/full").unwrap(), "noon\n1:5");
+
+    // As on a host, this /dev has a ptmx that is no link.
+    host.sh("mkdir -p /var/lib/dev/pts; cd /var/lib/dev; mknod null c 1 3; mknod ptmx c 5 2; mount -t devpts pts pts")
+        .unwrap();
+    let devices = json!({"restartPolicy": "Never", "volumes": [from("dev", "/var/lib/dev")]});
+    let container = json!({"volumeMounts": [at("dev", "/dev")], "tty": true, "command": ["tty"]});
+    cluster.apply(&with("devices", &devices, &container)).unwrap();
+    assert_eq!(ended(&cluster, "devices", "state")["reason"], "Completed");
 
     let mounts = [at("links", "/links"), at("links", "/links/top")];
     cluster.apply(&with("over", &spec, &json!({"volumeMounts": mounts}))).unwrap();
