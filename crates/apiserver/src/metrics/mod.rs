@@ -1,7 +1,7 @@
 //! `metrics.k8s.io`, for `kubectl top` and the autoscaler, with no add-on.
 //!
 //! Nothing is stored and nothing is polled: a request asks the nodes that it concerns. The group is served only while
-//! a node runs Setpoint's agent. It has no APIService, so one that is added for metrics-server takes over.
+//! a node has a port to ask. It has no APIService, so one that is added for metrics-server takes over.
 
 mod reports;
 mod summary;
@@ -28,8 +28,8 @@ use crate::{Body, Response, render};
 
 const GROUP: &str = "metrics.k8s.io";
 const VERSION: &str = "v1beta1";
-/// The label of a node that runs Setpoint's agent.
-const MARKER: (&str, &str) = ("setpoint.dev/node", "real");
+/// In a stored Node, this stands before the number of its agent's port. Inside a string its quotes would be escaped.
+const BEFORE_PORT: &[u8] = br#""kubeletEndpoint":{"Port":"#;
 
 pub(crate) struct Metrics {
     places: [Arc<Place>; 2],
@@ -67,7 +67,10 @@ fn place(plural: &str, kind: &str, namespaced: bool) -> Arc<Place> {
 /// For discovery.
 pub(crate) fn places(server: &Shared) -> &[Arc<Place>] {
     let mut nodes = server.registry.of::<Node>().collection().snapshot().iter();
-    if nodes.any(|node| node.index().label(MARKER.0) == Some(MARKER.1)) { &server.metrics.places } else { &[] }
+    // Decoding thousands of simulated nodes would make discovery slow.
+    let finder = memchr::memmem::Finder::new(BEFORE_PORT);
+    let has_port = |json: &[u8]| finder.find(json).is_some_and(|at| json.get(at + BEFORE_PORT.len()) != Some(&b'0'));
+    if nodes.any(|node| has_port(node.json())) { &server.metrics.places } else { &[] }
 }
 
 pub(crate) fn find(server: &Shared, address: [&str; 4]) -> Option<Handler> {

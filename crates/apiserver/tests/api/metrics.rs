@@ -35,7 +35,7 @@ async fn add_node(api: &Api, name: &str, labels: Value, port: u16) {
 }
 
 async fn add_real_node(api: &Api, port: u16) {
-    add_node(api, "real", json!({"setpoint.dev/node": "real"}), port).await;
+    add_node(api, "real", json!({}), port).await;
 }
 
 async fn add_pod(api: &Api, name: &str, node: &str, phase: &str) {
@@ -56,7 +56,7 @@ async fn the_group_is_served_only_while_a_real_node_exists() {
     };
     add_node(&api, "other", json!({}), 0).await;
     assert_eq!(is_served().await, [false; 4]);
-    add_real_node(&api, 0).await;
+    add_real_node(&api, agent(&api).await.port).await;
     assert_eq!(is_served().await, [true; 4]);
     api.expect(200, "DELETE /api/v1/nodes/real", NONE).await;
     assert_eq!(is_served().await, [false; 4]);
@@ -119,7 +119,8 @@ async fn a_node_that_talks_nonsense_is_left_out_with_a_warning() {
 #[tokio::test]
 async fn requests_are_authorized_and_checked() {
     let api = Api::start().await;
-    add_real_node(&api, 0).await;
+    let agent = agent(&api).await;
+    add_real_node(&api, agent.port).await;
     let reader =
         api.granting(json!([{"apiGroups": ["metrics.k8s.io"], "resources": ["pods"], "verbs": ["list"]}])).await;
     reader.expect(200, &format!("GET {ROOT}/pods"), NONE).await;
@@ -138,7 +139,8 @@ async fn requests_are_authorized_and_checked() {
 #[tokio::test]
 async fn an_add_on_takes_over() {
     let api = Api::start().await;
-    add_real_node(&api, 0).await;
+    let agent = agent(&api).await;
+    add_real_node(&api, agent.port).await;
     let spec = json!({
         "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
         "service": {"namespace": "kube-system", "name": "metrics-server"}, "insecureSkipTLSVerify": true,
