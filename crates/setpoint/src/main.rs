@@ -12,6 +12,9 @@ const PURGE_MILLISECONDS: std::ffi::c_long = 10;
 
 #[allow(unsafe_code, reason = "the allocator has no safe way to set an option")]
 fn main() -> std::process::ExitCode {
+    // Where the kernel gives huge pages unasked, they would double idle memory. Containers get them back.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     // SAFETY: it stores a number, and must not race with other threads, of which there are none yet.
     unsafe { mi_option_set_default(PURGE_DELAY, PURGE_MILLISECONDS) };
     setpoint::main()

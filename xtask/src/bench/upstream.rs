@@ -55,7 +55,7 @@ pub(super) fn start<'a>(cluster: &Cluster<'_>, host: &'a Host, cni_bin_dir: &Pat
         cluster.until(&format!("node/{}", host.name), |node| node["spec"]["podCIDR"].is_string()).map_err(logs)?;
     let addresses = json!({"type": "host-local", "subnet": node["spec"]["podCIDR"], "routes": [{"dst": "0.0.0.0/0"}]});
     let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]});
-    std::fs::rename(host.write("draft", network.to_string())?, networks.join("pods.conflist"))?;
+    std::fs::write(networks.join("pods.conflist"), network.to_string())?;
     cluster.node_is_ready(&host.name).map_err(logs)?;
     Ok(programs)
 }

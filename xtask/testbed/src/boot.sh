@@ -17,6 +17,8 @@ for setting in /proc/sys/vm/overcommit_memory /proc/sys/vm/panic_on_oom /proc/sy
 done
 : >/run/resolv.conf
 mount --bind /run/resolv.conf /etc/resolv.conf
+# A bare system lacks this file, in which nft would look up names.
+[ ! -e /etc/protocols ] || mount --bind /dev/null /etc/protocols
 
 mount --bind "$2" "$2"
 mount -o remount,bind,ro /

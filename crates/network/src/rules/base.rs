@@ -154,7 +154,7 @@ fn forgeries(config: &Config) -> Vec<String> {
     if config.parts.pods {
         // A pod is known by its addresses, so it may use no others.
         rules.extend([
-            format!("iifname \"{prefix}*\" meta l4proto ipv6-icmp ip6 saddr {{ ::, fe80::/10 }} accept"),
+            format!("iifname \"{prefix}*\" meta l4proto icmpv6 ip6 saddr {{ ::, fe80::/10 }} accept"),
             format!("iifname \"{prefix}*\" ip6 saddr fe80::/10 drop"),
             format!("iifname \"{prefix}*\" fib saddr . iif oif missing drop"),
         ]);
