@@ -6,12 +6,13 @@
 
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, Error, RootCertStore};
+use setpoint_tls::Judge;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
 use x509_parser::x509::X509Version;
@@ -22,15 +23,13 @@ use crate::transport::crypto;
 #[derive(Debug)]
 pub(super) struct Bundle {
     certificates: Vec<CertificateDer<'static>>,
-    /// Only for the handshake's signatures.
-    signatures: Arc<WebPkiServerVerifier>,
 }
 
 impl Bundle {
     pub(super) fn new(pem: &[u8]) -> Result<Self, BoxError> {
         let certificates = Vec::from_iter(CertificateDer::pem_slice_iter(pem).flatten());
-        let signatures = trusting(certificates.iter()).ok_or("its caBundle holds no certificate")?;
-        Ok(Self { certificates, signatures })
+        trusting(certificates.iter()).ok_or("its caBundle holds no certificate")?;
+        Ok(Self { certificates })
     }
 
     /// Those that may sign at `now`. The web's rules would take any of them as a bare key.
@@ -61,21 +60,20 @@ fn trusting<'a>(certificates: impl Iterator<Item = &'a CertificateDer<'static>>)
     WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto()).build().ok()
 }
 
-impl ServerCertVerifier for Bundle {
-    fn verify_server_cert(
+impl Judge for Bundle {
+    fn judge(
         &self,
         shown: &CertificateDer<'_>,
         issuers: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        ocsp: &[u8],
         now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
+    ) -> Result<(), Error> {
         let seconds = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
         let is_vouched_for =
             |it: &X509Certificate| self.certificates.contains(shown) || (it.is_ca() && self.has_signed(it, seconds));
         let Some((_, parsed)) = parse_x509_certificate(shown).ok().filter(|(_, it)| is_vouched_for(it)) else {
             let web = trusting(self.authorities(seconds).map(|(der, _)| der)).ok_or(CertificateError::UnknownIssuer)?;
-            return web.verify_server_cert(shown, issuers, name, ocsp, now);
+            return web.verify_server_cert(shown, issuers, name, &[], now).map(drop);
         };
         let purposes = parsed.extended_key_usage().or(Err(CertificateError::BadEncoding))?;
         match seconds {
@@ -84,71 +82,8 @@ impl ServerCertVerifier for Bundle {
             _ if purposes.is_some_and(|it| !it.value.server_auth && !it.value.any) => {
                 Err(CertificateError::InvalidPurpose.into())
             }
-            _ => {
-                verify_server_name(&ParsedCertificate::try_from(shown)?, name).map(|()| ServerCertVerified::assertion())
-            }
+            _ => verify_server_name(&ParsedCertificate::try_from(shown)?, name),
         }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        shown: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.signatures.verify_tls12_signature(message, shown, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        shown: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.signatures.verify_tls13_signature(message, shown, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.signatures.supported_verify_schemes()
-    }
-}
-
-/// For `insecureSkipTLSVerify`. With no certificate judged, a signature by one proves nothing either.
-#[derive(Debug)]
-pub(super) struct Anyone;
-
-impl ServerCertVerifier for Anyone {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        crypto().signature_verification_algorithms.supported_schemes()
     }
 }
 
@@ -209,7 +144,7 @@ mod tests {
         for (case, (bundle, shown, name, year, is_trusted)) in cases.into_iter().enumerate() {
             let now = UnixTime::since_unix_epoch(Duration::from_secs((year - 1970) * 365 * 24 * 3600));
             let bundle = Bundle::new(bundle.pem().as_bytes()).unwrap();
-            let verdict = bundle.verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], now);
+            let verdict = bundle.judge(shown.der(), &[], &name.try_into().unwrap(), now);
             assert_eq!(verdict.is_ok(), is_trusted, "case {case}: {verdict:?}");
         }
     }

@@ -1,6 +1,6 @@
 //! The connections to one party.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -17,8 +17,9 @@ use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 use rustls_platform_verifier::BuilderVerifierExt;
+use setpoint_tls::{anyone, judged_by};
 
-use super::bundle::{Anyone, Bundle};
+use super::bundle::Bundle;
 use super::pinned::Pinned;
 use super::{CallError, Credentials};
 use crate::BoxError;
@@ -117,9 +118,9 @@ impl Client {
         let tls = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
         let tls = match &self.trusted {
             Trusted::System => tls.with_platform_verifier()?,
-            Trusted::Bundle(pem) => tls.dangerous().with_custom_certificate_verifier(Arc::new(Bundle::new(pem)?)),
-            Trusted::Key(hash) => tls.dangerous().with_custom_certificate_verifier(Arc::new(Pinned(hash.clone()))),
-            Trusted::Anyone => tls.dangerous().with_custom_certificate_verifier(Arc::new(Anyone)),
+            Trusted::Bundle(pem) => tls.dangerous().with_custom_certificate_verifier(judged_by(Bundle::new(pem)?)),
+            Trusted::Key(hash) => tls.dangerous().with_custom_certificate_verifier(judged_by(Pinned(hash.clone()))),
+            Trusted::Anyone => tls.dangerous().with_custom_certificate_verifier(anyone()),
         };
         let tls = match &self.credentials.certificate {
             Some(certificate) => tls.with_client_cert_resolver(certificate.clone()),
@@ -189,7 +190,8 @@ mod tests {
         let to = Request::builder().uri(format!("https://{}/", listener.local_addr().unwrap()));
         let serve = async {
             let socket = listener.accept().await.unwrap().0;
-            let (mut stream, mut head) = (TlsAcceptor::from(Arc::new(tls)).accept(socket).await.unwrap(), Vec::new());
+            let (mut stream, mut head) =
+                (TlsAcceptor::from(std::sync::Arc::new(tls)).accept(socket).await.unwrap(), Vec::new());
             while !head.ends_with(b"\r\n\r\n") {
                 head.push(stream.read_u8().await.unwrap());
             }

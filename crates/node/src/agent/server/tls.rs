@@ -33,7 +33,7 @@ pub(super) struct Tls {
 impl Tls {
     /// `names` are for a certificate that is made here.
     pub(super) fn new(settings: &Settings, folder: &Path, names: Vec<String>) -> Result<Self, Error> {
-        let provider = provider();
+        let provider = setpoint_tls::crypto();
         let serving = match &settings.certificate {
             Some(given) => given.clone(),
             None => Arc::new(self_signed(&own_key(folder)?, names)?),
@@ -52,11 +52,6 @@ impl Tls {
         config.send_tls13_tickets = 0;
         Ok(Self { acceptor: Arc::new(config).into(), trust, pin })
     }
-}
-
-pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
-    rustls::crypto::ring::default_provider().into()
 }
 
 /// A lost or damaged key is replaced, since the Node then names the new one. So it needs no sync.
@@ -78,7 +73,8 @@ fn self_signed(key: &KeyPair, names: Vec<String>) -> Result<CertifiedKey, Error>
     let mut params = CertificateParams::new(names).map_err(Error::tls)?;
     params.distinguished_name.push(DnType::CommonName, "setpoint-node");
     let chain = vec![params.self_signed(key).map_err(Error::tls)?.into()];
-    CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &provider()).map_err(Error::tls)
+    CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &setpoint_tls::crypto())
+        .map_err(Error::tls)
 }
 
 /// In the handshake a client only proves that it holds its certificate's key. The certificate is judged for each
@@ -93,7 +89,10 @@ impl Trust {
         if pem.is_empty() {
             return Ok(Self(Arc::new(NoClientAuth)));
         }
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build().map(Self).map_err(Error::tls)
+        WebPkiClientVerifier::builder_with_provider(roots.into(), setpoint_tls::crypto())
+            .build()
+            .map(Self)
+            .map_err(Error::tls)
     }
 
     pub(super) fn user(&self, leaf: &CertificateDer, issuers: &[CertificateDer]) -> Result<UserInfo, String> {

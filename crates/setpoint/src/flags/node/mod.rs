@@ -111,7 +111,8 @@ pub(crate) struct Reset {
 /// Names the flags in `given` that only a real node reads, when there is none.
 pub(super) fn warn_of_unread(definition: &Command, given: &ArgMatches) -> Option<String> {
     let (name, given) = given.subcommand()?;
-    let flags = definition.find_subcommand(name)?.get_arguments().filter(|flag| flag.get_help_heading() == Some(HEADING));
+    let flags =
+        definition.find_subcommand(name)?.get_arguments().filter(|flag| flag.get_help_heading() == Some(HEADING));
     let flags = flags.filter(|flag| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine));
     let flags = Vec::from_iter(flags.filter_map(|flag| Some(format!("--{}", flag.get_long()?))));
     (!flags.is_empty()).then(|| format!("ignoring {}: no node here runs real containers", flags.join(", ")))

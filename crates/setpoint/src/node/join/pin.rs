@@ -7,10 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -41,11 +38,7 @@ pub(crate) async fn recognise(server: ServerUrl, pin: Pin) -> Result<Trusted, Jo
 async fn chain_of(
     server: &ServerUrl,
 ) -> Result<Vec<CertificateDer<'static>>, Box<dyn std::error::Error + Send + Sync>> {
-    #[allow(deprecated, reason = "it is the only provider in the build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let onlooker = Arc::new(Onlooker(provider.signature_verification_algorithms));
-    let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let config = config.dangerous().with_custom_certificate_verifier(onlooker).with_no_client_auth();
+    let config = setpoint_tls::client(setpoint_tls::anyone())?;
     let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
     let stream = TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(OWN_NAME)?, socket).await?;
     Ok(stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec())
@@ -54,43 +47,4 @@ async fn chain_of(
 fn pem(certificate: &[u8]) -> String {
     let lines = String::from_iter(certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n"));
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
-}
-
-/// Takes any certificate, on a connection that carries no data.
-#[derive(Debug)]
-struct Onlooker(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for Onlooker {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 }
