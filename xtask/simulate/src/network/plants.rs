@@ -46,7 +46,10 @@ impl Plant {
                     }
                 });
             }
-            (Self::ForgottenCreate, "replicaset-controller", Method::GET) if path.ends_with("/pods") => {
+            // The driver looks with the caches' client, whose own lists name no namespace.
+            (Self::ForgottenCreate, crate::cluster::MANAGER, Method::GET)
+                if path.contains("/namespaces/") && path.ends_with("/pods") =>
+            {
                 redirect(request, &format!("{path}?labelSelector=nothing"));
             }
             (Self::ForcedDelete, "statefulset-controller", Method::DELETE) if path.contains("/pods/") => {
