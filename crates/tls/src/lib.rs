@@ -2,9 +2,12 @@
 //!
 //! A [`Judge`] decides only whether a certificate will do. That the server holds its key is checked here, once for all.
 
+mod pin;
+
 use std::fmt::Debug;
 use std::sync::{Arc, LazyLock};
 
+pub use pin::Pin;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};

@@ -1,10 +1,9 @@
 //! A server that is known by its key alone, whatever its certificate says.
 
-use ring::digest::{SHA256, digest};
 use rustls::Error;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use setpoint_tls::Judge;
+use setpoint_tls::{Judge, Pin};
 
 /// The hash of the key's SubjectPublicKeyInfo, as `sha256:HEX`.
 #[derive(Debug)]
@@ -18,9 +17,7 @@ impl Judge for Pinned {
         _: &ServerName<'_>,
         _: UnixTime,
     ) -> Result<(), Error> {
-        let hash = digest(&SHA256, &ParsedCertificate::try_from(shown)?.subject_public_key_info());
-        let hex = String::from_iter(hash.as_ref().iter().map(|byte| format!("{byte:02x}")));
-        if self.0.strip_prefix("sha256:") != Some(&hex) {
+        if self.0 != Pin::of_key(&ParsedCertificate::try_from(shown)?.subject_public_key_info()).to_string() {
             return Err(Error::General("its key is not the one that the Node's annotation names".into()));
         }
         Ok(())

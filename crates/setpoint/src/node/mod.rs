@@ -22,7 +22,7 @@ use std::path::{self, Path, PathBuf};
 
 pub(crate) use choice::{Choice, Obstacle};
 pub(crate) use equip::equip_soon;
-pub(crate) use join::{BootstrapToken, JoinError, Pin, ServerUrl};
+pub(crate) use join::{BootstrapToken, JoinError, ServerUrl};
 #[cfg(not(target_os = "linux"))]
 pub(crate) use real::reset;
 pub(crate) use real::{Claim, NodeError};

@@ -8,9 +8,10 @@ use setpoint_api::discovery::v1::EndpointSlice;
 use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::{ByteString, Time};
 use setpoint_reconcile::{Client, Connection, Key, Write};
+use setpoint_tls::Pin;
 
 use super::equip;
-use super::join::{self, BootstrapToken, JoinError, Pin, ServerUrl};
+use super::join::{self, BootstrapToken, JoinError, ServerUrl, pin_of_pem};
 use crate::{Error, console, flags, kubeconfig, server};
 
 /// Past this a token is as good as permanent, and a certificate is the better credential.
@@ -49,7 +50,7 @@ pub(crate) async fn print_command(flags: flags::Token) -> Result<(), Error> {
         }
     };
     let admin = Connection::from_kubeconfig(&path, None).await?.client("setpoint");
-    let pin = kubeconfig::trusted_in(&path).as_deref().and_then(Pin::of_pem).ok_or(TokenError::NoAuthority)?;
+    let pin = kubeconfig::trusted_in(&path).as_deref().and_then(pin_of_pem).ok_or(TokenError::NoAuthority)?;
     let token = BootstrapToken::random().map_err(Error::System)?;
     let ends = Time::now().plus_seconds(flags.ttl.as_secs_f64().ceil() as i64);
     let server = issue(&admin, flags.server, pin, &token, ends).await?;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use rcgen::{CertificateParams, DnType, KeyPair};
-use ring::digest::{SHA256, digest};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
@@ -16,6 +15,7 @@ use rustls::server::{NoClientAuth, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
 use setpoint_api::authentication::v1::UserInfo;
+use setpoint_tls::Pin;
 use tokio_rustls::TlsAcceptor;
 
 use super::{Error, Settings};
@@ -40,8 +40,7 @@ impl Tls {
         };
         let (_, leaf) =
             x509_parser::parse_x509_certificate(serving.end_entity_cert().map_err(Error::tls)?).map_err(Error::tls)?;
-        let hash = digest(&SHA256, leaf.public_key().raw);
-        let pin = hash.as_ref().iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"));
+        let pin = Pin::of_key(leaf.public_key().raw).to_string();
         let trust = Arc::new(Trust::new(&settings.client_authorities)?);
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

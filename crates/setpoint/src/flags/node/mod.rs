@@ -24,9 +24,10 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, ValueEnum};
 #[cfg(target_os = "linux")]
 pub(crate) use server::PortFlags;
+use setpoint_tls::Pin;
 
 use super::values;
-use crate::node::{BootstrapToken, Pin, ServerUrl};
+use crate::node::{BootstrapToken, ServerUrl};
 
 /// The heading of every flag that only a real node reads.
 pub(super) const HEADING: &str = "Real containers";

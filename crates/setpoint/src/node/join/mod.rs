@@ -19,7 +19,7 @@ pub(super) use pin::recognise;
 use setpoint_api::Time;
 use setpoint_api::core::v1::Node;
 use setpoint_reconcile::{Key, Method};
-pub(crate) use words::{BootstrapToken, Pin, ServerUrl};
+pub(crate) use words::{BootstrapToken, ServerUrl, pin_of_pem};
 
 use self::credentials::Credentials;
 use self::pin::Trusted;
@@ -75,7 +75,7 @@ pub(super) async fn member(flags: &flags::Node, folder: &Path, tasks: &mut Tasks
     let path = folder.join(kubeconfig::FILE);
     let stored = Credentials::read(&path)?;
     if let Some(stored) = &stored {
-        if flags.ca_hash.is_some_and(|pin| Pin::of_pem(stored.trusted.authority.as_bytes()) != Some(pin)) {
+        if flags.ca_hash.is_some_and(|pin| pin_of_pem(stored.trusted.authority.as_bytes()) != Some(pin)) {
             return Err(JoinError::OtherCluster.into());
         }
         if flags.hostname_override.as_ref().is_some_and(|name| *name != stored.name) {

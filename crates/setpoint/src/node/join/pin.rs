@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::{CertificateDer, ServerName};
+use setpoint_tls::Pin;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::{JoinError, Pin, ServerUrl};
+use super::words::pin_of;
+use super::{JoinError, ServerUrl};
 use crate::pki::OWN_NAME;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -29,7 +31,7 @@ pub(crate) async fn recognise(server: ServerUrl, pin: Pin) -> Result<Trusted, Jo
     let chain = tokio::time::timeout(PATIENCE, chain_of(&server)).await;
     let chain = chain.unwrap_or_else(|_| Err(format!("no answer within {PATIENCE:?}").into()));
     let chain = chain.map_err(|cause| JoinError::Unreachable(server.clone(), cause.to_string()))?;
-    match chain.iter().skip(1).find(|certificate| Pin::of(certificate) == Some(pin)) {
+    match chain.iter().skip(1).find(|certificate| pin_of(certificate) == Some(pin)) {
         Some(authority) => Ok(Trusted { server, authority: pem(authority) }),
         None => Err(JoinError::Stranger(server)),
     }

@@ -5,10 +5,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
-use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
+use setpoint_tls::Pin;
 
 /// Where an API server is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,40 +53,13 @@ impl fmt::Display for ServerUrl {
     }
 }
 
-/// The hash of an authority's public key, as kubeadm writes it. It outlasts a renewal of the certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Pin([u8; 32]);
-
-impl Pin {
-    pub(super) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
-        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-        digest(&SHA256, parsed.public_key().raw).as_ref().try_into().ok().map(Self)
-    }
-
-    pub(crate) fn of_pem(pem: &[u8]) -> Option<Self> {
-        Self::of(&CertificateDer::from_pem_slice(pem).ok()?)
-    }
+pub(super) fn pin_of(certificate: &CertificateDer<'_>) -> Option<Pin> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(Pin::of_key(parsed.public_key().raw))
 }
 
-impl FromStr for Pin {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let digits =
-                text.trim().strip_prefix("sha256:")?.chars().map(|digit| u8::try_from(digit.to_digit(16)?).ok());
-            let digits: [u8; 64] = digits.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-            Some(Self(std::array::from_fn(|at| digits[2 * at] << 4 | digits[2 * at + 1])))
-        };
-        parse().ok_or("expected sha256: and 64 hexadecimal digits")
-    }
-}
-
-impl fmt::Display for Pin {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("sha256:")?;
-        self.0.iter().try_for_each(|byte| write!(formatter, "{byte:02x}"))
-    }
+pub(crate) fn pin_of_pem(pem: &[u8]) -> Option<Pin> {
+    pin_of(&CertificateDer::from_pem_slice(pem).ok()?)
 }
 
 /// Kubernetes' bootstrap token: a public ID, a dot and a secret.
@@ -175,7 +148,7 @@ mod tests {
     fn what_is_printed_reads_back_and_damage_never_panics() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let (pin, token) = (Pin(std::array::from_fn(|_| random.u8(..))), BootstrapToken::random().unwrap());
+            let (pin, token) = (Pin::of_key(&random.u64(..).to_be_bytes()), BootstrapToken::random().unwrap());
             assert_eq!(pin.to_string().parse(), Ok(pin));
             assert_eq!(token.reveal().parse::<BootstrapToken>().unwrap().reveal(), token.reveal());
             assert!(!format!("{token:?}").contains(token.secret()));
