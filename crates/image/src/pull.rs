@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use setpoint_runtime::{Credential, Image};
+use setpoint_runtime::{Credential, Image, blocking};
 use tokio::io::BufWriter;
 use tokio::sync::{Semaphore, watch};
 
 use crate::catalog::{Catalog, Layer, Record};
 use crate::digest::Digest;
 use crate::documents::{self, Descriptor, Document, Manifest};
-use crate::error::{Failure, blocking};
+use crate::error::Failure;
 use crate::platform::Processor;
 use crate::reference::Version;
 use crate::registry::Repository;

@@ -9,12 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use setpoint_runtime::{Credential, Error, Image, Images, async_trait};
+use setpoint_runtime::{Credential, Error, Image, Images, async_trait, blocking};
 use tokio::sync::OnceCell;
 
 use crate::catalog::{Catalog, Layer, describe};
 use crate::digest::Digest;
-use crate::error::blocking;
 use crate::{Config, Reference, Settings, pull};
 
 /// A folder of images. Only one process may have it open.

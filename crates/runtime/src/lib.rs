@@ -19,6 +19,7 @@ mod spec;
 mod state;
 mod streams;
 
+use std::io;
 use std::time::Duration;
 
 pub use async_trait::async_trait;
@@ -31,6 +32,11 @@ pub use spec::{
 };
 pub use state::{Container, ContainerUsage, Description, Exit, PodState, Sandbox, State};
 pub use streams::{Connection, Input, Output, Streams, TerminalSize};
+
+/// Runs `work` on a thread that may block. A panic there comes back as an error.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}
 
 /// Why a runtime did not do what was asked. The text reaches users, in statuses and Events.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

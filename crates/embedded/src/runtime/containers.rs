@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use setpoint_image::Unpacked;
 use setpoint_runtime::cgroup::{Cgroup, Cgroups, Version};
-use setpoint_runtime::{ContainerSpec, SandboxSpec, State};
+use setpoint_runtime::{ContainerSpec, SandboxSpec, State, blocking};
 use tokio::time::timeout;
 
+use super::Shared;
 use super::channel::{Answer, ask, demand};
 use super::ledger::{Container, Sandbox};
-use super::{Shared, blocking};
 use crate::protocol::{Launch, Reply, Request};
 use crate::recipe::{self, Host, Recipe};
 use crate::records::{self, ContainerRecord, now};

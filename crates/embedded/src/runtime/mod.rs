@@ -17,7 +17,7 @@ use setpoint_image::Store;
 use setpoint_runtime::cgroup::{Cgroups, Version};
 use setpoint_runtime::{
     Changes, Connection, ContainerSpec, ContainerUsage, Description, Error, PodNetwork, PodState, Resources, Runtime,
-    Sandbox, SandboxSpec, State, Streams, async_trait,
+    Sandbox, SandboxSpec, State, Streams, async_trait, blocking,
 };
 use zygote::Zygote;
 
@@ -41,10 +41,6 @@ struct Shared {
     zygote: Zygote,
     ledger: Mutex<Ledger>,
     changes: Changes,
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 impl Embedded {

@@ -11,11 +11,11 @@ use std::time::Duration;
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use rustix::net::SocketFlags;
 use setpoint_runtime::cgroup::Cgroups;
-use setpoint_runtime::{Exit, SandboxSpec, Share, State};
+use setpoint_runtime::{Exit, SandboxSpec, Share, State, blocking};
 
+use super::Shared;
 use super::channel::{Channel, ask, demand};
 use super::ledger::{Sandbox, Standing};
-use super::{Shared, blocking};
 use crate::error::{Context, refusal, unless_missing};
 use crate::protocol::{self, Reply, Request};
 use crate::records::{self, Progress, SandboxFiles, SandboxRecord, now};

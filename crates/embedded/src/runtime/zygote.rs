@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use rustix::fs::{CWD, MemfdFlags, SealFlags};
 use rustix::mount::OpenTreeFlags;
+use setpoint_runtime::blocking;
 use setpoint_runtime::cgroup::Cgroups;
 use tokio::sync::Mutex;
 
-use super::blocking;
 use super::channel::Channel;
 use crate::error::Context;
 use crate::protocol::{self, Reply};

@@ -15,11 +15,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::rt::TokioExecutor;
+use setpoint_runtime::blocking;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Proxy, trust};
-use crate::error::{Failure, blocking, explain};
+use crate::error::{Failure, explain};
 
 const CONNECT_TIME: Duration = Duration::from_secs(15);
 /// How long a server may take to begin its answer, and then for each [`LEAST_BYTES`] of it.

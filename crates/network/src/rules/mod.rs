@@ -43,7 +43,7 @@ use notices::Notices;
 use parking_lot::Mutex;
 use setpoint_api::core::v1::Pod;
 use setpoint_reconcile::{Caches, Recorder};
-use setpoint_runtime::{Error as Failure, HostPort, PodId, PodRules, async_trait};
+use setpoint_runtime::{Error as Failure, HostPort, PodId, PodRules, async_trait, blocking};
 pub(crate) use text::keyword;
 use tokio::sync::{Notify, oneshot};
 use watches::{Inbox, Watches};
@@ -267,10 +267,6 @@ impl Active {
             tracing::error!("{trouble}; trying again");
         }
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 /// Deletes the table. A host without nft has none of ours.

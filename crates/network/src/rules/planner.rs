@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use setpoint_api::networking::v1::NetworkPolicy;
 use setpoint_reconcile::{Cache, Key, Note};
-use setpoint_runtime::Protocol;
+use setpoint_runtime::{Protocol, blocking};
 use tokio::time::Instant;
 
 use super::groups::{Groups, Member};
@@ -17,7 +17,7 @@ use super::nodes::Site;
 use super::occupants::Occupants;
 use super::table::{Owner, Piece, Table};
 use super::watches::{Peers, Stale};
-use super::{Active, base, blocking, host_ports, keyword, nodes, policy, services};
+use super::{Active, base, host_ports, keyword, nodes, policy, services};
 
 /// The kernel tells nobody when a program begins to listen.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });

@@ -115,7 +115,7 @@ impl Writer<'_> {
 async fn forget_stale_flows(rules: &Active, Change { flows, .. }: Change) {
     let dns = crate::dns_address(&rules.config.addresses);
     if !flows.is_empty()
-        && let Err(error) = super::blocking(move || flows::forget_stale(flows, dns)).await
+        && let Err(error) = setpoint_runtime::blocking(move || flows::forget_stale(flows, dns)).await
     {
         tracing::warn!(%error, "cannot delete tracked UDP flows; clients that keep their port may miss a Service");
     }

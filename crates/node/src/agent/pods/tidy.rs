@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use setpoint_api::core::v1::{Container, Pod};
 use setpoint_api::meta::v1::ObjectMeta;
-use setpoint_runtime::{Error, PodState, Runtime, State};
+use setpoint_runtime::{Error, PodState, Runtime, State, blocking};
 
 /// Stands for a pod that was deleted while the agent was down.
 pub(super) fn orphan(state: &PodState) -> Pod {
@@ -69,5 +69,5 @@ async fn remove_entries(
         }
         Ok(())
     };
-    unless_gone(tokio::task::spawn_blocking(work).await?)
+    unless_gone(blocking(work).await)
 }
