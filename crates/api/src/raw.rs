@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::value::RawValue;
 
+use crate::json::Scanner;
+
 /// Bytes, which JSON shows as base64.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct ByteString(pub Vec<u8>);
@@ -17,17 +19,21 @@ impl fmt::Debug for ByteString {
 
 /// Any JSON value, compacted, with its key order and the spelling of its numbers kept.
 #[derive(Clone, Default)]
-pub struct RawJson(Option<Box<RawValue>>);
+pub struct RawJson(Option<Box<str>>);
 
 impl RawJson {
     /// Checks and compacts `json`.
     pub fn parse(json: &[u8]) -> Result<Self, serde_json::Error> {
-        Self::compacted(serde_json::from_slice(json)?)
+        let whole = |text| Scanner::new(text).value().filter(|(value, is_compact)| *is_compact && *value == text);
+        match str::from_utf8(json).ok().and_then(whole).and_then(Self::scanned) {
+            Some(raw) => Ok(raw),
+            None => Self::compacted(serde_json::from_slice(json)?),
+        }
     }
 
     /// The JSON text.
     pub fn as_str(&self) -> &str {
-        self.as_raw().get()
+        self.0.as_deref().unwrap_or("null")
     }
 
     /// Whether it is `null`, which is also its zero value.
@@ -35,8 +41,13 @@ impl RawJson {
         self.0.is_none()
     }
 
-    pub(crate) fn as_raw(&self) -> &RawValue {
-        self.0.as_deref().unwrap_or(RawValue::NULL)
+    /// Takes what [`Scanner::value`] has found.
+    pub(crate) fn scanned((text, is_compact): (&str, bool)) -> Option<Self> {
+        if is_compact { Some(Self::of(text.into())) } else { Self::compacted(serde_json::from_str(text).ok()?).ok() }
+    }
+
+    fn of(compact: Box<str>) -> Self {
+        Self(Some(compact).filter(|text| &**text != "null"))
     }
 
     pub(crate) fn compacted(raw: Box<RawValue>) -> Result<Self, serde_json::Error> {
@@ -60,8 +71,7 @@ impl RawJson {
                 _ => {}
             }
         }
-        let raw = if copied == 0 { raw } else { RawValue::from_string(compact + &text[copied..])? };
-        Ok(Self(Some(raw).filter(|raw| raw.get() != "null")))
+        Ok(Self::of(if copied == 0 { raw.into() } else { (compact + &text[copied..]).into() }))
     }
 }
 

@@ -63,6 +63,17 @@ impl Time {
     pub fn since(self, earlier: Self) -> Duration {
         MicroTime::from(self).since(earlier)
     }
+
+    /// As it is shown, up to its zone. Every stored object has several, and `fmt` takes ten times as long.
+    pub(crate) fn digits(self) -> [u8; 19] {
+        let (civil, mut text) = (MicroTime::from(self).civil(), *b"0000-00-00T00:00:00");
+        let year = [civil.year() / 100, civil.year() % 100].map(|half| half as i8);
+        let parts = [year[0], year[1], civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()];
+        for (at, part) in [0, 2, 5, 8, 11, 14, 17].into_iter().zip(parts.map(i8::cast_unsigned)) {
+            (text[at], text[at + 1]) = (b'0' + part / 10, b'0' + part % 10);
+        }
+        text
+    }
 }
 
 impl MicroTime {

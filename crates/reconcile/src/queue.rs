@@ -103,6 +103,11 @@ impl<K: Clone + Eq + Hash> Queue<K> {
             self.0.changed.notify_waiters();
         } else if *entry == Entry::default() {
             state.entries.remove(key);
+            // A burst of keys would otherwise keep its memory for good.
+            if state.entries.len() < state.entries.capacity() / 8 && state.entries.capacity() > 256 {
+                state.entries.shrink_to_fit();
+                state.ready.shrink_to_fit();
+            }
         }
     }
 }

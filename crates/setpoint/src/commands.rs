@@ -63,8 +63,8 @@ async fn stand_in(flags: flags::KubeApiserver, roles: &mut Tasks, server: &mut O
         let config = setpoint_controllers::Config::default();
         let caches = roles::start_controllers(&server.api, config.clone(), roles);
         if flags.roles == Roles::All {
-            roles::start_scheduler(&server.api, setpoint_scheduler::Config::default(), caches, roles);
-            roles::start_nodes(&server.api, 1, &config, roles);
+            roles::start_scheduler(&server.api, setpoint_scheduler::Config::default(), caches.clone(), roles);
+            roles::start_nodes(&server.api, 1, &config, &caches, roles);
         }
     }
     server.announce("Setpoint's API server is ready for envtest.", &[]).await?;

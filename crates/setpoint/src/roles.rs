@@ -39,12 +39,18 @@ pub(crate) fn start_scheduler(api: &ApiServer, config: setpoint_scheduler::Confi
 }
 
 /// Simulated nodes, which report often enough for controllers with these settings.
-pub(crate) fn start_nodes(api: &ApiServer, nodes: u16, controllers: &setpoint_controllers::Config, tasks: &mut Tasks) {
+pub(crate) fn start_nodes(
+    api: &ApiServer,
+    nodes: u16,
+    controllers: &setpoint_controllers::Config,
+    caches: &Caches,
+    tasks: &mut Tasks,
+) {
     let api = api.clone();
     let clients = move |name: &str| node(&api, name);
     let awaits_ranges = !controllers.networking.pod_ranges.is_empty();
     let config = simulated::Config { nodes, grace_period: controllers.node_monitor_grace_period, awaits_ranges };
-    tasks.spawn("the simulated nodes", simulated::run(config, clients, tasks.token()));
+    tasks.spawn("the simulated nodes", simulated::run(config, clients, Some(caches.of()), tasks.token()));
 }
 
 pub(crate) fn node(api: &ApiServer, name: &str) -> Client {

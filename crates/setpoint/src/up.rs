@@ -26,7 +26,7 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
     server.issuer()?.inspect(|own| controllers.signing.fall_back_on(own));
 
     let caches = roles::start_controllers(&server.api, controllers.clone(), roles);
-    roles::start_scheduler(&server.api, flags.scheduler.config(), caches, roles);
+    roles::start_scheduler(&server.api, flags.scheduler.config(), caches.clone(), roles);
     let admin = Client::in_process(roles::admin(&server.api), "setpoint");
     let nodes = match real {
         Some((name, mut claim)) => {
@@ -40,7 +40,7 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
         None if choice == Choice::None => "none: pods stay Pending until a node joins".into(),
         None => {
             let nodes = flags.nodes.unwrap_or(1);
-            roles::start_nodes(&server.api, nodes, &controllers, roles);
+            roles::start_nodes(&server.api, nodes, &controllers, &caches, roles);
             choice.describe_simulated(nodes)
         }
     };

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
+use crate::contents::Contents;
 use crate::mirror::Shared;
 use crate::ring::Ring;
-use crate::snapshot::Map;
 use crate::watch::Cursor;
 use crate::watchers::Watchers;
 use crate::{Change, Codec, Object, Revision, Scope, Snapshot, SnapshotError, TooOld, Watch, key};
@@ -31,7 +31,7 @@ struct Inner {
 }
 
 pub(crate) struct State {
-    pub(crate) objects: Map,
+    pub(crate) objects: Contents,
     pub(crate) ring: Ring,
     pub(crate) watchers: Watchers,
 }
@@ -50,7 +50,7 @@ impl Collection {
         prefix: &str,
         codec: Arc<dyn Codec>,
         shared: Arc<Shared>,
-        objects: Map,
+        objects: Contents,
         changed_at: Revision,
     ) -> Self {
         let state = RwLock::new(State { objects, ring: Ring::new(changed_at), watchers: Watchers::default() });
@@ -124,21 +124,21 @@ impl Collection {
         let mut objects = state.objects.clone();
         drop(state);
         for change in newer.iter().rev() {
-            replace(&mut objects, change.after.as_ref(), change.before.as_ref());
+            objects.replace(change.after.as_ref(), change.before.as_ref());
         }
         Ok(Snapshot { revision, objects })
     }
 
     /// Applies a change to this collection's locked `state`. The caller wakes `sleepers` once it has unlocked.
     pub(crate) fn apply(&self, state: &mut State, change: &Change, sleepers: &mut Vec<Arc<Cursor>>) {
-        replace(&mut state.objects, change.before.as_ref(), change.after.as_ref());
-        state.watchers.tell(change, sleepers);
+        state.objects.replace(change.before.as_ref(), change.after.as_ref());
+        state.watchers.tell(change, self.changed_at(), sleepers);
         state.ring.push(change.clone());
         self.0.changed_at.store(change.revision.get(), Ordering::Release);
     }
 
     pub(crate) fn get_key(&self, key: &str) -> Option<Arc<Object>> {
-        self.0.state.read().objects.get(key).cloned()
+        self.0.state.read().objects.by_key.get(key).cloned()
     }
 
     pub(crate) fn id(&self) -> CollectionId {
@@ -155,14 +155,6 @@ impl Collection {
 
     pub(crate) fn state(&self) -> &RwLock<State> {
         &self.0.state
-    }
-}
-
-fn replace(objects: &mut Map, old: Option<&Arc<Object>>, new: Option<&Arc<Object>>) {
-    if let Some(new) = new {
-        objects.insert(new.shared_key().clone(), new.clone());
-    } else if let Some(old) = old {
-        objects.remove(old.key());
     }
 }
 

@@ -62,6 +62,7 @@
 mod clock;
 mod collection;
 mod commit;
+mod contents;
 mod embedded;
 mod error;
 mod index;
@@ -75,6 +76,7 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod watch;
 mod watchers;
 

@@ -11,15 +11,17 @@ use tokio::sync::Notify;
 
 use crate::clock::Clock;
 use crate::collection::CollectionId;
+use crate::contents::Contents;
 use crate::kept::Kept;
 use crate::object::CheckedDraft;
-use crate::snapshot::Map;
 use crate::{Change, Codec, Collection, Failure, LoadError, Object, Revision, Snapshot};
 
 /// The share of the history budget that is freed at once, so that the search for the largest ring is rare.
 const EVICTIONS_PER_BUDGET: usize = 64;
-/// History takes no more memory than the live objects do, once it has this much.
-const LEAST_HISTORY: usize = 12 << 20;
+/// Between these sizes, history takes as much memory as the live objects do.
+const USUAL_HISTORY: (usize, usize) = (12 << 20, 32 << 20);
+/// Or this part of it, if that is more. The larger a cluster, the more it costs a watcher to fall behind and list again.
+const LIVE_PER_HISTORY: usize = 12;
 
 /// A persisted object.
 pub(crate) struct Row {
@@ -122,15 +124,15 @@ impl Mirror {
         mut changed_at: Revision,
         rows: impl Iterator<Item = Result<Row, LoadError>>,
     ) -> Result<Collection, LoadError> {
-        let (mut objects, mut bytes) = (Map::new(), 0);
+        let (mut objects, mut bytes) = (Contents::default(), 0);
         for row in rows {
             let Row { key, revision, expires_at, value } = row?;
             let whole_key = [prefix, &key].concat();
             let draft = codec.decode(&whole_key, value).and_then(CheckedDraft::new);
             let draft = draft.map_err(|cause| LoadError::Decode { key: whole_key, cause })?;
-            let object = draft.into_object(key.clone(), revision, expires_at);
+            let object = draft.into_object(key, revision, expires_at);
             bytes += object.footprint();
-            objects.insert(key, object);
+            objects.replace(None, Some(&object));
             changed_at = changed_at.max(revision);
         }
 
@@ -176,7 +178,8 @@ impl Mirror {
             registry.live_bytes = (registry.live_bytes + after).saturating_sub(before);
             incoming += change.cost();
         }
-        let budget = self.history_budget.min(registry.live_bytes.max(LEAST_HISTORY));
+        let usual = registry.live_bytes.clamp(USUAL_HISTORY.0, USUAL_HISTORY.1);
+        let budget = self.history_budget.min(usual.max(registry.live_bytes / LIVE_PER_HISTORY));
         while registry.history_bytes > budget.saturating_sub(incoming) {
             let largest = registry.collections.iter().max_by_key(|collection| collection.state().read().ring.bytes());
             let Some(largest) = largest else { break };

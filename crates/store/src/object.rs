@@ -1,7 +1,9 @@
 //! An object before it has a revision, and after.
 
 use std::error::Error;
+use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 
@@ -50,7 +52,20 @@ pub struct Object {
     index: Index,
     stamp: u64,
     expires_at: Option<u64>,
+    memo: Memo,
 }
+
+/// A number that a reader has worked out about an object, under the reader's topic. It is no part of the object.
+#[derive(Debug, Default)]
+struct Memo(AtomicU64);
+
+impl PartialEq for Memo {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Memo {}
 
 /// A draft whose `version_at` is known to lie inside its JSON.
 #[derive(Clone)]
@@ -73,7 +88,7 @@ impl CheckedDraft {
     pub(crate) fn into_object(self, key: Arc<str>, revision: Revision, expires_at: Option<u64>) -> Arc<Object> {
         let Draft { json, version_at, index, stamp } = self.0;
         let json = splice(json.split_at(version_at), revision);
-        Arc::new(Object { key, revision, json, version_at, index, stamp, expires_at })
+        Arc::new(Object { key, revision, json, version_at, index, stamp, expires_at, memo: Memo::default() })
     }
 }
 
@@ -117,6 +132,17 @@ impl Object {
     pub fn same_as(&self, draft: &Draft) -> bool {
         let (head, tail) = self.around_version();
         draft.stamp == self.stamp && draft.json.strip_prefix(head) == Some(tail)
+    }
+
+    /// Keeps a number with this version, such as its length in another encoding, in place of any earlier one.
+    pub fn remember(&self, topic: u32, number: NonZeroU32) {
+        self.memo.0.store(u64::from(topic) << 32 | u64::from(number.get()), Ordering::Relaxed);
+    }
+
+    /// The number that was last remembered, if that was under `topic`.
+    pub fn recall(&self, topic: u32) -> Option<NonZeroU32> {
+        let memo = self.memo.0.load(Ordering::Relaxed);
+        NonZeroU32::new(memo as u32).filter(|_| memo >> 32 == topic.into())
     }
 
     pub(crate) fn shared_key(&self) -> &Arc<str> {

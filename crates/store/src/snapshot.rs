@@ -5,10 +5,8 @@ use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::{Object, Revision, key};
-
-/// A persistent map: a clone is free, and shares all that neither side changes afterwards.
-pub(crate) type Map = imbl::OrdMap<Arc<str>, Arc<Object>>;
+use crate::contents::{Contents, Map};
+use crate::{Object, Revision, Scope, key};
 
 /// How many objects an iterator takes for each search of the map.
 const CHUNK: usize = 128;
@@ -17,7 +15,7 @@ const CHUNK: usize = 128;
 #[derive(Clone)]
 pub struct Snapshot {
     pub(crate) revision: Revision,
-    pub(crate) objects: Map,
+    pub(crate) objects: Contents,
 }
 
 impl Snapshot {
@@ -28,17 +26,17 @@ impl Snapshot {
 
     /// The number of objects, in all namespaces.
     pub fn len(&self) -> usize {
-        self.objects.len()
+        self.objects.by_key.len()
     }
 
     /// Whether there is no object.
     pub fn is_empty(&self) -> bool {
-        self.objects.is_empty()
+        self.objects.by_key.is_empty()
     }
 
     /// One object. An object without a namespace has the empty one.
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Object>> {
-        self.objects.get(&*key::join(namespace, name)?)
+        self.objects.by_key.get(&*key::join(namespace, name)?)
     }
 
     /// All objects, in the order of their keys.
@@ -50,16 +48,13 @@ impl Snapshot {
     ///
     /// With no namespace, or the empty one, it covers all.
     pub fn range(&self, namespace: Option<&str>, after: Option<&str>) -> Objects {
-        let (first, end) = match namespace {
-            // `0` is the byte that follows `/`.
-            Some(namespace) if !namespace.is_empty() => (format!("{namespace}/"), Some(format!("{namespace}0"))),
-            _ => (String::new(), None),
-        };
-        let start = match after {
-            Some(after) if *after >= *first => Bound::Excluded(after.into()),
-            _ => Bound::Included(first.into()),
-        };
-        Objects { objects: self.objects.clone(), start, end, taken: VecDeque::new() }
+        Objects::of(self.objects.by_key.clone(), namespace, after)
+    }
+
+    /// The same for the namespace and the node of `scope`, without looking at others. Its name is not considered.
+    pub fn within(&self, scope: &Scope, after: Option<&str>) -> Objects {
+        let objects = scope.node.as_ref().map_or_else(|| self.objects.by_key.clone(), |it| self.objects.on_node(it));
+        Objects::of(objects, scope.namespace.as_deref(), after)
     }
 }
 
@@ -80,6 +75,19 @@ pub struct Objects {
 }
 
 impl Objects {
+    fn of(objects: Map, namespace: Option<&str>, after: Option<&str>) -> Self {
+        let (first, end) = match namespace {
+            // `0` is the byte that follows `/`.
+            Some(namespace) if !namespace.is_empty() => (format!("{namespace}/"), Some(format!("{namespace}0"))),
+            _ => (String::new(), None),
+        };
+        let start = match after {
+            Some(after) if *after >= *first => Bound::Excluded(after.into()),
+            _ => Bound::Included(first.into()),
+        };
+        Self { objects, start, end, taken: VecDeque::new() }
+    }
+
     fn untaken(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.objects
             .range::<_, str>((self.start.as_ref().map(|key| &**key), Bound::Unbounded))
@@ -101,7 +109,7 @@ impl Iterator for Objects {
         self.taken.pop_front()
     }
 
-    /// Counts without touching the objects, since every page of a list reports how many remain.
+    /// Counts without touching the objects, since a page of a list reports how many remain.
     fn count(self) -> usize {
         self.taken.len() + self.untaken().count()
     }

@@ -12,15 +12,15 @@ use crate::{Change, Codec, Collection, Commit, Failure, LoadError, OpenError, Ou
 /// A store's settings.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The most memory for recent changes, shared by all collections: 32 MiB by default. It decides how far back a
-    /// watch or a snapshot can start. Above 12 MiB it is used only as far as the live objects take as much. The last
-    /// batch of writes is held even if it is larger.
+    /// The most memory for recent changes, shared by all collections: 256 MiB by default. It decides how far back a
+    /// watch or a snapshot can start. Above 12 MiB it is used only as far as the live objects take as much, and above
+    /// 32 MiB, twelve times as much. The last batch of writes is held even if it is larger.
     pub history_bytes: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { history_bytes: 32 << 20 }
+        Self { history_bytes: 256 << 20 }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLockUpgradableReadGuard};
 use tokio::sync::Notify;
 
+use crate::unread::{Stretch, Unread};
 use crate::{Change, Collection, Ended, Object, Revision, TooOld};
 
 /// Which changes a watch is given. Every part that is set must match, on at least one side of the change.
@@ -31,20 +33,12 @@ impl Scope {
     }
 }
 
-/// The revisions of the first and the last change that concern a watch and that it has not taken.
-///
-/// A watch with nothing unread has no place in the ring at all, which is why it cannot fall off the end.
-#[derive(Clone, Copy)]
-struct Unread {
-    first: Revision,
-    last: Revision,
-}
-
 /// The part of a watch that the publisher sees. `unread` is only touched under the collection's lock.
 pub(crate) struct Cursor {
     scope: Scope,
     start: Revision,
-    unread: Mutex<Option<Unread>>,
+    unread: Mutex<Unread>,
+    audience: AtomicUsize,
     ready: Notify,
 }
 
@@ -54,13 +48,15 @@ impl Cursor {
     }
 
     /// Marks `change` as unread if it concerns this watch, and says whether the watch must be woken for it.
-    pub(crate) fn note(&self, change: &Change) -> bool {
+    pub(crate) fn note(&self, change: &Change, previous: Revision, audience: usize) -> bool {
         if change.revision <= self.start || !self.scope.concerns(change) {
             return false;
         }
+        self.audience.store(audience, Ordering::Relaxed);
         let mut unread = self.unread.lock();
-        let first = unread.map_or(change.revision, |unread| unread.first);
-        unread.replace(Unread { first, last: change.revision }).is_none()
+        let was_idle = unread.first().is_none();
+        unread.add(Stretch { first: change.revision, last: change.revision }, previous);
+        was_idle
     }
 
     pub(crate) fn wake(&self) {
@@ -79,9 +75,12 @@ impl Watch {
         scope.namespace.take_if(|namespace| namespace.is_empty());
         // The search may be long, so it keeps out only the publisher, and not the readers.
         let state = collection.state().upgradable_read();
-        let first = state.ring.after(start)?.find(|change| scope.concerns(change));
-        let unread = first.map(|first| Unread { first: first.revision, last: collection.changed_at() });
-        let cursor = Arc::new(Cursor { scope, start, unread: Mutex::new(unread), ready: Notify::new() });
+        let mut unread = Unread::default();
+        if let Some(first) = state.ring.after(start)?.find(|change| scope.concerns(change)) {
+            unread.add(Stretch { first: first.revision, last: collection.changed_at() }, start);
+        }
+        let (unread, audience) = (Mutex::new(unread), AtomicUsize::new(1));
+        let cursor = Arc::new(Cursor { scope, start, unread, audience, ready: Notify::new() });
         RwLockUpgradableReadGuard::upgrade(state).watchers.insert(cursor.clone());
         Ok(Self { collection: collection.clone(), cursor })
     }
@@ -109,26 +108,34 @@ impl Watch {
     /// It follows the store's revision while nothing is unread, and is never before the watch's start.
     pub fn progress(&self) -> Revision {
         let _state = self.collection.state().read();
-        match *self.cursor.unread.lock() {
-            Some(unread) => unread.first.previous(),
+        match self.cursor.unread.lock().first() {
+            Some(first) => first.previous(),
             None => self.collection.shared().revision().max(self.cursor.start),
         }
+    }
+
+    /// About how many watches, this one included, were told of its latest change.
+    pub fn audience(&self) -> usize {
+        self.cursor.audience.load(Ordering::Relaxed)
     }
 
     fn take(&self, changes: &mut Vec<Change>, limit: usize) -> Result<bool, TooOld> {
         let state = self.collection.state().read();
         let mut unread = self.cursor.unread.lock();
-        let Some(Unread { first, last }) = *unread else { return Ok(false) };
-        let stretch = state.ring.after(first.previous())?.take_while(|change| change.revision <= last);
-        let mut current = first;
-        *unread = None;
-        for (taken, change) in stretch.filter(|change| self.cursor.scope.concerns(change)).enumerate() {
-            if taken >= limit && change.revision != current {
-                *unread = Some(Unread { first: change.revision, last });
-                break;
+        let Some(mut current) = unread.first() else { return Ok(false) };
+        // Before anything is taken, so that a watch which has lost its place stays so.
+        drop(state.ring.after(current.previous())?);
+        let mut taken = 0;
+        while let Some(Stretch { first, last }) = unread.take_oldest() {
+            let stretch = state.ring.after(first.previous())?.take_while(|change| change.revision <= last);
+            for change in stretch.filter(|change| self.cursor.scope.concerns(change)) {
+                if taken >= limit && change.revision != current {
+                    unread.put_back(Stretch { first: change.revision, last });
+                    return Ok(true);
+                }
+                (current, taken) = (change.revision, taken + 1);
+                changes.push(change.clone());
             }
-            current = change.revision;
-            changes.push(change.clone());
         }
         Ok(true)
     }

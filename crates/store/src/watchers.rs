@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::watch::Cursor;
-use crate::{Change, Object, Scope};
+use crate::{Change, Object, Revision, Scope};
 
 /// The part of its scope that a watch is filed under: the one that is likely to match least.
 #[derive(Clone, Copy)]
@@ -66,14 +66,13 @@ impl Watchers {
     }
 
     /// Tells the watches that `change` concerns, and adds those that had nothing to read to `sleepers`.
-    pub(crate) fn tell(&self, change: &Change, sleepers: &mut Vec<Arc<Cursor>>) {
+    /// `previous` is the revision of the collection's change before it.
+    pub(crate) fn tell(&self, change: &Change, previous: Revision, sleepers: &mut Vec<Arc<Cursor>>) {
         for (facet, filed) in Facet::ALL.into_iter().zip(&self.0).filter(|(_, filed)| !filed.is_empty()) {
             let [before, after] = [&change.before, &change.after].map(|side| facet.of_object(side.as_deref()?));
             let values = after.into_iter().chain(before.filter(|_| before != after));
-            for cursor in values.filter_map(|value| filed.get(value)).flatten() {
-                if cursor.note(change) {
-                    sleepers.push(cursor.clone());
-                }
+            for cursors in values.filter_map(|value| filed.get(value)) {
+                sleepers.extend(cursors.iter().filter(|cursor| cursor.note(change, previous, cursors.len())).cloned());
             }
         }
     }

@@ -75,6 +75,6 @@ pub(crate) fn start_nodes(network: Network) -> Process {
             let user = User::new(format!("system:node:{name}").as_str(), ["system:nodes"]);
             network.client(name, user, "kubelet", &life)
         };
-        simulated::run(simulated::Config { nodes: NODES, ..simulated::Config::default() }, clients, shutdown)
+        simulated::run(simulated::Config { nodes: NODES, ..simulated::Config::default() }, clients, None, shutdown)
     })
 }

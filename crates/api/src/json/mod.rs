@@ -1,20 +1,39 @@
 //! JSON for every type, read and written as Go does it.
 
+mod quick;
 mod read;
+mod scan;
+mod serialize;
 mod write;
 
 use std::fmt;
 
 pub use read::{DecodeError, Stray, StrayKind, decode, decode_value, decode_within};
 use serde_json::Value;
-pub use write::{to_value, to_vec, write};
+pub use serialize::to_value;
+pub use write::{to_vec, write};
 
+use self::quick::Unknown;
+pub(crate) use self::scan::Scanner;
 use crate::reflect::{Reflect, Room};
 
 /// Reads a `T`, passing over fields that it does not have.
 pub fn from_slice<T: Reflect + Default>(json: &[u8]) -> Result<T, DecodeError> {
     let mut value = T::default();
-    decode(json, &mut value).map(|_| value)
+    fill(json, &mut value, Room::UNLIMITED, Unknown::Skip).map(|_| value)
+}
+
+/// [`decode_within`] for a `blank` target, which is quicker.
+pub fn decode_into_blank(json: &[u8], blank: &mut dyn Reflect, room: Room) -> Result<Vec<Stray>, DecodeError> {
+    fill(json, blank, room, Unknown::GiveUp)
+}
+
+fn fill(json: &[u8], blank: &mut dyn Reflect, room: Room, unknown: Unknown) -> Result<Vec<Stray>, DecodeError> {
+    if quick::decode(json, blank, room, unknown).is_some() {
+        return Ok(Vec::new());
+    }
+    blank.reset();
+    decode_within(json, blank, room)
 }
 
 /// Reads a `T` from parsed JSON, passing over fields that it does not have.

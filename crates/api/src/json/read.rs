@@ -1,3 +1,5 @@
+//! The full reader, which says what is wrong and where.
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -58,12 +60,17 @@ pub fn decode(json: &[u8], target: &mut dyn Reflect) -> Result<Vec<Stray>, Decod
 }
 
 /// [`decode`], for JSON from a client.
-pub fn decode_within(json: &[u8], target: &mut dyn Reflect, room: Room) -> Result<Vec<Stray>, DecodeError> {
+pub fn decode_within(json: &[u8], target: &mut dyn Reflect, mut room: Room) -> Result<Vec<Stray>, DecodeError> {
     // Checking the whole text at once is quicker than letting the parser check each string.
     let text =
         str::from_utf8(json).map_err(|error| DecodeError { path: String::new(), cause: de::Error::custom(error) })?;
-    let (mut source, mut notes) = (serde_json::Deserializer::from_str(text), Notes::new(room));
+    decode_part(text, target, &mut room)
+}
+
+pub(super) fn decode_part(text: &str, target: &mut dyn Reflect, room: &mut Room) -> Result<Vec<Stray>, DecodeError> {
+    let (mut source, mut notes) = (serde_json::Deserializer::from_str(text), Notes::new(*room));
     let outcome = Fill { target, notes: &mut notes }.deserialize(&mut source).and_then(|()| source.end());
+    *room = notes.room;
     notes.finish(outcome)
 }
 
@@ -317,7 +324,7 @@ fn read_entry<'de, A: MapAccess<'de>>(
 }
 
 /// The map that takes the fields which a struct does not name, if it has one.
-fn other_fields(value: &mut dyn Struct) -> Option<&mut dyn Map> {
+pub(super) fn other_fields(value: &mut dyn Struct) -> Option<&mut dyn Map> {
     let index =
         value.facts().fields.iter().position(|it| (it.container, it.element) == (Container::Inline, Element::Any))?;
     if let Slot::Map(others) = value.field_mut(index).slot() { Some(others) } else { None }
@@ -351,7 +358,7 @@ fn read_struct<'de, A: MapAccess<'de>>(
 }
 
 /// The field that JSON calls `name`. `position` counts the fields before it, inlined ones included.
-fn find_field<'a>(value: &'a mut dyn Struct, name: &str, position: &mut u32) -> Option<&'a mut dyn Reflect> {
+pub(super) fn find_field<'a>(value: &'a mut dyn Struct, name: &str, position: &mut u32) -> Option<&'a mut dyn Reflect> {
     for (index, field) in value.facts().fields.iter().enumerate() {
         match field.element {
             Element::Named(inner) if field.container == Container::Inline => {

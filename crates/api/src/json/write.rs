@@ -1,19 +1,24 @@
-use std::io;
+//! Typed values as text, byte for byte as Go writes them. What is rare is left to [`super::serialize`].
 
-use base64::display::Base64Display;
-use base64::engine::general_purpose::STANDARD;
-use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::Value;
-use serde_json::ser::{CompactFormatter, Formatter};
+use std::io::Write;
 
-use crate::IntOrString;
+use super::serialize::{self, is_omitted};
 use crate::reflect::{Reflect, Struct, View};
-use crate::table::{Container, Field, Form};
+use crate::table::{Container, Form};
+
+/// The bytes that may need an escape. 0xE2 opens U+2028 and U+2029.
+static IS_SPECIAL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = matches!(byte as u8, ..0x20 | b'"' | b'\\' | b'<' | b'>' | b'&' | 0xE2);
+        byte += 1;
+    }
+    table
+};
 
 /// Appends `value` to `out`, with its fields in the table's order.
 pub fn write(value: &dyn Reflect, out: &mut Vec<u8>) {
-    let written = value.view().serialize(&mut serde_json::Serializer::with_formatter(out, GoFormatter));
-    debug_assert!(written.is_ok(), "all keys are strings, and memory takes any write");
+    write_view(value.view(), out);
 }
 
 /// `value` as compact JSON.
@@ -23,100 +28,76 @@ pub fn to_vec(value: &dyn Reflect) -> Vec<u8> {
     out
 }
 
-/// `value` as a tree, for patching.
-pub fn to_value(value: &dyn Reflect) -> Value {
-    // Only a raw value can fail here, by a number too large for a double.
-    serde_json::to_value(value.view()).unwrap_or_default()
-}
-
-impl Serialize for View<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        match *self {
-            View::Nil => out.serialize_unit(),
-            View::Bool(value) => out.serialize_bool(value),
-            View::Int32(value) | View::IntOrString(&IntOrString::Int(value)) => out.serialize_i32(value),
-            View::Int64(value) => out.serialize_i64(value),
-            // Below 2⁵³ a whole double is exactly an integer, and Go writes it as one.
-            View::Double(value) if value.fract() == 0.0 && value.abs() < 9e15 => out.serialize_i64(value as i64),
-            View::Double(value) => out.serialize_f64(value),
-            View::String(text) => out.serialize_str(text),
-            View::IntOrString(IntOrString::String(text)) => out.serialize_str(text),
-            View::Bytes(bytes) => out.collect_str(&Base64Display::new(bytes, &STANDARD)),
-            View::Time(time) if time.is_unset() => out.serialize_unit(),
-            View::Time(time) => out.collect_str(&time),
-            View::MicroTime(time) if time.is_unset() => out.serialize_unit(),
-            View::MicroTime(time) => out.collect_str(&time),
-            View::Quantity(quantity) => out.collect_str(quantity),
-            View::Raw(raw) => raw.as_raw().serialize(out),
-            View::Any(value) => value.serialize(out),
-            View::List(list) => out.collect_seq((0..list.len()).map(|index| list.item(index).view())),
-            View::Map(map) => out.collect_map(map.entries().map(|(key, value)| (key, value.view()))),
-            View::Struct(value) => match value.facts().form {
-                Form::Object | Form::Scalar => {
-                    let mut entries = out.serialize_map(None)?;
-                    write_fields(value, &mut entries)?;
-                    entries.end()
-                }
-                Form::Wrapper => value.field(0).view().serialize(out),
-                Form::SchemaOrBool | Form::SchemaOrList => {
-                    let second = value.field(1).view();
-                    if is_empty(second) { value.field(0).view() } else { second }.serialize(out)
-                }
-            },
+fn write_view(view: View<'_>, out: &mut Vec<u8>) {
+    match view {
+        View::String(text) => write_string(text, out),
+        View::Bool(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
+        View::Int32(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        View::Int64(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        // Memory takes any write.
+        View::Quantity(quantity) => _ = write!(out, "\"{quantity}\""),
+        View::Time(time) if !time.is_unset() => {
+            [b"\"", &time.digits()[..], b"Z\""].iter().for_each(|part| out.extend_from_slice(part));
         }
+        View::Raw(raw) => _ = serialize::escape_markup(raw.as_str(), out),
+        View::List(list) => enclose(*b"[]", out, |out| {
+            for index in 0..list.len() {
+                write_view(list.item(index).view(), out);
+                out.push(b',');
+            }
+        }),
+        View::Map(_) => enclose(*b"{}", out, |out| write_entries(view, out)),
+        View::Struct(value) if value.facts().form == Form::Object => {
+            enclose(*b"{}", out, |out| write_fields(value, out));
+        }
+        rare => serialize::write(rare, out),
     }
 }
 
-fn write_fields<M: SerializeMap>(value: &dyn Struct, entries: &mut M) -> Result<(), M::Error> {
+/// `inside` ends each part with a comma.
+fn enclose([open, close]: [u8; 2], out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
+    out.push(open);
+    inside(out);
+    out.pop_if(|last| *last == b',');
+    out.push(close);
+}
+
+fn write_fields(value: &dyn Struct, out: &mut Vec<u8>) {
     for (index, field) in value.facts().fields.iter().enumerate() {
         match value.field(index).view() {
-            View::Struct(inner) if field.container == Container::Inline => write_fields(inner, entries)?,
-            View::Map(others) if field.container == Container::Inline => {
-                others.entries().try_for_each(|(key, value)| entries.serialize_entry(key, &value.view()))?;
-            }
+            view if field.container == Container::Inline => write_entries(view, out),
             view if is_omitted(field, view) => {}
-            view => entries.serialize_entry(field.name, &view)?,
+            view => {
+                // The table's names need no escapes.
+                out.push(b'"');
+                out.extend_from_slice(field.name.as_bytes());
+                out.extend_from_slice(b"\":");
+                write_view(view, out);
+                out.push(b',');
+            }
         }
     }
-    Ok(())
 }
 
-fn is_omitted(field: &Field, view: View<'_>) -> bool {
-    match view {
-        View::Nil => field.omit_empty || field.omit_zero,
-        _ if field.container == Container::Pointer => false,
-        View::Time(time) => field.omit_zero && time.is_unset(),
-        _ => field.omit_empty && is_empty(view),
-    }
-}
-
-fn is_empty(view: View<'_>) -> bool {
-    match view {
-        View::Nil | View::Bool(false) | View::Int32(0) | View::Int64(0) | View::String("") | View::Bytes([]) => true,
-        View::Double(value) => value == 0.0,
-        View::List(list) => list.is_empty(),
-        View::Map(map) => map.is_empty(),
-        View::Struct(value) => value.facts().form == Form::Wrapper && is_empty(value.field(0).view()),
-        _ => false,
+fn write_entries(object: View<'_>, out: &mut Vec<u8>) {
+    match object {
+        View::Struct(value) => write_fields(value, out),
+        View::Map(map) => map.entries().for_each(|(key, value)| {
+            write_string(key, out);
+            out.push(b':');
+            write_view(value.view(), out);
+            out.push(b',');
+        }),
+        _ => {}
     }
 }
 
-/// Escapes what a browser could take for markup or a line's end, as Go does.
-struct GoFormatter;
-
-impl Formatter for GoFormatter {
-    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
-        // 0xE2 opens U+2028 and U+2029. Folding, unlike `any`, is vectorised.
-        if !text.bytes().fold(false, |found, byte| found | matches!(byte, b'<' | b'>' | b'&' | 0xE2)) {
-            return CompactFormatter.write_string_fragment(out, text);
-        }
-        text.chars().try_for_each(|letter| match letter {
-            '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => write!(out, "\\u{:04x}", u32::from(letter)),
-            _ => out.write_all(letter.encode_utf8(&mut [0; 4]).as_bytes()),
-        })
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    if text.bytes().any(|byte| IS_SPECIAL[usize::from(byte)]) {
+        return serialize::write(View::String(text), out);
     }
-
-    fn write_raw_fragment<W: ?Sized + io::Write>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
-        self.write_string_fragment(out, json)
-    }
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }

@@ -13,7 +13,7 @@ use crate::server::Call;
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
 
-pub(super) struct Filter {
+pub(crate) struct Filter {
     /// What the store can narrow down by itself. It may cover more than the filter matches.
     pub(super) scope: Scope,
     labels: Selector,

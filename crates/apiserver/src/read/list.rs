@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use setpoint_api::meta::v1::ListMeta;
-use setpoint_store::{Object, Snapshot, SnapshotError};
+use setpoint_store::{Snapshot, SnapshotError};
 
 use super::filter::Filter;
 use super::options::ListOptions;
 use super::reach;
+use super::selection::Selection;
 use super::token::Token;
 use crate::Response;
 use crate::dispatch::Exchange;
@@ -26,36 +27,43 @@ pub(crate) async fn list(call: Call, exchange: Exchange<'_>) -> Result<Response,
 pub(crate) struct Page {
     metadata: ListMeta,
     tether: Arc<Tether>,
-    pub(crate) objects: Vec<Arc<Object>>,
+    pub(crate) objects: Selection,
 }
 
 impl Page {
     pub(crate) async fn read(call: &Call, query: &Query) -> Result<Self, ApiError> {
-        let (filter, options) = (Filter::parse(call, query)?, ListOptions::parse(query)?);
+        let (filter, options) = (Arc::new(Filter::parse(call, query)?), ListOptions::parse(query)?);
         reach(call, options.revision).await?;
         let snapshot = snapshot(call, &options)?;
         let tether = Tether::new(call.served.collection(), snapshot.revision());
         let mut metadata = ListMeta { resource_version: snapshot.revision().to_string(), ..ListMeta::default() };
-        if let (Some(objects), None) = (by_name(call, &snapshot, &filter), &options.token) {
-            return Ok(Self { metadata, tether, objects: filter.sift(call, objects).await? });
-        }
         let after = options.token.as_ref().map(|token| token.after.as_str());
-        let mut rest = snapshot.range(filter.scope.namespace.as_deref(), after);
+        let mut rest = Selection::of(call, &snapshot, &filter, after);
+        if options.limit.is_none() && !filter.reads_content() {
+            return Ok(Self { metadata, tether, objects: rest });
+        }
         let (mut objects, limit) = (Vec::new(), options.limit.unwrap_or(usize::MAX));
         loop {
-            let found =
-                Vec::from_iter(rest.by_ref().filter(|object| filter.matches(object)).take(limit - objects.len()));
+            let found = Vec::from_iter(rest.by_ref().take(limit - objects.len()));
             if found.is_empty() {
                 break;
             }
             objects.extend(filter.sift(call, found).await?);
         }
-        if let (Some(last), Some(_)) = (objects.last(), rest.next()) {
+        if let (Some(last), Some(unread)) = (objects.last(), rest.unread()) {
             call.served.collection().keep(&snapshot);
-            metadata.continue_ = Token { revision: Some(snapshot.revision()), after: last.key().into() }.to_string();
-            metadata.remaining_item_count = filter.is_empty().then(|| rest.count() as i64 + 1);
+            // Counting for each page would make a walk through all of them quadratic.
+            let before = match &options.token {
+                Some(token) => token.remaining,
+                None => filter.scope.namespace.is_none().then(|| snapshot.len()),
+            };
+            let known = before.and_then(|before| before.checked_sub(objects.len()));
+            let remaining = filter.is_empty().then(|| known.unwrap_or_else(|| unread.count()));
+            let token = Token { revision: Some(snapshot.revision()), remaining, after: last.key().into() };
+            metadata.continue_ = token.to_string();
+            metadata.remaining_item_count = remaining.and_then(|count| count.try_into().ok());
         }
-        Ok(Self { metadata, tether, objects })
+        Ok(Self { metadata, tether, objects: objects.into() })
     }
 
     pub(crate) async fn render(self, renderer: Renderer) -> Result<Response, ApiError> {
@@ -63,13 +71,6 @@ impl Page {
         response.extensions_mut().insert(self.tether);
         Ok(response)
     }
-}
-
-/// All that `filter` matches, if it names one object and so needs no scan.
-pub(super) fn by_name(call: &Call, snapshot: &Snapshot, filter: &Filter) -> Option<Vec<Arc<Object>>> {
-    let namespace = if call.served.resource().namespaced { filter.scope.namespace.as_deref()? } else { "" };
-    let found = snapshot.get(namespace, filter.scope.name.as_deref()?);
-    Some(Vec::from_iter(found.filter(|object| filter.matches(object)).cloned()))
 }
 
 fn snapshot(call: &Call, options: &ListOptions) -> Result<Snapshot, ApiError> {
@@ -85,7 +86,8 @@ fn snapshot(call: &Call, options: &ListOptions) -> Result<Snapshot, ApiError> {
             let mut error = ApiError::expired(
                 "the continue token is too old; list again, or use this reply's token for the rest as it is now",
             );
-            error.0.metadata.continue_ = Token { revision: None, after: token.after.clone() }.to_string();
+            error.0.metadata.continue_ =
+                Token { revision: None, remaining: None, after: token.after.clone() }.to_string();
             error
         }
     })

@@ -3,6 +3,7 @@
 mod filter;
 mod list;
 mod options;
+mod selection;
 mod token;
 mod watch;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 pub(crate) use list::{Page, list};
+pub(crate) use selection::Selection;
 use setpoint_store::Revision;
 pub(crate) use watch::watch;
 

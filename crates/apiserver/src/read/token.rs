@@ -13,6 +13,8 @@ use crate::error::ApiError;
 pub(super) struct Token {
     /// The revision of the first page; `None` once that has expired, to go on with what there is now.
     pub(super) revision: Option<Revision>,
+    /// How many objects are left at that revision, if they were counted.
+    pub(super) remaining: Option<usize>,
     /// The last key that was looked at.
     pub(super) after: String,
 }
@@ -21,9 +23,10 @@ impl Token {
     pub(super) fn parse(text: &str) -> Result<Self, ApiError> {
         let read = || {
             let plain = String::from_utf8(URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
-            let (revision, after) = plain.split_once(' ')?;
+            let (head, after) = plain.split_once(' ')?;
+            let (revision, remaining) = head.split_once('/').unwrap_or((head, ""));
             let revision = if revision == "now" { None } else { Some(revision.parse().ok()?) };
-            Some(Self { revision, after: after.into() })
+            Some(Self { revision, remaining: remaining.parse().ok(), after: after.into() })
         };
         read().ok_or_else(|| ApiError::bad_request("invalid continue token: it is not one that this server gave out"))
     }
@@ -32,7 +35,8 @@ impl Token {
 impl fmt::Display for Token {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let revision = self.revision.map_or("now".into(), |revision| revision.to_string());
-        formatter.write_str(&URL_SAFE_NO_PAD.encode(format!("{revision} {}", self.after)))
+        let remaining = self.remaining.map(|count| format!("/{count}")).unwrap_or_default();
+        formatter.write_str(&URL_SAFE_NO_PAD.encode(format!("{revision}{remaining} {}", self.after)))
     }
 }
 
@@ -46,8 +50,8 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_token_comes_back_whole(revision: Option<u64>, after: String) {
-            let token = Token { revision: revision.map(Revision::new), after };
+        fn a_token_comes_back_whole(revision: Option<u64>, remaining: Option<usize>, after: String) {
+            let token = Token { revision: revision.map(Revision::new), remaining, after };
             prop_assert_eq!(Token::parse(&token.to_string()).unwrap(), token);
         }
 

@@ -9,13 +9,13 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, stream};
 use http::StatusCode;
 use setpoint_schema::protobuf::{self, Envelope};
-use setpoint_store::{Change, Ended, Object, Revision, Watch};
+use setpoint_store::{Change, Ended, Revision, Watch};
 use tokio::time::{Instant, Sleep};
 
 use super::filter::Filter;
-use super::list::by_name;
 use super::options::WatchOptions;
 use super::reach;
+use super::selection::Selection;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::flow::Tether;
@@ -27,13 +27,18 @@ use crate::{Body, Response};
 const PROTOBUF_STREAM: &str = "application/vnd.kubernetes.protobuf;stream=watch";
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A write to a socket costs far more than one more event in it. So after each write, a watch lets changes gather for
+/// this long for each watch that gets the same ones. The first change after a quiet time never waits.
+const PAUSE_PER_WATCHER: Duration = Duration::from_micros(125);
+/// A shorter pause is not taken, and a longer one is cut short.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(25));
 const EVENT_OVERHEAD: usize = 32;
 /// One event is taken in hand for each of these in a chunk, so a watcher that has stopped reading keeps few.
 const BYTES_PER_EVENT: usize = 512;
 
 pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Events)?;
-    let (filter, options) = (Filter::parse(&call, exchange.query)?, WatchOptions::parse(exchange.query)?);
+    let (filter, options) = (Arc::new(Filter::parse(&call, exchange.query)?), WatchOptions::parse(exchange.query)?);
     let collection = call.served.collection();
 
     let (start, existing) = if options.initial_events {
@@ -41,10 +46,7 @@ pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response
             return Ok(Writer::failed(call, renderer, error));
         }
         let snapshot = collection.snapshot();
-        let objects: Objects = match by_name(&call, &snapshot, &filter) {
-            Some(named) => Box::new(named.into_iter()),
-            None => Box::new(snapshot.range(filter.scope.namespace.as_deref(), None)),
-        };
+        let objects = Box::new(Selection::of(&call, &snapshot, &filter, None));
         let end = options.marks_initial_end.then(|| Event::InitialEnd(snapshot.revision()));
         (snapshot.revision(), Some((objects, end)))
     } else {
@@ -64,7 +66,11 @@ fn spread(least: Duration) -> Duration {
     if least.is_zero() { LONGEST } else { least.min(LONGEST).mul_f64(1.0 + fastrand::f64()) }
 }
 
-type Objects = Box<dyn Iterator<Item = Arc<Object>> + Send>;
+/// When the pause ends that a watch takes now.
+fn pause(audience: usize) -> Option<Instant> {
+    let length = PAUSE_PER_WATCHER.saturating_mul(audience.try_into().unwrap_or(u32::MAX));
+    (length >= PAUSES.0).then(|| Instant::now() + length.min(PAUSES.1))
+}
 
 enum Event {
     /// With the event's type.
@@ -77,25 +83,27 @@ enum Event {
 /// Turns the store's changes, and the passing of time, into events.
 struct Source {
     /// The objects that are still to be shown before the first change, and what marks their end.
-    existing: Option<(Objects, Option<Event>)>,
+    existing: Option<(Box<Selection>, Option<Event>)>,
     changes: Watch,
-    filter: Filter,
+    filter: Arc<Filter>,
     ends_at: Instant,
     bookmarks: bool,
     alarm: Pin<Box<Sleep>>,
+    /// When it may next take changes, if many others get them too.
+    pause_until: Option<Instant>,
     /// Ends when a custom kind's definition changes what its objects look like.
     era: BoxFuture<'static, ()>,
 }
 
 impl Source {
-    fn new(call: &Call, changes: Watch, filter: Filter, lifetime: Duration, bookmarks: bool) -> Self {
+    fn new(call: &Call, changes: Watch, filter: Arc<Filter>, lifetime: Duration, bookmarks: bool) -> Self {
         let ends_at = Instant::now() + lifetime;
         let era = match &call.served.custom {
             Some(custom) => custom.era.ended.clone().cancelled_owned().boxed(),
             None => std::future::pending().boxed(),
         };
         let alarm = Box::pin(tokio::time::sleep_until(ends_at));
-        let mut source = Self { existing: None, changes, filter, ends_at, bookmarks, era, alarm };
+        let mut source = Self { existing: None, changes, filter, ends_at, bookmarks, era, alarm, pause_until: None };
         source.set_alarm();
         source
     }
@@ -110,6 +118,9 @@ impl Source {
         if self.existing.is_some() {
             return outcome(Box::pin(self.next_existing(call, at_once)).await);
         }
+        if let Some(end) = self.pause_until.take() {
+            Box::pin(tokio::time::sleep_until(end)).await;
+        }
         let mut changes = Vec::new();
         tokio::select! {
             // The alarm first, or a busy collection would keep it from being heard.
@@ -123,6 +134,8 @@ impl Source {
             taken = self.changes.next(&mut changes, at_once) => match taken {
                 Ok(()) => {
                     changes.first().inspect(|first| tether.move_to(first.revision));
+                    // One that is behind has a full write waiting already.
+                    self.pause_until = pause(self.changes.audience()).filter(|_| changes.len() < at_once);
                     outcome(events(call, &self.filter, changes).await)
                 }
                 Err(Ended::TooOld(too_old)) => (vec![Event::Error(ApiError::expired(too_old))], false),
@@ -134,7 +147,7 @@ impl Source {
 
     async fn next_existing(&mut self, call: &Call, at_once: usize) -> Result<Vec<Event>, ApiError> {
         let Some((mut objects, end)) = self.existing.take() else { return Ok(Vec::new()) };
-        let found = Vec::from_iter(objects.by_ref().filter(|object| self.filter.matches(object)).take(at_once));
+        let found = Vec::from_iter(objects.by_ref().take(at_once));
         let is_last = found.len() < at_once;
         let found = self.filter.sift(call, found).await?;
         let mut events = Vec::from_iter(found.iter().map(|object| Event::Object("ADDED", Item::of(object))));

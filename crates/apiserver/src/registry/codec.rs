@@ -6,6 +6,7 @@ use bytes::Bytes;
 use memchr::memmem;
 use setpoint_api::Object;
 use setpoint_api::json::{self, DecodeError};
+use setpoint_api::reflect::Room;
 use setpoint_kinds::Endpoint;
 use setpoint_store::{Codec, CodecError, Draft, Index};
 
@@ -44,7 +45,7 @@ impl JsonCodec {
             Content::Served { endpoint, .. } => endpoint.stored().blank(),
             Content::Plain(blank) => blank(),
         };
-        json::decode(json, &mut *object).map(|_| object)
+        json::decode_into_blank(json, &mut *object, Room::UNLIMITED).map(|_| object)
     }
 
     /// `object` has a `uid` and no `resourceVersion`.

@@ -1,6 +1,6 @@
 //! Lists, written a chunk at a time so that a large one needs no large buffer.
 
-use std::sync::Arc;
+use std::num::NonZeroU32;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -13,19 +13,19 @@ use tokio::task::coop::consume_budget;
 
 use super::indent::Indenter;
 use super::object::from_metadata;
+use super::present::needs_presenting;
 use super::{Item, Renderer, open_object, text};
 use crate::error::ApiError;
 use crate::media::{Encoding, Shape};
+use crate::read::Selection;
 use crate::{Body, Response};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// A protobuf list starts with its length, so all items are encoded first. Past this, they are encoded again to send.
-const MAX_HELD_BYTES: usize = 64 << 20;
 
 impl Renderer {
-    pub(crate) async fn list(self, metadata: &ListMeta, objects: Vec<Arc<Object>>) -> Result<Response, ApiError> {
-        let mut items: Box<dyn Iterator<Item = Item> + Send> = Box::new(objects.into_iter().map(|it| Item::of(&it)));
-        if self.call.served.custom.is_some() {
+    pub(crate) async fn list(self, metadata: &ListMeta, objects: Selection) -> Result<Response, ApiError> {
+        let mut items: Box<dyn Iterator<Item = Item> + Send> = Box::new(objects.clone().map(|it| Item::of(&it)));
+        if self.metadata_version().is_none() && needs_presenting(&self.call, objects.clone().map(|it| Item::of(&it))) {
             // All first, so that a conversion that fails is an error and not half a list.
             let mut all = Vec::from_iter(items);
             self.prepare(&mut all).await?;
@@ -33,7 +33,7 @@ impl Renderer {
         }
         let form = self.form;
         let body = match form.encoding {
-            Encoding::Protobuf => Body::chunks(self.protobuf_list(metadata, items).await?),
+            Encoding::Protobuf => Body::chunks(self.protobuf_list(metadata, objects).await?),
             Encoding::Yaml => {
                 let pieces: Vec<Bytes> = self.json_list(metadata, items).try_collect().await?;
                 Body::whole(text(pieces.concat().into(), form)?)
@@ -89,26 +89,40 @@ impl Renderer {
         }
     }
 
-    async fn protobuf_list<I: Iterator<Item = Item>>(
+    /// It starts with its length, so the items are measured first, and are not held until they are sent. No custom
+    /// object comes this way, except as metadata.
+    async fn protobuf_list(
         self,
         metadata: &ListMeta,
-        items: I,
-    ) -> Result<impl Stream<Item = Result<Bytes, ApiError>> + use<I>, ApiError> {
-        let (mut measured, mut total) = (Vec::new(), 0);
-        for item in items {
-            let message = self.message(&item)?;
-            total += message.len();
-            measured.push((message.len(), (total <= MAX_HELD_BYTES).then_some(message), item));
+        objects: Selection,
+    ) -> Result<impl Stream<Item = Result<Bytes, ApiError>> + use<>, ApiError> {
+        let mut total = 0;
+        for object in objects.clone() {
+            total += protobuf::list_item_size(self.message_length(&object)?);
             consume_budget().await;
         }
         let (api_version, kind) = self.list_kind();
         let (mut head, mut tail) = (Vec::new(), Vec::new());
-        protobuf::write_list_head(api_version, kind, metadata, measured.iter().map(|(length, ..)| *length), &mut head);
+        protobuf::write_list_head(api_version, kind, metadata, total, &mut head);
         protobuf::write_list_tail(&mut tail);
-        Ok(chunked(head, measured.into_iter(), tail, move |(length, held, item), out| {
-            protobuf::write_list_item_prefix(length, out);
-            held.map_or_else(|| self.message(&item), Ok)
+        Ok(chunked(head, objects, tail, move |object, out| {
+            let message = self.message(&Item::of(&object))?;
+            protobuf::write_list_item_prefix(message.len(), out);
+            Ok(message)
         }))
+    }
+
+    /// The object remembers it, since the messages of a large collection do not all fit in the cache.
+    fn message_length(&self, object: &Object) -> Result<usize, ApiError> {
+        let topic = u32::try_from(self.call.served.id * 2 + usize::from(self.metadata_version().is_some())).ok();
+        if let Some(known) = topic.and_then(|topic| object.recall(topic)) {
+            return Ok(known.get() as usize);
+        }
+        let length = self.message(&Item::of(object))?.len();
+        if let Some((topic, length)) = topic.zip(u32::try_from(length).ok().and_then(NonZeroU32::new)) {
+            object.remember(topic, length);
+        }
+        Ok(length)
     }
 
     fn list_kind(&self) -> (&str, &str) {

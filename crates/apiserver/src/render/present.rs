@@ -5,23 +5,32 @@ use setpoint_api::{Untyped, json};
 
 use super::cache::Product;
 use super::{Item, open_object};
+use crate::definitions::Custom;
 use crate::error::ApiError;
 use crate::server::Call;
 
 /// How many objects are held decoded at once.
 const BATCH: usize = 100;
 
+/// Whether [`present`] would rewrite any of `items`.
+pub(super) fn needs_presenting(call: &Call, mut items: impl Iterator<Item = Item>) -> bool {
+    let is_stale = call.served.custom.as_ref().map(|custom| staleness(call, custom));
+    is_stale.is_some_and(|is_stale| items.any(|item| is_stale(&item)))
+}
+
+fn staleness(call: &Call, custom: &Custom) -> impl Fn(&Item) -> bool + use<> {
+    let (names, since, mut opening) = (call.served.resource(), custom.era.since, Vec::new());
+    open_object((&names.api_version, &names.kind), &mut opening);
+    move |item| !item.json.starts_with(&opening) || item.version.is_some_and(|version| version.written < since)
+}
+
 /// Rewrites those `items` that were stored in another version or under an older schema. Others cost nothing.
 pub(crate) async fn present(call: &Call, items: impl IntoIterator<Item = &mut Item>) -> Result<(), ApiError> {
     let Some(custom) = &call.served.custom else { return Ok(()) };
     let (names, cache) = (call.served.resource(), &call.server.rendered);
     let key = |item: &Item| item.version.map(|version| (version, call.served.id, Product::Presented));
-    let (mut opening, mut stale) = (Vec::new(), Vec::new());
-    open_object((&names.api_version, &names.kind), &mut opening);
-    for item in items {
-        if item.json.starts_with(&opening) && item.version.is_none_or(|version| version.written >= custom.era.since) {
-            continue;
-        }
+    let (is_stale, mut stale) = (staleness(call, custom), Vec::new());
+    for item in items.into_iter().filter(|item| is_stale(item)) {
         match key(item).and_then(|key| cache.get(&key)) {
             Some(json) => item.json = json,
             None => stale.push(item),

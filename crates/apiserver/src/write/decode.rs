@@ -218,7 +218,7 @@ impl Content {
         if self.format != Format::Protobuf {
             check_bulk(&self.bytes).map_err(|cause| cause.to_string())?;
             return Ok((
-                json::decode_within(&self.bytes, target, Room::REQUEST).map_err(|cause| cause.to_string())?,
+                json::decode_into_blank(&self.bytes, target, Room::REQUEST).map_err(|cause| cause.to_string())?,
                 None,
             ));
         }

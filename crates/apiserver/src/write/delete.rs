@@ -57,7 +57,7 @@ pub(crate) async fn delete_collection(call: Call, mut exchange: Exchange<'_>) ->
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::List)?;
     let options = read_options(&call, &mut exchange).await?;
     let page = Page::read(&call, exchange.query).await?;
-    delete_all(call, &page.objects, options).await?;
+    delete_all(call, &Vec::from_iter(page.objects.clone()), options).await?;
     page.render(renderer).await
 }
 

@@ -25,6 +25,8 @@ pub(super) struct Agent {
     pub name: String,
     pub pool: Pool,
     pub client: Client,
+    /// A cache of all pods in this process, whose memory its own shares.
+    pub all_pods: Option<Cache<Pod>>,
     /// When it first renews its Lease.
     pub first_beat: Instant,
     /// The time between renewals.
@@ -34,9 +36,10 @@ pub(super) struct Agent {
 impl Agent {
     /// Works until this future is dropped. The watches end with `stop`.
     pub(super) async fn run(self, stop: CancellationToken) {
-        let Self { name, mut pool, client, first_beat, period } = self;
+        let Self { name, mut pool, client, all_pods, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
+        all_pods.inspect(|all| pods.share_memory_with(all));
         let recorder = Recorder::core(client.clone(), "kubelet", &name);
         // The driver has no shared cache to wait for. Each write names the version or uid that it rests on instead.
         let driver =

@@ -15,7 +15,8 @@ mod tests;
 
 use std::time::Duration;
 
-use setpoint_reconcile::{CancellationToken, Client};
+use setpoint_api::core::v1::Pod;
+use setpoint_reconcile::{Cache, CancellationToken, Client};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -50,15 +51,17 @@ impl Default for Config {
 pub async fn run_one(name: String, client: Client, shutdown: CancellationToken) {
     // Its made-up addresses follow from its name, so that they stay the same, and seldom are another node's.
     let number = name.bytes().fold(0_u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % MAX_NODES + 1;
-    let period = lease::period(Config::default().grace_period);
-    let agent = Agent { client, name, pool: Pool::new(number, false), first_beat: Instant::now() + period, period };
+    let (pool, period) = (Pool::new(number, false), lease::period(Config::default().grace_period));
+    let agent = Agent { client, name, pool, all_pods: None, first_beat: Instant::now() + period, period };
     shutdown.run_until_cancelled(agent.run(shutdown.child_token())).await;
 }
 
 /// Runs the nodes `simulated-1` and up until `shutdown`. `clients` gives the client that a node uses, from its name.
+/// If the process has a cache of `all_pods`, theirs take next to no memory beside it.
 pub async fn run(
     config: Config,
     clients: impl Fn(&str) -> Client + Send + Sync + 'static,
+    all_pods: Option<Cache<Pod>>,
     shutdown: CancellationToken,
 ) {
     if config.nodes > MAX_NODES {
@@ -72,7 +75,7 @@ pub async fn run(
         let name = format!("simulated-{number}");
         let first_beat = began + period * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
         let pool = Pool::new(number, config.awaits_ranges);
-        let agent = Agent { client: clients(&name), name, pool, first_beat, period };
+        let agent = Agent { client: clients(&name), name, pool, all_pods: all_pods.clone(), first_beat, period };
         // A token for each node, since every poll of a watch takes its token's lock.
         agents.spawn(agent.run(shutdown.child_token()));
     }

@@ -138,7 +138,7 @@ impl Feed {
     async fn list(&mut self) -> Result<String, Error> {
         let mut listed = BTreeMap::new();
         let keep = |item: &[u8]| {
-            let object = match (self.decode)(item) {
+            let object = match self.decode(item) {
                 Ok(object) => object,
                 Err(error) => {
                     let (key, _) = self.pass_over(item, error)?;
@@ -158,13 +158,19 @@ impl Feed {
         Ok(version)
     }
 
+    fn decode(&self, json: &[u8]) -> Result<Shared, Error> {
+        let afresh = || (self.decode)(json);
+        self.mirror.twins.get().map_or_else(afresh, |twins| twins.get_or(json, afresh))
+    }
+
     fn read(&self, type_: &[u8], object: &[u8]) -> Result<Event, Error> {
         Ok(match type_ {
-            b"ADDED" | b"MODIFIED" => match (self.decode)(object) {
+            b"ADDED" | b"MODIFIED" => match self.decode(object) {
                 Ok(object) => Event::Stored(object),
                 Err(error) => Event::Bookmark { version: self.pass_over(object, error)?.1 },
             },
             b"DELETED" => {
+                self.mirror.twins.get().inspect(|twins| twins.forget(object));
                 let gone = Head::of(object)?.metadata;
                 Event::Deleted { key: Key::new(&gone.namespace, &gone.name), version: gone.resource_version.into() }
             }

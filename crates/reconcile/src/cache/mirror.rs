@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -9,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::objects::{Objects, Shared};
+use super::twins::Twins;
 use crate::Key;
 
 type Handler = Box<dyn Fn(Option<&Shared>, Option<&Shared>) + Send>;
@@ -18,6 +20,8 @@ pub(crate) struct Mirror {
     /// `None` while the feed cannot open a watch.
     in_contact_since: Mutex<Option<Instant>>,
     pub(super) objects: RwLock<Objects>,
+    /// Set once it shares its objects with other caches.
+    pub(super) twins: OnceLock<Arc<Twins>>,
     /// Held from a change until all have heard of it, so that a new handler hears of each object exactly once.
     handlers: Mutex<Vec<Handler>>,
     /// The revision up to which objects and handlers are current. `None` before the first list.

@@ -5,6 +5,7 @@ mod index;
 mod mirror;
 mod objects;
 mod registry;
+mod twins;
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -51,6 +52,12 @@ impl<K: Kind> Cache<K> {
     /// Starts a cache of the objects that `query` selects, which is not shared and runs until `stop`.
     pub fn start(client: Client, query: Query, stop: CancellationToken) -> Self {
         Self::over(feed::Feed::start::<K>(client, Resource::of::<K>(), query, Form::Whole, stop))
+    }
+
+    /// From now on, where both caches are shown the same version of an object, they hold one copy between them. Each
+    /// still holds only what its own client is shown. Both must follow the same server.
+    pub fn share_memory_with(&self, other: &Self) {
+        self.mirror.twins.get_or_init(|| Arc::clone(other.mirror.twins.get_or_init(Arc::default)));
     }
 }
 

@@ -57,21 +57,20 @@ fn write_head(api_version: &str, kind: &str, message_length: usize, out: &mut Ve
     put_prefix(2, message_length, out);
 }
 
-/// Appends the start of the envelope of a list, whose `kind` is such as `PodList`.
+/// Appends the start of the envelope of a list, whose `kind` is such as `PodList`. `items` is the sum of
+/// [`list_item_size`] over them.
 ///
 /// Follow it with [`write_list_item_prefix`] and the bare message for each item, then with [`write_list_tail`].
-pub fn write_list_head(
-    api_version: &str,
-    kind: &str,
-    metadata: &ListMeta,
-    item_lengths: impl IntoIterator<Item = usize>,
-    out: &mut Vec<u8>,
-) {
+pub fn write_list_head(api_version: &str, kind: &str, metadata: &ListMeta, items: usize, out: &mut Vec<u8>) {
     let mut encoded = Vec::new();
     encode(metadata, &mut encoded);
-    let items: usize = item_lengths.into_iter().map(field_size).sum();
     write_head(api_version, kind, field_size(encoded.len()) + items, out);
     put_bytes(1, &encoded, out);
+}
+
+/// What a message of `length` bytes takes in a list.
+pub fn list_item_size(length: usize) -> usize {
+    field_size(length)
 }
 
 /// Appends what comes before an item of `length` bytes in a list.

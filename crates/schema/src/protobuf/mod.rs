@@ -8,7 +8,9 @@ mod read;
 pub(crate) mod wire;
 mod write;
 
-pub use framing::{Envelope, write_list_head, write_list_item_prefix, write_list_tail, write_watch_frame};
+pub use framing::{
+    Envelope, list_item_size, write_list_head, write_list_item_prefix, write_list_tail, write_watch_frame,
+};
 pub use read::{decode, decode_within};
 pub use write::encode;
 

@@ -148,7 +148,13 @@ fn a_streamed_list_equals_one_encoded_whole() {
     let list: ConfigMapList = json::from_slice(text.as_bytes()).unwrap();
     let items: Vec<_> = list.items().iter().map(|item: &ConfigMap| encoded(item)).collect();
     let (mut streamed, mut whole) = (Vec::new(), Vec::new());
-    write_list_head("v1", "ConfigMapList", &list.metadata, items.iter().map(Vec::len), &mut streamed);
+    write_list_head(
+        "v1",
+        "ConfigMapList",
+        &list.metadata,
+        items.iter().map(|item| list_item_size(item.len())).sum(),
+        &mut streamed,
+    );
     for item in items {
         write_list_item_prefix(item.len(), &mut streamed);
         streamed.extend(item);

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 use setpoint_api::json;
-use setpoint_api::reflect::{Reflect, Slot, View};
+use setpoint_api::reflect::{Reflect, Room, Slot, View};
 use setpoint_api::table::{self, Type};
 
 use super::generate::{self, damaged, pick};
@@ -68,7 +68,12 @@ fn damaged_protobuf() {
 fn damaged_json() {
     feed(json::to_vec, |facts, input| {
         let mut value = facts.blank();
-        json::decode(input, &mut *value).map(|_| assert_storable(facts, &*value)).is_ok()
+        let (full, mut again) = (json::decode(input, &mut *value), facts.blank());
+        let quick = json::decode_into_blank(input, &mut *again, Room::UNLIMITED);
+        let [ours, theirs] =
+            [(&quick, &again), (&full, &value)].map(|(said, it)| (format!("{said:?}"), json::to_vec(&**it)));
+        assert_eq!(ours, theirs, "{}", input.escape_ascii());
+        full.map(|_| assert_storable(facts, &*value)).is_ok()
     });
 }
 

@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use setpoint_api::json;
-use setpoint_api::reflect::{self, Reflect, Slot, View};
+use setpoint_api::reflect::{self, Reflect, Room, Slot, View};
 use setpoint_api::table::{self, Field, Form, Type};
+use setpoint_api::{RawJson, json};
 
 use super::generate;
 use crate::{protobuf, yaml};
@@ -41,6 +41,28 @@ fn decode_json(text: &[u8], target: &mut dyn Reflect) {
 #[test]
 fn every_type_survives_json() {
     check(|_| true, |_| true, |_, sent, received| decode_json(&json::to_vec(sent), received));
+}
+
+#[test]
+fn every_type_survives_the_quick_reader() {
+    check(
+        |_| true,
+        |_| true,
+        |_, sent, received| {
+            let spaced = serde_json::to_vec_pretty(&sent.view()).unwrap();
+            assert_eq!(json::decode_into_blank(&spaced, received, Room::UNLIMITED).unwrap(), []);
+        },
+    );
+}
+
+#[test]
+fn every_type_is_written_as_serde_spells_it() {
+    for (facts, seed) in table::types().iter().flat_map(|facts| (0..4).map(move |seed| (facts, seed))) {
+        let value = generate::value(facts, seed);
+        let by_serde = RawJson::parse(&serde_json::to_vec(&value.view()).unwrap()).unwrap();
+        let [ours, theirs] = [&*value, &by_serde].map(|value| String::from_utf8(json::to_vec(value)).unwrap());
+        assert_eq!(ours, theirs, "{facts:?}, seed {seed}");
+    }
 }
 
 #[test]

@@ -119,7 +119,7 @@ async fn boot(store: Store, tasks: &mut Tasks) -> Result<kube::Client, Error> {
     let controllers = setpoint_controllers::Config::default();
     let caches = roles::start_controllers(&api, controllers.clone(), tasks);
     roles::start_scheduler(&api, setpoint_scheduler::Config::default(), caches.clone(), tasks);
-    roles::start_nodes(&api, 1, &controllers, tasks);
+    roles::start_nodes(&api, 1, &controllers, &caches, tasks);
     tokio::select! {
         () = default_account(&caches) => Ok(bridge::client(roles::admin(&api))),
         error = tasks.failure() => Err(error),

@@ -1,0 +1,52 @@
+//! The objects that a query selects.
+
+use std::sync::Arc;
+
+use setpoint_store::{Object, Objects, Snapshot};
+
+use super::filter::Filter;
+use crate::server::Call;
+
+/// In the order of their keys. A clone goes through them again.
+#[derive(Clone)]
+pub(crate) enum Selection {
+    Found(std::vec::IntoIter<Arc<Object>>),
+    /// They are found as they are asked for, so that a list of any length takes the same memory.
+    Walk(Objects, Arc<Filter>),
+}
+
+impl Selection {
+    /// All after the key `after` that pass [`Filter::matches`].
+    pub(super) fn of(call: &Call, snapshot: &Snapshot, filter: &Arc<Filter>, after: Option<&str>) -> Self {
+        let namespace = if call.served.resource().namespaced { filter.scope.namespace.as_deref() } else { Some("") };
+        match (namespace, &filter.scope.name, after) {
+            (Some(namespace), Some(name), None) => {
+                Vec::from_iter(snapshot.get(namespace, name).filter(|object| filter.matches(object)).cloned()).into()
+            }
+            _ => Self::Walk(snapshot.within(&filter.scope, after), filter.clone()),
+        }
+    }
+
+    /// What is left to look at, whether it matches or not.
+    pub(super) fn unread(&self) -> Option<Objects> {
+        let Self::Walk(objects, _) = self else { return None };
+        Some(objects.clone()).filter(|objects| objects.clone().next().is_some())
+    }
+}
+
+impl From<Vec<Arc<Object>>> for Selection {
+    fn from(objects: Vec<Arc<Object>>) -> Self {
+        Self::Found(objects.into_iter())
+    }
+}
+
+impl Iterator for Selection {
+    type Item = Arc<Object>;
+
+    fn next(&mut self) -> Option<Arc<Object>> {
+        match self {
+            Self::Found(objects) => objects.next(),
+            Self::Walk(objects, filter) => objects.find(|object| filter.matches(object)),
+        }
+    }
+}
