@@ -1,11 +1,11 @@
 //! Chores for Setpoint's developers: whatever needs more than Rust, and so is not part of `cargo test`.
 
-#[cfg(target_os = "linux")]
-mod bench;
 mod cluster;
 mod flood;
 mod fuzz;
 mod kubectl;
+#[cfg(target_os = "linux")]
+mod node_bench;
 mod schema;
 
 use std::path::{Path, PathBuf};
@@ -44,8 +44,14 @@ enum Chore {
     },
     /// Measure Setpoint beside Kubernetes, and fail if a target is missed
     #[cfg(target_os = "linux")]
-    #[command(subcommand)]
-    Bench(Bench),
+    #[command(disable_help_flag = true, disable_help_subcommand = true, args_conflicts_with_subcommands = true)]
+    Bench {
+        #[command(subcommand)]
+        node: Option<NodeBench>,
+        /// See `cargo xtask bench --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
     /// Run the control plane under seeded faults, and check its invariants
     #[command(disable_help_flag = true)]
     Simulate {
@@ -66,8 +72,9 @@ enum Chore {
 
 #[cfg(target_os = "linux")]
 #[derive(clap::Subcommand)]
-enum Bench {
+enum NodeBench {
     /// How fast a pod starts, and a node's memory. Needs root, and on PATH kubelet, kube-proxy, coredns and containerd
+    #[command(disable_help_flag = true)]
     Pods {
         /// The setpoint to run [default: a new release build]
         #[arg(long, value_name = "FILE")]
@@ -75,6 +82,9 @@ enum Bench {
         /// Where the CNI plugins for containerd are
         #[arg(long, value_name = "FOLDER", default_value = "/opt/cni/bin")]
         cni_bin_dir: PathBuf,
+        /// Print help
+        #[arg(short, long, action = clap::ArgAction::Help)]
+        help: Option<bool>,
     },
 }
 
@@ -84,7 +94,11 @@ fn main() -> ExitCode {
         Chore::Fuzz { targets, seconds } => fuzz::run(targets, seconds),
         Chore::Flood { binary, seconds } => flood::run(binary, seconds),
         #[cfg(target_os = "linux")]
-        Chore::Bench(Bench::Pods { binary, cni_bin_dir }) => bench::pods(binary, &cni_bin_dir),
+        Chore::Bench { node: Some(NodeBench::Pods { binary, cni_bin_dir, .. }), .. } => {
+            node_bench::pods(binary, &cni_bin_dir)
+        }
+        #[cfg(target_os = "linux")]
+        Chore::Bench { node: None, options } => bench(&options),
         Chore::Simulate { release, options } => simulate(release, &options),
         Chore::Kubectl { binary } => kubectl::run(binary),
     };
@@ -93,6 +107,24 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+/// The benchmark is a program of its own, because its client shares the cores with the servers and must be optimized.
+#[cfg(target_os = "linux")]
+fn bench(options: &[String]) -> Result {
+    use std::os::unix::process::CommandExt;
+
+    let mut bench = Command::new(cluster::build_program(&["--package=bench", "--example=bench", "--release"])?);
+    let run = |bench: &mut Command| Err(bench.args(options).exec().into());
+    let given = |flag: &str| options.iter().any(|option| option.split('=').next() == Some(flag));
+    if ["--binary", "--help", "-h"].into_iter().any(given) {
+        return run(&mut bench);
+    }
+    // A mistake should not wait for the build.
+    if !Command::new(bench.get_program()).args(options).arg("--check").status()?.success() {
+        return Err("the benchmark cannot run".into());
+    }
+    run(bench.arg("--binary").arg(cluster::build(&["--release"])?))
 }
 
 /// The run is a program of its own, so that the other chores need not build the whole control plane.

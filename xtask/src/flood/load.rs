@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use bytes::Bytes;
+use caller::{Caller, Connection, Protocol};
 use http::{Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::client::{Caller, Connection, Protocol};
 use crate::Result;
 
 /// The flood reads and rewrites these.

@@ -1,6 +1,5 @@
 //! One ordinary user floods a real cluster and stalls its watches, while three others renew their Leases.
 
-mod client;
 mod load;
 
 use std::collections::BTreeMap;
@@ -8,7 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use client::{Authority, Caller, Protocol};
+use caller::{Authority, Caller, Protocol};
 use http::Method;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
