@@ -17,6 +17,7 @@ use crate::watch::Watch;
 use crate::wire::{Encoding, Item, List, Listed, excerpt};
 
 pub(crate) const ALL_PODS: &str = "/api/v1/pods";
+pub(crate) const BOUND_PODS: &str = "/api/v1/pods?fieldSelector=spec.nodeName!%3D";
 pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(crate) const NAMESPACES: &str = "/api/v1/namespaces";
 pub(crate) const NODES: &str = "/api/v1/nodes";
@@ -28,6 +29,10 @@ const STREAM_WINDOW: u32 = 4 << 20;
 
 pub(crate) fn deployments(namespace: &str) -> String {
     format!("/apis/apps/v1/namespaces/{namespace}/deployments")
+}
+
+pub(crate) fn pods_on(node: &str) -> String {
+    format!("{ALL_PODS}?fieldSelector=spec.nodeName%3D{node}")
 }
 
 /// Some connections, which take turns.
@@ -92,6 +97,14 @@ impl Api {
     pub(crate) async fn parse<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let body = self.fetch(path, Encoding::Json.media_type()).await?;
         serde_json::from_slice(&body).map_err(|cause| format!("GET {path}: {cause}").into())
+    }
+
+    /// A create whose reply is left to the caller to check.
+    pub(crate) async fn post(&self, path: &str, object: &Value) -> Result<Value> {
+        let headers = [("content-type", Encoding::Json.media_type())];
+        Ok(serde_json::from_slice(
+            &read(self.open(Method::POST, path, &headers, object.to_string().into()).await?).await?,
+        )?)
     }
 
     /// Gets the object at `path`, which must have `text` in it. Gives the size of the reply.

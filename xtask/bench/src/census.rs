@@ -48,8 +48,6 @@ pub(crate) struct Census {
     pods: HashMap<String, Pod>,
     pub(crate) counts: Counts,
     pub(crate) first_event: Option<Instant>,
-    /// How often the watch fell so far behind that it had to list again.
-    pub(crate) expiries: usize,
 }
 
 impl Census {
@@ -90,8 +88,7 @@ impl Census {
             match event? {
                 Some(event) if event.is_expiry() => {
                     eprintln!("  the watch of pods fell behind, and lists again");
-                    let (first_event, expiries) = (self.first_event, self.expiries + 1);
-                    *self = Self { first_event, expiries, ..Self::take(&api, &self.path).await? };
+                    *self = Self { first_event: self.first_event, ..Self::take(&api, &self.path).await? };
                 }
                 Some(event) => {
                     self.follow(&event)?;

@@ -1,4 +1,4 @@
-//! Ways to make many calls, to wait, and to sum up their times.
+//! Ways to make many calls, to wait, and to sum up what they took.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -86,6 +86,10 @@ pub(crate) fn percentile(times: &[Duration], percent: usize) -> f64 {
 
 pub(crate) fn millis(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
+}
+
+pub(crate) fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }
 
 pub(crate) fn micros_each(time: Duration, count: usize) -> f64 {

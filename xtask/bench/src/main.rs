@@ -7,10 +7,14 @@
 mod api;
 mod census;
 mod cluster;
+mod delivery;
+mod discovery;
+mod floor;
 mod load;
 mod objects;
 mod population;
 mod report;
+mod roll;
 mod size;
 mod watch;
 mod wire;
@@ -104,16 +108,14 @@ async fn run(options: Options) -> Result {
             report.fail(&error);
         }
     }
-    if let Some(path) = &options.json {
-        write(path, &report.json()?)?;
+    let mut misses = report.misses();
+    for (path, text) in [(options.json, report.json()), (options.chart, report.chart())] {
+        misses.extend(path.and_then(|path| write(&path, text).err()));
     }
-    if let Some(path) = &options.chart {
-        write(path, &report.chart()?)?;
-    }
-    let misses = report.misses();
     if misses.is_empty() { Ok(()) } else { Err(format!("the benchmark failed\n  {}", misses.join("\n  ")).into()) }
 }
 
-fn write(path: &Path, text: &str) -> Result {
-    fs::write(path, text).map_err(|cause| format!("cannot write {}: {cause}", path.display()).into())
+fn write(path: &Path, text: Result<String>) -> std::result::Result<(), String> {
+    text.and_then(|text| Ok(fs::write(path, text)?))
+        .map_err(|cause| format!("cannot write {}: {cause}", path.display()))
 }

@@ -1,6 +1,12 @@
 //! Objects of the size that real ones have.
 
+use bytes::Bytes;
 use serde_json::{Map, Value, json};
+use setpoint_api::core::v1::Pod;
+use setpoint_schema::protobuf::{Envelope, encode};
+
+use crate::Result;
+use crate::wire::Encoding;
 
 /// The most pods that a node takes.
 pub(crate) const NODE_PODS: usize = 110;
@@ -29,6 +35,20 @@ fn pod_spec() -> Value {
 pub(crate) fn pod(name: &str) -> Value {
     let labels = json!({"app": "checkout", "tier": "web", "instance": name});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}, "spec": pod_spec()})
+}
+
+/// A pod as the body of a request.
+pub(crate) fn encode_pod(encoding: Encoding, pod: &Value) -> Result<Bytes> {
+    let (mut message, mut body) = (Vec::new(), Vec::new());
+    let typed: Pod = setpoint_api::json::from_value(pod.clone())?;
+    match encoding {
+        Encoding::Json => setpoint_api::json::write(&typed, &mut body),
+        Encoding::Protobuf => {
+            encode(&typed, &mut message);
+            Envelope { api_version: "v1", kind: "Pod", message: &message }.write(&mut body);
+        }
+    }
+    Ok(body.into())
 }
 
 pub(crate) fn deployment(name: &str, replicas: usize) -> Value {

@@ -32,9 +32,10 @@ pub struct Identity {
     pub key: String,
 }
 
-/// A new key, in PEM.
-pub fn new_key() -> Result<String> {
-    Ok(KeyPair::generate()?.serialize_pem())
+/// A new private key and its public key, in PEM.
+pub fn new_keys() -> Result<[String; 2]> {
+    let key = KeyPair::generate()?;
+    Ok([key.serialize_pem(), key.public_key_pem()])
 }
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);

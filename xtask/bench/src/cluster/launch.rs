@@ -12,6 +12,8 @@ use super::{Cluster, Stack, kubeconfig};
 use crate::Result;
 
 const UPSTREAM: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+/// A flag, and the name of its file.
+const SIGNING_KEY: &str = "service-account-signing-key-file";
 /// Rate limits that are never reached, and no port for metrics.
 const UPSTREAM_CLIENT: [&str; 3] = ["--kube-api-qps=5000", "--kube-api-burst=10000", "--secure-port=0"];
 
@@ -57,11 +59,12 @@ impl Cluster {
 
     /// The API server and its store, with the same settings on both stacks.
     pub(super) fn spawn_api(&mut self, stack: Stack, etcd_ports: [u16; 2]) -> Result {
-        let ((authority, mut flags), key) = (Authority::new(self.folder())?, self.folder().join("sa.key"));
+        let (authority, mut flags) = Authority::new(self.folder())?;
         self.authority = Some(authority);
-        fs::write(&key, caller::new_key()?)?;
-        flags
-            .extend(["service-account-key-file", "service-account-signing-key-file"].map(|name| path_flag(name, &key)));
+        for (name, pem) in [SIGNING_KEY, "service-account-key-file"].into_iter().zip(caller::new_keys()?) {
+            fs::write(self.folder().join(name), pem)?;
+            flags.push(path_flag(name, &self.folder().join(name)));
+        }
         flags.extend(
             [
                 "--bind-address=127.0.0.1",
@@ -93,7 +96,7 @@ impl Cluster {
         manager.arg(self.kubeconfig_flag("kube-controller-manager")?).args(UPSTREAM_CLIENT).args(flags);
         manager.arg("--use-service-account-credentials=true");
         manager.arg(path_flag("root-ca-file", &self.folder().join("client-ca-file")));
-        manager.arg(path_flag("service-account-private-key-file", &self.folder().join("sa.key")));
+        manager.arg(path_flag("service-account-private-key-file", &self.folder().join(SIGNING_KEY)));
         self.spawn_upstream(manager)?;
         let mut scheduler = Command::new("kube-scheduler");
         scheduler.arg(self.kubeconfig_flag("kube-scheduler")?).args(UPSTREAM_CLIENT);

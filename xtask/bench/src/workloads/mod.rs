@@ -1,6 +1,14 @@
 //! The workloads, each in a module of its own.
 
+mod churn;
+mod converge;
+mod crds;
+mod footprint;
+mod growth;
+mod requests;
 mod scale;
+mod scheduling;
+mod watchers;
 
 use std::path::PathBuf;
 
@@ -81,8 +89,16 @@ impl Workload {
 
     pub(crate) async fn run(self, plan: &Plan, report: &mut Report) -> Result {
         match self {
+            Self::Requests => requests::run(plan, report).await,
+            Self::Start => plan.side_by_side(report, footprint::start).await,
+            Self::Idle => plan.side_by_side(report, footprint::idle).await,
+            Self::Converge => plan.side_by_side(report, async |stack| converge::measure(stack, plan.size).await).await,
             Self::Scale => scale::run(plan, report).await,
-            _ => Err("this workload is not written yet".into()),
+            Self::Scheduling => scheduling::run(plan, report).await,
+            Self::Crds => crds::run(plan, report).await,
+            Self::Watchers => watchers::run(plan, report).await,
+            Self::Growth => growth::run(plan, report).await,
+            Self::Churn => churn::run(plan, report).await,
         }
     }
 }

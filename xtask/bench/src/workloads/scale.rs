@@ -8,7 +8,7 @@ use super::Plan;
 use crate::api::{Api, PODS, deployments};
 use crate::census::{Census, Pod};
 use crate::cluster::Cluster;
-use crate::load::{micros_each, paced, percentile, since};
+use crate::load::{mib, micros_each, paced, percentile, since};
 use crate::population::{LIMIT, POD_TEXT, await_nodes, run_pods, settle};
 use crate::report::{Figure, Report, Target};
 use crate::{Result, objects};
@@ -37,7 +37,7 @@ pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     churn(&cluster, &pods, plan.size.of(CHURN_SECONDS), report).await?;
     let pods = settle(&cluster, count).await?;
     report.add(Figure::new("Peak memory after the churn", "MiB", cluster.peak_resident()?).target(MEMORY));
-    report.add(Figure::new("Data folder", "MiB", cluster.data_files()?.bytes() as f64 / f64::from(1 << 20)));
+    report.add(Figure::new("Data folder", "MiB", mib(cluster.data_files()?.bytes())));
 
     restart(&mut cluster, &pods, report).await
 }
