@@ -32,9 +32,14 @@ pub struct Identity {
     pub key: String,
 }
 
+/// On P-256, as clusters have them. rcgen's default is P-384, which makes a handshake many times dearer.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 /// A new private key and its public key, in PEM.
 pub fn new_keys() -> Result<[String; 2]> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok([key.serialize_pem(), key.public_key_pem()])
 }
 
@@ -45,7 +50,7 @@ impl Authority {
     pub fn new(folder: &Path) -> Result<(Self, Vec<String>)> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?);
+        let authority = Self(CertifiedIssuer::self_signed(params, new_key()?)?);
         let (Identity { certificate, key }, mut flags) = (authority.issue("server", "servers")?, Vec::new());
         for (flag, pem) in
             [("client-ca-file", authority.pem()), ("tls-cert-file", certificate), ("tls-private-key-file", key)]
@@ -62,7 +67,7 @@ impl Authority {
 
     /// Good for a client, and for a server on `localhost`.
     pub fn issue(&self, name: &str, group: &str) -> Result<Identity> {
-        let (mut params, key) = (CertificateParams::new([HOST.into()])?, KeyPair::generate()?);
+        let (mut params, key) = (CertificateParams::new([HOST.into()])?, new_key()?);
         params.distinguished_name.push(DnType::CommonName, name);
         params.distinguished_name.push(DnType::OrganizationName, group);
         Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })

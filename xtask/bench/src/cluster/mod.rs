@@ -36,7 +36,6 @@ pub(crate) struct Spent {
 }
 
 pub(crate) struct Cluster {
-    /// Before the folder, so that they end before it is removed.
     processes: Vec<Process>,
     folder: TempDir,
     port: u16,
@@ -201,5 +200,12 @@ impl Cluster {
 
     pub(crate) fn data_files(&self) -> Result<Files> {
         Files::under(&self.data())
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // The last first, so that no client complains of a server that is gone.
+        while self.processes.pop().is_some() {}
     }
 }
