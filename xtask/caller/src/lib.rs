@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -32,7 +33,7 @@ pub struct Identity {
     pub key: String,
 }
 
-/// On P-256, as clusters have them. rcgen's default is P-384, which makes a handshake many times dearer.
+/// On P-256, as Setpoint's own are. rcgen's default is P-384, which makes a handshake many times dearer.
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
@@ -103,8 +104,11 @@ impl Caller {
             |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<std::result::Result<Vec<_>, _>>();
         let mut store = RootCertStore::empty();
         certificates(roots)?.into_iter().try_for_each(|root| store.add(root))?;
+        // Go's clients offer X25519. rustls would offer P-384 first, which is many times dearer.
         #[allow(deprecated, reason = "ring is the only provider in the build")]
-        let builder = ClientConfig::builder().with_root_certificates(store);
+        let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
+        let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let builder = builder.with_root_certificates(store);
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
         let config = builder.with_client_auth_cert(certificates(&identity.certificate)?, key)?;
         Ok(Self { config, port, stream_window: STREAM_WINDOW })

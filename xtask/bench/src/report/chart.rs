@@ -9,8 +9,8 @@ const WIDTH: usize = 720;
 const ROW: usize = 22;
 const TOP: usize = 40;
 /// Where the bars begin, and the length of the longest.
-const LEFT: f64 = 290.0;
-const LONGEST: f64 = 370.0;
+const LEFT: f64 = 310.0;
+const LONGEST: f64 = 350.0;
 /// There is no background, so these are middle tones that show on white and on black.
 const TEXT: &str = "#737c86";
 const BAR: &str = "#2f81f7";
@@ -51,7 +51,7 @@ mod tests {
     #[test]
     fn bars_are_in_proportion() {
         let svg = draw(&[("get & list", 20.0), ("watch", 5.0)]).unwrap();
-        for part in ["get &amp; list", r#"width="370.0""#, r#"width="92.5""#, ">20×<", ">5×<"] {
+        for part in ["get &amp; list", r#"width="350.0""#, r#"width="87.5""#, ">20×<", ">5×<"] {
             assert!(svg.contains(part), "{part} is not in {svg}");
         }
         assert!(draw(&[]).is_err());
