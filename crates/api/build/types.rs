@@ -14,15 +14,15 @@ pub(crate) fn generate(records: &[Record]) -> Result<String> {
     types.sort_by_key(|record| record.words[0]);
 
     let mut out = String::new();
-    for record in &types {
-        one_type(record, &enums, &mut out)?;
+    for (position, record) in types.iter().enumerate() {
+        one_type(record, position, &enums, &mut out)?;
     }
     let all: Vec<String> = types.iter().map(|record| format!("&{}", static_name(record.words[0]))).collect();
     writeln!(out, "pub(crate) static TYPES: &[&Type] = &[{}];", all.join(", "))?;
     Ok(out)
 }
 
-fn one_type(record: &Record, enums: &HashMap<&str, Vec<&str>>, out: &mut String) -> Result<()> {
+fn one_type(record: &Record, position: usize, enums: &HashMap<&str, Vec<&str>>, out: &mut String) -> Result<()> {
     let name = record.words[0];
     let form = match name {
         _ if hand_written(name).is_some() => "Scalar",
@@ -37,7 +37,7 @@ fn one_type(record: &Record, enums: &HashMap<&str, Vec<&str>>, out: &mut String)
     writeln!(out, "    api_version: {:?}, openapi_name: {:?},", record.fact("api-version"), record.fact("openapi"))?;
     writeln!(out, "    atomic: {}, json_only: {},", record.fact("map") == Some("atomic"), record.flag("json-only"))?;
     writeln!(out, "    json_types: &{:?}, format: {:?},", record.list("json"), record.fact("format"))?;
-    writeln!(out, "    blank: blank::<{path}>, blank_object: {object},\n    unions: &[")?;
+    writeln!(out, "    position: {position}, blank: blank::<{path}>, blank_object: {object},\n    unions: &[")?;
     for union in record.children.iter().filter(|child| child.tag == "union") {
         let members: Vec<_> = union.list("members").iter().filter_map(|member| member.split_once(':')).collect();
         writeln!(out, "        Union {{ discriminator: {:?}, members: &{members:?} }},", union.fact("discriminator"))?;

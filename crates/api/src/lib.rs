@@ -19,6 +19,7 @@ mod macros;
 mod int_or_string;
 pub mod ip;
 pub mod json;
+mod map;
 pub mod names;
 mod object;
 mod pod;
@@ -33,12 +34,10 @@ mod untyped;
 include!(concat!(env!("OUT_DIR"), "/structs.rs"));
 
 pub use int_or_string::IntOrString;
+pub use map::{Entry, Map};
 pub use object::{Kind, Object};
 pub use quantity::{Quantity, QuantityError};
 pub use raw::{ByteString, RawJson};
 pub use selector::{FieldRequirement, FieldSelector, Operator, Requirement, Selector, SelectorError};
 pub use time::{MicroTime, Time, TimeError};
 pub use untyped::Untyped;
-
-/// A Go `map[string]V`: labels, annotations, resource lists and the like.
-pub type Map<V> = std::collections::BTreeMap<String, V>;

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use crate::table::{Container, Type};
+use crate::table::{Container, Element, Form, Type};
 use crate::{ByteString, IntOrString, MicroTime, Quantity, RawJson, Time};
 
 /// A value of any type in the table.
@@ -146,8 +146,9 @@ pub fn normalize(value: &mut dyn Reflect) {
     match value.slot() {
         Slot::Struct(fields) => {
             for (index, field) in fields.facts().fields.iter().enumerate() {
-                let is_struct = matches!(field.element, crate::table::Element::Named(_));
-                if is_struct || matches!(field.container, Container::List | Container::Map) {
+                let holds_structs = matches!(field.element, Element::Named(inner) if inner.form != Form::Scalar);
+                // With `omitempty` there is no absent one beside the empty one.
+                if holds_structs || (matches!(field.container, Container::List | Container::Map) && !field.omit_empty) {
                     normalize(fields.field_mut(index));
                 }
             }
@@ -271,7 +272,9 @@ impl<T: Reflect + Default> Map for crate::Map<T> {
     }
 
     fn insert_blank(&mut self, key: String) -> &mut dyn Reflect {
-        self.entry(key).insert_entry(T::default()).into_mut()
+        let value = self.entry(key).or_default();
+        value.reset();
+        value
     }
 }
 

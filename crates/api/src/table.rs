@@ -34,6 +34,7 @@ pub(crate) mod generated {
             Field::new("metadata", Container::Plain, Element::Named(&META_V1_OBJECTMETA)),
             Field::new("", Container::Inline, Element::Any),
         ],
+        position: usize::MAX,
         blank: blank::<crate::Untyped>,
         blank_object: Some(blank_object::<crate::Untyped>),
     };
@@ -84,6 +85,7 @@ pub struct Type {
     pub unions: &'static [Union],
     /// In JSON's order, which is also that of [`Struct::field`](crate::reflect::Struct::field). A scalar has none.
     pub fields: &'static [Field],
+    position: usize,
     blank: fn() -> Box<dyn Reflect>,
     blank_object: Option<fn() -> Box<dyn Object>>,
 }
@@ -92,6 +94,11 @@ impl Type {
     /// The name without its package: `Pod`.
     pub fn kind(&self) -> &'static str {
         self.name.rsplit_once('.').map_or(self.name, |(_, kind)| kind)
+    }
+
+    /// Its place among [`types`], which it has unless it is that of [`Untyped`](crate::Untyped).
+    pub fn position(&self) -> Option<usize> {
+        Some(self.position).filter(|position| *position < types().len())
     }
 
     /// The type's zero value.

@@ -47,6 +47,11 @@ pub struct Config {
     pub run_folder: PathBuf,
 }
 
+/// Unmaps the code of this program and its libraries. The kernel maps each part again when it is next used.
+pub fn unmap_program() {
+    sys::Constants::in_files().unmap();
+}
+
 /// Does the supervisors' work if that is what this process was started for. Call it before any thread starts.
 pub fn enter_if_asked() -> Option<ExitCode> {
     let asked = std::env::args_os().next().is_some_and(|name| name == SUPERVISOR_NAME);

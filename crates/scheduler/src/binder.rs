@@ -14,8 +14,8 @@ use crate::planner::{BindFailure, Placement, Planner, Preemption, Step};
 use crate::report;
 use crate::rule::{Feed, Update};
 
-/// How many bindings are under way at once: 1,500 a second need that many if each takes a third of a second.
-const IN_FLIGHT: usize = 512;
+/// How many bindings are under way at once. With its Events, that is as much as a server queues for one client.
+const IN_FLIGHT: usize = 256;
 /// How many pods are decided before changes are read again, and other tasks get the thread.
 const BATCH: usize = 64;
 

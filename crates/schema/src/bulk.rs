@@ -23,6 +23,9 @@ pub enum TooBulky {
 /// Checks what `json` would take as a [`serde_json::Value`], in one pass that allocates nothing. Whether it is well
 /// formed is left to the parser.
 pub fn check_bulk(json: &[u8]) -> Result<(), TooBulky> {
+    if is_plainly_slight(json) {
+        return Ok(());
+    }
     let (mut rest, mut depth, mut weight) = (json, 0_usize, 0);
     while let Some(byte) = rest.split_off_first() {
         match byte {
@@ -42,6 +45,13 @@ pub fn check_bulk(json: &[u8]) -> Result<(), TooBulky> {
         }
     }
     if weight > MAX_TREE_BYTES { Err(TooBulky::Wide) } else { Ok(()) }
+}
+
+/// Most objects have too few brackets to be deep, and too few bytes to be wide. Counting is vectorised.
+fn is_plainly_slight(json: &[u8]) -> bool {
+    let opens = |(byte, next): (&u8, &u8)| u32::from(matches!(byte, b'{' | b'[') & (*next != b'}'));
+    json.len() * OBJECT_BYTES <= MAX_TREE_BYTES
+        && json.iter().zip(json.get(1..).unwrap_or_default()).map(opens).sum::<u32>() < MAX_DEPTH as u32
 }
 
 fn skip_string(rest: &mut &[u8]) {

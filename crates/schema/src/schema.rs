@@ -90,9 +90,7 @@ impl Schema {
     pub fn of(facts: &'static Type) -> &'static Self {
         static COMPILED: LazyLock<Vec<OnceLock<Box<Schema>>>> =
             LazyLock::new(|| table::types().iter().map(|_| OnceLock::new()).collect());
-        // Only the table makes types, so this one is in it.
-        let index = table::types().partition_point(|other| other.name < facts.name);
-        COMPILED[index].get_or_init(|| Box::new(compile(facts)))
+        facts.position().map_or(&ANY, |position| COMPILED[position].get_or_init(|| Box::new(compile(facts))))
     }
 
     /// The schema of the value under `key`. It allows anything where this one knows no such key.

@@ -23,10 +23,12 @@ mod node;
 mod pki;
 mod program;
 mod remote;
+mod rest;
 mod roles;
 mod server;
 mod tasks;
 mod test_cluster;
+mod threads;
 mod up;
 
 use std::io;

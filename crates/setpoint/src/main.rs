@@ -1,6 +1,6 @@
 //! The `setpoint` program. The allocator is chosen here, so that users of the library keep their own.
 
-use libmimalloc_sys::{mi_option_set_default, mi_option_t, mi_option_use_numa_nodes};
+use libmimalloc_sys::{mi_collect, mi_option_set_default, mi_option_t, mi_option_use_numa_nodes};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -17,5 +17,6 @@ fn main() -> std::process::ExitCode {
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     // SAFETY: it stores a number, and must not race with other threads, of which there are none yet.
     unsafe { mi_option_set_default(PURGE_DELAY, PURGE_MILLISECONDS) };
-    setpoint::main()
+    // SAFETY: any thread may call it at any time.
+    setpoint::main(|| unsafe { mi_collect(true) })
 }

@@ -1,16 +1,17 @@
 //! What only the program may do to its process: read the arguments, start the log, and choose the exit status.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::flags::{self, Command, FlagError};
+use crate::threads::Threads;
 use crate::{Error, commands, console, envtest, tasks};
 
-/// The `setpoint` program. It is public for the sake of `main.rs` alone.
-pub fn main() -> ExitCode {
+/// The `setpoint` program. It is public for the sake of `main.rs` alone, whose allocator returns what is free
+/// at `collect`.
+pub fn main(collect: fn()) -> ExitCode {
     #[cfg(target_os = "linux")]
     if let Some(code) = setpoint_embedded::enter_if_asked() {
         return code;
@@ -34,6 +35,9 @@ pub fn main() -> ExitCode {
     warnings.iter().for_each(console::warn);
     console::start_log(line.verbosity);
     raise_open_file_limit();
+    // For kube's connections, which take the process's own. Nothing has set one yet.
+    let _ = (*setpoint_tls::crypto()).clone().install_default();
+    crate::rest::watch(collect);
     match run(line.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -44,19 +48,14 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<(), Error> {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // Blocking work is rare after the start, and a waiting thread holds memory.
-    let runtime = builder.enable_all().thread_keep_alive(Duration::from_secs(1)).build().map_err(Error::System)?;
-    let outcome = runtime.block_on(async {
+    let threads = Threads::start("roles").map_err(Error::System)?;
+    threads.handle().block_on(async {
         let signalled = tasks::on_signal().map_err(Error::System)?;
         if command.is_stand_in() {
             envtest::cancel_with_parent(signalled.clone()).map_err(Error::System)?;
         }
         commands::run(command, &signalled).await
-    });
-    // A signal may have come while a thread reads a pipe or a large store.
-    runtime.shutdown_background();
-    outcome
+    })
 }
 
 /// Each connection is an open file, and the usual soft limit is 1,024 or less.

@@ -50,7 +50,7 @@ pub(crate) fn start_nodes(
     let clients = move |name: &str| node(&api, name);
     let awaits_ranges = !controllers.networking.pod_ranges.is_empty();
     let config = simulated::Config { nodes, grace_period: controllers.node_monitor_grace_period, awaits_ranges };
-    tasks.spawn("the simulated nodes", simulated::run(config, clients, Some(caches.of()), tasks.token()));
+    tasks.spawn("the simulated nodes", simulated::run(config, clients, Some(caches.clone()), tasks.token()));
 }
 
 pub(crate) fn node(api: &ApiServer, name: &str) -> Client {

@@ -16,6 +16,7 @@ use crate::files::blocking;
 use crate::kubeconfig::{self, Kubeconfig};
 use crate::pki::{self, Authority, HostAddresses, PkiError, Serving};
 use crate::tasks::Tasks;
+use crate::threads::Threads;
 use crate::{Error, console, flags, listen};
 
 /// How often a running server gives its kubeconfig a new certificate, which is valid for a year.
@@ -37,6 +38,7 @@ pub(crate) struct Server {
     store: Store,
     place: Place,
     kubeconfig: Option<Kubeconfig>,
+    _network: Threads,
 }
 
 #[derive(Clone)]
@@ -103,11 +105,13 @@ impl Server {
         );
         let ((tls, kubeconfig), api) = (credentials?, api?);
         saved?;
+        let (network, mut tasks) = (Threads::start("network").map_err(Error::System)?, Tasks::default());
+        let on_network = network.handle().enter();
         let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::System)?;
-        let mut tasks = Tasks::default();
         let (serving, stop) = (api.clone(), tasks.token());
         tasks.try_spawn("the API server", async move { Ok(serving.serve(listener, tls, stop).await?) });
-        Ok(Self { api, tasks, store, place, kubeconfig })
+        drop(on_network);
+        Ok(Self { api, tasks, store, place, kubeconfig, _network: network })
     }
 
     /// Writes the kubeconfig, if there is to be one, and tells the user where things are. `details` adds lines.

@@ -21,7 +21,7 @@ const EVICTIONS_PER_BUDGET: usize = 64;
 /// Between these sizes, history takes as much memory as the live objects do.
 const USUAL_HISTORY: (usize, usize) = (12 << 20, 32 << 20);
 /// Or this part of it, if that is more. The larger a cluster, the more it costs a watcher to fall behind and list again.
-const LIVE_PER_HISTORY: usize = 12;
+const LIVE_PER_HISTORY: usize = 24;
 
 /// A persisted object.
 pub(crate) struct Row {

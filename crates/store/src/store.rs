@@ -14,7 +14,7 @@ use crate::{Change, Codec, Collection, Commit, Failure, LoadError, OpenError, Ou
 pub struct Options {
     /// The most memory for recent changes, shared by all collections: 256 MiB by default. It decides how far back a
     /// watch or a snapshot can start. Above 12 MiB it is used only as far as the live objects take as much, and above
-    /// 32 MiB, twelve times as much. The last batch of writes is held even if it is larger.
+    /// 32 MiB, 24 times as much. The last batch of writes is held even if it is larger.
     pub history_bytes: usize,
 }
 

@@ -28,7 +28,12 @@ pub trait Judge: Debug + Send + Sync + 'static {
 /// The algorithms.
 pub fn crypto() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
-    static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        use rustls::crypto::ring::{default_provider, kx_group};
+        // By default P-384 is first. It costs ten times as much, and a round trip more, since clients begin with X25519.
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+        Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+    });
     Arc::clone(&RING)
 }
 

@@ -50,7 +50,10 @@ impl JsonCodec {
 
     /// `object` has a `uid` and no `resourceVersion`.
     pub(crate) fn draft(&self, object: &dyn Object) -> Result<Draft, CodecError> {
-        Ok(Draft { stamp: self.seal.stamp(), ..self.describe(object, json::to_vec(object).into())? })
+        // Room for most. The store keeps a copy of the exact size.
+        let mut text = Vec::with_capacity(8 << 10);
+        json::write(object, &mut text);
+        Ok(Draft { stamp: self.seal.stamp(), ..self.describe(object, text.into())? })
     }
 
     fn describe(&self, object: &dyn Object, json: Bytes) -> Result<Draft, CodecError> {

@@ -1,6 +1,7 @@
 //! What is served at which URL, and where its objects are kept. [`crate::definitions`] adds the custom kinds.
 
 mod codec;
+mod loading;
 mod place;
 mod served;
 
@@ -45,18 +46,16 @@ impl Registry {
         let specials: HashMap<_, _> =
             special::catalog().into_iter().map(|(resource, part, answer)| (address(resource, part), answer)).collect();
         let mut registry = Self { places: Vec::new(), built_in: HashMap::new() };
-        let mut storages = HashMap::<&str, Storage>::new();
+        let own_endpoints = table::resources().filter_map(|resource| endpoints.get(&address(resource, "")));
+        let storages = loading::load(own_endpoints.chain(endpoints.values()), store, encryption)?;
         for resource in table::resources() {
             let names = Arc::new(Names::of(resource));
             for part in std::iter::once(None).chain(resource.subresources.iter().map(Some)) {
                 let place = Arc::new(Place::of(names.clone(), resource, part));
                 let address = address(resource, place.subresource);
                 let handler = if let Some(endpoint) = endpoints.get(&address) {
-                    let prefix = endpoint.stored_as().key_prefix.unwrap_or_default();
-                    if !storages.contains_key(prefix) {
-                        storages.insert(prefix, open(store, prefix, endpoint, encryption)?);
-                    }
-                    Handler::Stored(Arc::new(Served::new(place.clone(), endpoint.clone(), storages[prefix].clone())))
+                    let storage = storages[loading::prefix_of(&**endpoint)].clone();
+                    Handler::Stored(Arc::new(Served::new(place.clone(), endpoint.clone(), storage)))
                 } else if let Some(answer) = specials.get(&address) {
                     Handler::Special(place.clone(), *answer)
                 } else {
@@ -110,11 +109,4 @@ impl Handler {
 
 fn address(resource: &Resource, subresource: &'static str) -> Address<'static> {
     [resource.group, resource.version, resource.plural, subresource]
-}
-
-fn open(store: &Store, prefix: &str, endpoint: &Arc<dyn BuiltIn>, keys: &Encryption) -> Result<Storage, LoadError> {
-    let seal = keys.of(endpoint.stored_as().group, endpoint.stored_as().plural);
-    let codec = Arc::new(JsonCodec::of_endpoint(endpoint.clone()).under(seal));
-    let collection = store.collection(prefix, codec.clone())?;
-    Ok(Storage { resource: Arc::new(Names::of(endpoint.stored_as())), collection, codec })
 }

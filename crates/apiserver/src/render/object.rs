@@ -1,5 +1,7 @@
 //! One object, in the form that a request negotiated.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use memchr::memmem;
@@ -39,6 +41,10 @@ impl Item {
     /// The same, as an event shows it.
     pub(crate) fn changed(self) -> Self {
         Self { version: self.version.map(Version::changed), ..self }
+    }
+
+    pub(crate) fn uncached(self) -> Self {
+        Self { version: None, ..self }
     }
 
     pub(crate) fn unsaved(object: &dyn Object) -> Self {
@@ -174,7 +180,8 @@ const METADATA_KEY: &[u8] = br#""metadata":"#;
 
 /// An object's JSON from its `metadata` on. Only `kind` and `apiVersion` come before that.
 pub(super) fn from_metadata(json: &[u8]) -> Option<&[u8]> {
-    Some(&json[memmem::find(json, METADATA_KEY)?..])
+    static KEY: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new(METADATA_KEY));
+    Some(&json[KEY.find(json)?..])
 }
 
 /// The value of `metadata`, found without reading the rest of the object.

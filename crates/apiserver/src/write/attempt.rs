@@ -117,7 +117,7 @@ impl Attempt<'_> {
             _ if is_apply && (current.is_some() || !call.served.is_action) => {
                 content.applied(ownership, current.as_ref().map(|current| &*current.object))?
             }
-            (Verb::Patch, Some(current)) => content.patched(call, &current.json, options.strays())?,
+            (Verb::Patch, Some(current)) => content.patched(call, current, options.strays())?,
             (Verb::Patch, None) => return Err(missing(call, &call.name)),
             _ => {
                 let mut sent = content.decode(call, options.strays())?;

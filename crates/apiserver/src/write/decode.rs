@@ -12,6 +12,7 @@ use setpoint_schema::patch::{self, PatchError};
 use setpoint_schema::protobuf::{self, Envelope};
 use setpoint_schema::{check_bulk, ownership, yaml};
 
+use super::commit::Current;
 use super::options::Strays;
 use super::ownership::{Ownership, misfit};
 use crate::body::RequestBody;
@@ -158,13 +159,22 @@ impl Content {
         }
     }
 
-    /// What the endpoint shows of `stored`, with this patch applied.
-    pub(super) fn patched(&self, call: &Call, stored: &[u8], policy: Strays) -> Result<Box<dyn Object>, ApiError> {
+    /// Whether this patch might read or change `managedFields`, under any spelling.
+    fn may_touch_managers(&self) -> bool {
+        let has = |text: &str| memchr::memmem::find(&self.bytes, text.as_bytes()).is_some();
+        self.format == Format::JsonPatch || has("managedFields") || has("\\u")
+    }
+
+    /// What the endpoint shows of `current`, with this patch applied.
+    pub(super) fn patched(&self, call: &Call, current: &Current, policy: Strays) -> Result<Box<dyn Object>, ApiError> {
         let served = &call.served;
-        let mut tree: Value = if served.endpoint.shows_stored() {
-            serde_json::from_slice(stored).map_err(ApiError::internal)?
+        let mut tree: Value = if !served.endpoint.shows_stored() {
+            json::to_value(&*served.show(&current.json)?)
+        } else if self.may_touch_managers() {
+            serde_json::from_slice(&current.json).map_err(ApiError::internal)?
         } else {
-            json::to_value(&*served.show(stored)?)
+            // They are half of the work, and a write that sends none starts from the stored ones.
+            ownership::without_managed_fields(&*current.object)
         };
         let applied = match self.format {
             Format::JsonPatch => patch::json(&mut tree, &self.bytes),

@@ -62,6 +62,8 @@ pub(crate) async fn write(call: Call, verb: Verb, exchange: Exchange<'_>) -> Res
         done.code = StatusCode::CREATED.as_u16().into();
         return Ok(render::status(&done, StatusCode::CREATED, renderer.form));
     }
+    // A reply in another group's form, as for each Event of a scheduler, is seldom asked for again.
+    let item = if call.served.endpoint.shows_stored() || call.served.custom.is_some() { item } else { item.uncached() };
     renderer.reply(item, if is_new { StatusCode::CREATED } else { StatusCode::OK }).await
 }
 

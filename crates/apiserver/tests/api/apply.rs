@@ -107,3 +107,14 @@ async fn a_custom_kind_shares_its_replicas_with_scale_in_every_version() {
     assert_eq!(owners(&api.get(&widgets("v1", "/a")).await), json!({"scaler Update scale": ["spec.size"]}));
     assert_eq!(blamed(&api.expect(409, &apply, config).await), [".spec.size"]);
 }
+
+#[tokio::test]
+async fn a_patch_keeps_the_other_managers_unless_it_names_them_in_any_spelling() {
+    let api = Api::start().await;
+    api.create("cm?fieldManager=first", with(named("a"), json!({"data": {"one": "1"}}))).await;
+    let patched = api.expect(200, "MERGE cm/a?fieldManager=second", json!({"data": {"two": "2"}})).await;
+    let entries = patched["metadata"]["managedFields"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(entries.iter().map(|entry| &entry["manager"])), ["first", "second"]);
+    let reset = api.send_bytes("MERGE cm/a", r#"{"metadata":{"\u006danagedFields":[{}]}}"#).await;
+    assert_eq!((reset.code, &reset.json()["metadata"]["managedFields"]), (200, &NONE));
+}

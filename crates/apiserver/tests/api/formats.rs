@@ -126,3 +126,20 @@ async fn a_body_that_would_take_much_memory_is_refused_even_in_an_unknown_field(
         assert_eq!(reply.code, code, "{line} {value:.9}");
     }
 }
+
+#[tokio::test]
+async fn each_view_of_the_same_objects_has_its_own_length_in_a_protobuf_list() {
+    let api = Api::start().await;
+    for name in ["a", "b"] {
+        api.create("ns/default/events", with(named(name), json!({"involvedObject": {"namespace": "default"}}))).await;
+    }
+    let metadata = format!("{PROTOBUF};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+    let (core, newer) = ("ns/default/events", "/apis/events.k8s.io/v1/namespaces/default/events");
+    for (path, accept) in [(core, PROTOBUF), (core, PROTOBUF), (newer, PROTOBUF), (newer, &metadata), (core, &metadata)]
+    {
+        let reply = api.with("accept", accept).send(&format!("GET {path}"), NONE).await;
+        let mut list = setpoint_api::meta::v1::PartialObjectMetadataList::default();
+        protobuf::decode(Envelope::parse(&reply.bytes).unwrap().message, &mut list).unwrap();
+        assert_eq!(Vec::from_iter(list.items().iter().map(|item| &item.metadata.name)), ["a", "b"], "{path} {accept}");
+    }
+}

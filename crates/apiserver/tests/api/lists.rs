@@ -87,3 +87,27 @@ async fn a_version_from_the_future_times_out() {
     assert_eq!((reply.code, reply.headers["retry-after"].to_str().unwrap()), (504, "1"));
     assert_eq!(reply.json()["details"]["causes"][0]["reason"], "ResourceVersionTooLarge");
 }
+
+#[tokio::test]
+async fn each_page_counts_what_remains() {
+    let api = Api::start().await;
+    api.create("ns/kube-system/podtemplates", template("elsewhere")).await;
+    for name in ["a", "b", "c", "d", "e"] {
+        api.create("ns/default/podtemplates", template(name)).await;
+    }
+    for (path, expected) in [
+        ("ns/default/podtemplates?limit=2", json!([3, 1, null])),
+        ("/api/v1/podtemplates?limit=2", json!([4, 2, null])),
+        ("/api/v1/podtemplates?limit=2&labelSelector=!k", json!([null, null, null])),
+    ] {
+        let mut pages = vec![api.get(path).await["metadata"].take()];
+        while let Some(token) = pages[pages.len() - 1]["continue"].as_str() {
+            pages.push(api.get(&format!("{path}&continue={token}")).await["metadata"].take());
+        }
+        assert_eq!(json!(Vec::from_iter(pages.iter().map(|page| &page["remainingItemCount"]))), expected, "{path}");
+    }
+}
+
+fn template(name: &str) -> serde_json::Value {
+    with(named(name), json!({"template": {"spec": pod("any")["spec"]}}))
+}

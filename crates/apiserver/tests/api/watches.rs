@@ -84,3 +84,23 @@ async fn a_watch_from_the_future_vouches_for_no_revision() {
     let mut listing = api.watch(&format!("{path}&sendInitialEvents=true&resourceVersionMatch=NotOlderThan")).await;
     assert_eq!(listing.expect(&["ERROR"]).await[0]["code"], 504);
 }
+
+#[tokio::test]
+async fn one_of_a_crowd_gets_a_first_change_at_once_and_then_lets_changes_gather() {
+    // Without a thread for the store, the paused clock moves only when every task waits for it.
+    let api = Api::on(Store::inline(|_, _| {}), config()).await;
+    for (path, others, pause) in [("cm", 3, 0), ("ns/kube-public/configmaps", 400, 25)] {
+        let watch = format!("{path}?watch=1&resourceVersion={}", version(&api.get(path).await));
+        let _others = futures_util::future::join_all((0..others).map(|_| api.watch(&watch))).await;
+        let mut watch = api.watch(&watch).await;
+        tokio::time::pause();
+        let start = tokio::time::Instant::now();
+        api.create(path, named("a")).await;
+        watch.expect(&["ADDED a"]).await;
+        assert!(start.elapsed().is_zero());
+        api.create(path, named("b")).await;
+        watch.expect(&["ADDED b"]).await;
+        assert!((pause..=pause + 1).contains(&start.elapsed().as_millis()), "{:?}", start.elapsed());
+        tokio::time::resume();
+    }
+}

@@ -78,7 +78,7 @@ pub(crate) fn wake_when_room<K: Kind>(
 /// Whether a write that `before` refused may get past `after`, which is `None` once the quota is gone.
 fn has_more_room(before: &ResourceQuota, after: Option<&ResourceQuota>) -> bool {
     after.is_none_or(|after| {
-        let has_fallen = |(name, used)| before.status.used.get(name).is_none_or(|earlier| used < earlier);
+        let has_fallen = |(name, used): (&String, _)| before.status.used.get(name).is_none_or(|earlier| used < earlier);
         after.spec != before.spec || after.status.hard != before.status.hard || after.status.used.iter().any(has_fallen)
     })
 }

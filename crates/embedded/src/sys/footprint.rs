@@ -1,7 +1,7 @@
-//! Keeps a supervisor from mapping the parts of this large program that it does not use.
+//! Keeps a process from mapping the parts of this large program that it does not use.
 //!
 //! Those pages are shared, so unmapping them frees little. But `ps` and the kernel's choice of whom to kill count them
-//! against each supervisor, and each fork copies their page tables.
+//! against each process, and each fork copies their page tables.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -24,12 +24,24 @@ struct Segments {
     relocated: Vec<Range<usize>>,
 }
 
-impl Constants {
-    /// Finds them, and moves those that the loader wrote to a file in memory.
-    pub(crate) fn gather(_: OneThread) -> Self {
-        let mut segments = Segments::default();
+impl Segments {
+    fn find() -> Self {
+        let mut segments = Self::default();
         // SAFETY: the callback gets the pointer that it expects, and keeps nothing that it is lent.
         unsafe { libc::dl_iterate_phdr(Some(note_segments), (&raw mut segments).cast()) };
+        segments
+    }
+}
+
+impl Constants {
+    /// Those that are in files already.
+    pub(crate) fn in_files() -> Self {
+        Self(Segments::find().read_only)
+    }
+
+    /// Finds them, and moves those that the loader wrote to a file in memory.
+    pub(crate) fn gather(_: OneThread) -> Self {
+        let segments = Segments::find();
         // The program's own comes first. The libraries' are a few pages.
         let moved = segments.relocated.into_iter().take(1).filter(|pages| back_with_file(pages).is_ok());
         Self(segments.read_only.into_iter().chain(moved).collect())
@@ -45,7 +57,7 @@ impl Constants {
 }
 
 unsafe extern "C" fn note_segments(object: *mut libc::dl_phdr_info, _: usize, segments: *mut c_void) -> c_int {
-    // SAFETY: the loader passes a whole description, and `gather` its own `Segments`.
+    // SAFETY: the loader passes a whole description, and `find` its own `Segments`.
     let (object, segments) = unsafe { (&*object, &mut *segments.cast::<Segments>()) };
     // SAFETY: the description has this many headers.
     let headers = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };

@@ -6,13 +6,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use setpoint_api::core::v1::{Node, Pod};
 use setpoint_reconcile::{Cache, Caches, CancellationToken, Client, Driver, Key, Query, Recorder};
-use tokio::time::Instant;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout};
 
 use super::addresses::Pool;
 use super::pod::Network;
 use super::registration::Registration;
 use super::{pod, script};
 use crate::lease;
+
+/// A node that cannot register must not keep others from starting.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 /// What a node looks after.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,8 +29,8 @@ pub(super) struct Agent {
     pub name: String,
     pub pool: Pool,
     pub client: Client,
-    /// A cache of all pods in this process, whose memory its own shares.
-    pub all_pods: Option<Cache<Pod>>,
+    /// Those of this process, whose memory its own share.
+    pub shared: Option<Caches>,
     /// When it first renews its Lease.
     pub first_beat: Instant,
     /// The time between renewals.
@@ -34,12 +38,15 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    /// Works until this future is dropped. The watches end with `stop`.
-    pub(super) async fn run(self, stop: CancellationToken) {
-        let Self { name, mut pool, client, all_pods, first_beat, period } = self;
+    /// Works until this future is dropped. The watches end with `stop`. `turn` is held until it has registered.
+    pub(super) async fn run(self, turn: Option<OwnedSemaphorePermit>, stop: CancellationToken) {
+        let Self { name, mut pool, client, shared, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
-        all_pods.inspect(|all| pods.share_memory_with(all));
+        if let Some(shared) = shared {
+            nodes.share_memory_with(&shared.of());
+            pods.share_memory_with(&shared.of());
+        }
         let recorder = Recorder::core(client.clone(), "kubelet", &name);
         // The driver has no shared cache to wait for. Each write names the version or uid that it rests on instead.
         let driver =
@@ -47,10 +54,13 @@ impl Agent {
 
         let queue = driver.queue().clone();
         queue.add(Subject::Node);
+        let registered = CancellationToken::new();
         let registration = Arc::new(Mutex::new(Registration::default()));
         nodes.on_change({
-            let (registration, recorder) = (Arc::clone(&registration), recorder.clone());
+            let (registration, recorder, registered) =
+                (Arc::clone(&registration), recorder.clone(), registered.clone());
             move |_, after| {
+                registered.cancel();
                 registration.lock().observe(after.cloned()).into_iter().for_each(|note| recorder.record(note));
                 queue.add(Subject::Node);
             }
@@ -85,6 +95,10 @@ impl Agent {
                 }
             }
         });
-        tokio::join!(work, lease::keep(&client, &nodes, &key, first_beat, period));
+        let give_way = async {
+            let _ = timeout(LONGEST_TURN, registered.cancelled()).await;
+            drop(turn);
+        };
+        tokio::join!(work, give_way, lease::keep(&client, &nodes, &key, first_beat, period));
     }
 }

@@ -13,10 +13,11 @@ mod script;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use setpoint_api::core::v1::Pod;
-use setpoint_reconcile::{Cache, CancellationToken, Client};
+use setpoint_reconcile::{Caches, CancellationToken, Client};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -29,6 +30,9 @@ pub const MAX_NODES: u16 = 10_000;
 
 /// This many nodes renew their Leases together, and so share a wake-up and a write to disk.
 const BEATING_TOGETHER: u16 = 50;
+
+/// This many start at once. The server would turn away most of a crowd of thousands.
+const STARTING_TOGETHER: usize = 32;
 
 /// The simulation's settings.
 #[derive(Clone, Debug)]
@@ -52,16 +56,16 @@ pub async fn run_one(name: String, client: Client, shutdown: CancellationToken) 
     // Its made-up addresses follow from its name, so that they stay the same, and seldom are another node's.
     let number = name.bytes().fold(0_u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % MAX_NODES + 1;
     let (pool, period) = (Pool::new(number, false), lease::period(Config::default().grace_period));
-    let agent = Agent { client, name, pool, all_pods: None, first_beat: Instant::now() + period, period };
-    shutdown.run_until_cancelled(agent.run(shutdown.child_token())).await;
+    let agent = Agent { client, name, pool, shared: None, first_beat: Instant::now() + period, period };
+    shutdown.run_until_cancelled(agent.run(None, shutdown.child_token())).await;
 }
 
 /// Runs the nodes `simulated-1` and up until `shutdown`. `clients` gives the client that a node uses, from its name.
-/// If the process has a cache of `all_pods`, theirs take next to no memory beside it.
+/// If the process has `shared` caches, theirs take next to no memory beside those.
 pub async fn run(
     config: Config,
     clients: impl Fn(&str) -> Client + Send + Sync + 'static,
-    all_pods: Option<Cache<Pod>>,
+    shared: Option<Caches>,
     shutdown: CancellationToken,
 ) {
     if config.nodes > MAX_NODES {
@@ -70,14 +74,15 @@ pub async fn run(
     let (count, began) = (config.nodes.min(MAX_NODES), Instant::now());
     let groups = count.div_ceil(BEATING_TOGETHER);
     let period = lease::period(config.grace_period);
-    let mut agents = JoinSet::new();
+    let (mut agents, starting) = (JoinSet::new(), Arc::new(Semaphore::new(STARTING_TOGETHER)));
     for number in 1..=count {
+        let Some(Ok(turn)) = shutdown.run_until_cancelled(Arc::clone(&starting).acquire_owned()).await else { break };
         let name = format!("simulated-{number}");
         let first_beat = began + period * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
         let pool = Pool::new(number, config.awaits_ranges);
-        let agent = Agent { client: clients(&name), name, pool, all_pods: all_pods.clone(), first_beat, period };
+        let agent = Agent { client: clients(&name), name, pool, shared: shared.clone(), first_beat, period };
         // A token for each node, since every poll of a watch takes its token's lock.
-        agents.spawn(agent.run(shutdown.child_token()));
+        agents.spawn(agent.run(Some(turn), shutdown.child_token()));
     }
     shutdown.cancelled().await;
     agents.shutdown().await;

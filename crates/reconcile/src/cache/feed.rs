@@ -124,7 +124,6 @@ impl Feed {
             while let Some(line) = watch.next().await? {
                 self.apply(read_event(&line, |type_, object| self.read(type_, object))?)?;
                 self.setbacks = 0;
-                tokio::task::consume_budget().await;
             }
             Ok(())
         }

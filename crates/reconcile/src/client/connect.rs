@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder};
 
-use super::{Client, Error, RateLimit, Resource, Shared};
+use super::{Client, Error, RateLimit, Resource, Shared, Transport};
 use crate::{Fence, Key, Write};
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
@@ -83,7 +83,10 @@ impl Connection {
 
     /// A client that acts as the kubeconfig's user, and names itself `component`.
     pub fn client(&self, component: &str) -> Client {
-        Client(Arc::new(Shared { fence: self.fence.clone(), ..Shared::new(self.user.clone(), component, self.limit) }))
+        Client(Arc::new(Shared {
+            fence: self.fence.clone(),
+            ..Shared::new(Transport::over(self.user.clone()), component, self.limit)
+        }))
     }
 
     /// A client that acts as the ServiceAccount `account` in `kube-system`. On first use the kubeconfig's user creates
@@ -126,7 +129,11 @@ impl Client {
     ) -> Self {
         let fence = issuer.0.fence.clone();
         let token = Token { issuer, account: Key::new(SYSTEM_NAMESPACE, account), current: Mutex::default() };
-        Self(Arc::new(Shared { token: Some(token), fence, ..Shared::new(transport, component, limit) }))
+        Self(Arc::new(Shared {
+            token: Some(token),
+            fence,
+            ..Shared::new(Transport::over(transport), component, limit)
+        }))
     }
 }
 

@@ -6,6 +6,7 @@ mod error;
 mod limit;
 mod path;
 mod reply;
+mod transport;
 mod watch;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use tokio::time::Instant;
 use tower::{BoxError, Service};
 pub(crate) use watch::read_event;
 
+use self::transport::{ReplyBody, Transport};
 use crate::{Action, Fence, Key, Patch, Write};
 
 /// A little over the minute that servers give a request, so that their own answer comes first.
@@ -50,7 +52,7 @@ const JSON: &str = "application/json";
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    transport: kube::Client,
+    transport: Transport,
     user_agent: HeaderValue,
     limit: Option<(RateLimit, Mutex<Bucket>)>,
     token: Option<connect::Token>,
@@ -58,7 +60,7 @@ struct Shared {
 }
 
 impl Shared {
-    fn new(transport: kube::Client, component: &str, limit: Option<RateLimit>) -> Self {
+    fn new(transport: Transport, component: &str, limit: Option<RateLimit>) -> Self {
         // Servers take what precedes the slash as the name of the field manager.
         let user_agent = HeaderValue::try_from(format!("{component}/{} setpoint", env!("CARGO_PKG_VERSION")));
         Self {
@@ -101,16 +103,17 @@ type Content = Option<(&'static str, Bytes)>;
 impl Client {
     /// A client over any transport, which names itself `component` in its `User-Agent`.
     pub fn new(transport: kube::Client, component: &str) -> Self {
-        Self(Arc::new(Shared::new(transport, component, None)))
+        Self(Arc::new(Shared::new(Transport::over(transport), component, None)))
     }
 
-    /// A client that calls an API server's service directly. Needs a Tokio runtime.
+    /// A client that calls an API server's service directly.
     pub fn in_process<S, B>(service: S, component: &str) -> Self
     where
-        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>, Future: Send> + Send + 'static,
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>, Future: Send>,
+        S: Clone + Send + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self::new(kube::Client::new(service, "default"), component)
+        Self(Arc::new(Shared::new(Transport::direct(service), component, None)))
     }
 
     /// A client like this one, whose writes wait at `fence`.
@@ -265,7 +268,9 @@ impl Client {
         url: &str,
         accept: &'static str,
         content: Content,
-    ) -> Result<RequestBody, Error> {
+    ) -> Result<ReplyBody, Error> {
+        // A server in this process may answer without any wait.
+        tokio::task::consume_budget().await;
         let fence = self.0.fence.as_ref().filter(|_| method != Method::GET);
         let mut request = Request::builder()
             .method(method)
@@ -288,7 +293,7 @@ impl Client {
                 .ok_or_else(|| Error::Transport("the Lease was not renewed in time".into()))?,
             None => self.0.transport.send(request).await,
         };
-        let response = response.map_err(|error| Error::Transport(error.into()))?;
+        let response = response.map_err(Error::Transport)?;
         let (code, body) = (response.status(), response.into_body());
         if code.is_success() {
             return Ok(body);
@@ -304,8 +309,10 @@ fn encode(patch: &serde_json::Value) -> Bytes {
     patch.to_string().into()
 }
 
-async fn collect(body: RequestBody) -> Result<Bytes, Error> {
-    Ok(Limited::new(body, MAX_REPLY).collect().await.map_err(Error::Transport)?.to_bytes())
+async fn collect(body: ReplyBody) -> Result<Bytes, Error> {
+    // Boxed, since the compiler cannot otherwise prove that the caller's future can be sent.
+    let whole: BoxFuture<'_, _> = Box::pin(Limited::new(body, MAX_REPLY).collect());
+    Ok(whole.await.map_err(Error::Transport)?.to_bytes())
 }
 
 async fn within<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -9,14 +9,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Client, Error, Form, Query, REQUEST_TIMEOUT, RequestBody, Resource, within};
+use super::{Client, Error, Form, Query, REQUEST_TIMEOUT, ReplyBody, Resource, within};
 
 /// Far above the largest object that a server stores.
 const MAX_LINE: usize = 64 << 20;
 
 /// The events of one watch request.
 pub(crate) struct Watch {
-    body: RequestBody,
+    body: ReplyBody,
     lines: Lines,
     /// By now the server should have ended the watch; if it has not, the connection is dead.
     deadline: Instant,
@@ -53,8 +53,10 @@ impl Watch {
             if let Some(line) = self.lines.next()? {
                 return Ok(Some(line));
             }
+            // For each chunk and not each event: a cache gets no more turns than each of the tasks whose writes it follows.
+            tokio::task::consume_budget().await;
             let Ok(Some(frame)) = timeout_at(self.deadline, self.body.frame()).await else { return Ok(None) };
-            self.lines.unread = frame.map_err(|error| Error::Transport(error.into()))?.into_data().unwrap_or_default();
+            self.lines.unread = frame.map_err(Error::Transport)?.into_data().unwrap_or_default();
         }
     }
 }

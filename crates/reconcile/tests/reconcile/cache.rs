@@ -303,3 +303,21 @@ async fn a_stopped_cache_is_freed_even_if_its_handler_holds_it() {
     idle().await;
     assert!(object.upgrade().is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn caches_that_share_memory_still_hold_only_what_each_is_shown() {
+    let ((mut first_server, first, _), (mut second_server, second, _)) = (start(), start());
+    second.share_memory_with(&first);
+    let mut watches = Vec::new();
+    for (server, names) in [(&mut first_server, &["a", "b"][..]), (&mut second_server, &["a"])] {
+        let watch = server.serve_pods(1, &[]).await;
+        for name in names {
+            let metadata = format!(r#"{{"name":"{name}","namespace":"shop","uid":"{name}","resourceVersion":"2"}}"#);
+            watch.send(format!("{{\"type\":\"ADDED\",\"object\":{{\"metadata\":{metadata}}}}}\n"));
+        }
+        watches.push(watch);
+    }
+    idle().await;
+    assert_eq!((first.all().len(), second.all().len()), (2, 1));
+    assert!(Arc::ptr_eq(&first.all()[0], &second.all()[0]));
+}

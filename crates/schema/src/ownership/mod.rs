@@ -33,6 +33,7 @@ pub use conflicts::Conflicts;
 pub use ledger::starting_entries;
 pub use scale::Replicas;
 use serde_json::Value;
+pub use tree::without_managed_fields;
 pub use writer::{Writer, ignore_mere_times};
 
 use crate::Schema;

@@ -164,7 +164,7 @@ fn same_value(old: &Value, new: &Value) -> bool {
 }
 
 /// `object` as a tree. Its `managedFields` are most of its size, and take no part in a merge.
-pub(super) fn without_managed_fields(object: &dyn Object) -> Value {
+pub fn without_managed_fields(object: &dyn Object) -> Value {
     fn copy(object: View, in_metadata: bool) -> Value {
         let mut entries = serde_json::Map::new();
         let Ok(()) = each_field::<Infallible>((None, Some(object)), &mut |name, (_, value)| {

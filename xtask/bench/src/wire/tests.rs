@@ -34,7 +34,13 @@ fn list_of(encoding: Encoding, names: &[&str]) -> Vec<u8> {
     let metadata: ListMeta = setpoint_api::json::from_slice(metadata.as_bytes()).unwrap();
     let (messages, mut out) =
         (Vec::from_iter(pods.iter().map(|pod| Envelope::parse(pod).unwrap().message)), Vec::new());
-    write_list_head("v1", "PodList", &metadata, messages.iter().map(|message| message.len()), &mut out);
+    write_list_head(
+        "v1",
+        "PodList",
+        &metadata,
+        messages.iter().map(|message| setpoint_schema::protobuf::list_item_size(message.len())).sum(),
+        &mut out,
+    );
     for message in messages {
         write_list_item_prefix(message.len(), &mut out);
         out.extend(message);

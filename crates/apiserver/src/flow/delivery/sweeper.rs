@@ -89,7 +89,9 @@ impl Deliveries {
         let is_outdated = || source.as_ref().and_then(|it| it.tether.as_ref()).is_some_and(|it| it.is_outdated());
         let is_late = unread_for >= self.patience || (is_brief && now - followed.began >= self.patience);
         // Else a crowd of watchers could each keep an old snapshot by reading a little now and then.
-        let lags = is_stalled || (followed.stuck.is_some() && !is_brief && meter.is_crowded());
+        let creeps = followed.stuck.is_some() && meter.is_crowded();
+        // A long list in a busy cluster outlasts the history, and its reader may pause. Seats bound how many there are.
+        let lags = if is_brief { unread_for >= SLOW } else { is_stalled || creeps };
         if hoards || is_late || (lags && is_outdated()) {
             *source = None;
             meter.waker.wake();

@@ -132,13 +132,17 @@ async fn a_stalled_reply_goes_once_it_alone_keeps_old_objects_alive() {
     let shared_state = crate::ApiServer::start(store.clone(), crate::Config::default()).await.unwrap().0;
     let (server, namespaces) = (Server::start(), shared_state.registry.of::<Namespace>().collection());
     tokio::time::pause();
-    let clients = [Revision::new(1), store.revision()].map(|revision| {
+    let old = Revision::new(1);
+    let clients = [(old, Span::Watch), (store.revision(), Span::Watch), (old, Span::Brief)].map(|(revision, span)| {
         let mut response = watch(shared);
+        response.extensions_mut().insert(Arc::new(Pass { span, ..Pass::default() }));
         response.extensions_mut().insert(Tether::new(namespaces, revision));
         server.reply("ann", response, true)
     });
     sleep(MOMENT).await;
-    assert_eq!(clients.map(|client| client.fate()), [(true, false), (false, false)]);
+    assert_eq!(clients.each_ref().map(Client::fate), [(true, false), (false, false), (false, false)]);
+    sleep(3 * MOMENT).await;
+    assert_eq!(clients.each_ref().map(Client::fate), [(true, false), (false, false), (true, false)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -75,8 +75,8 @@ pub(super) fn describe(pod: &Pod, settings: &Settings) -> Result<SandboxSpec, Er
         sysctls: sysctls::of(pod, &settings.allowed_unsafe_sysctls).map_err(Error::Invalid)?,
         privileged: contexts.any(|context| matches!(**context, SecurityContext { privileged: Some(true), .. })),
         host_ports: host_ports(pod),
-        labels: pod.metadata.labels.clone(),
-        annotations: pod.metadata.annotations.clone(),
+        labels: pod.metadata.labels.clone().into_iter().collect(),
+        annotations: pod.metadata.annotations.clone().into_iter().collect(),
         ..SandboxSpec::default()
     })
 }

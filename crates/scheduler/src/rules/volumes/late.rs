@@ -54,7 +54,7 @@ fn pool_key(pool: &CSIStorageCapacity) -> Option<(Quantity, String)> {
 }
 
 fn pool_pins(pool: &CSIStorageCapacity) -> Pins<'_> {
-    let label = pool.node_topology.as_ref().and_then(|nodes| nodes.match_labels.first_key_value());
+    let label = pool.node_topology.as_ref().and_then(|nodes| nodes.match_labels.iter().next());
     Vec::from_iter(label.map(|(key, value)| (key.as_str(), value.as_str())))
 }
 

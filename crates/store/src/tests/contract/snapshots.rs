@@ -1,11 +1,13 @@
+use super::watches::scope;
 use super::{Fixture, Open, on_every_back_end};
 use crate::tests::{SMALL_HISTORY, committed, draft, show_changes, show_objects};
-use crate::{Commit, Expect, Options, Revision, SnapshotError};
+use crate::{Commit, Expect, Options, Revision, Snapshot, SnapshotError};
 
 on_every_back_end!(
     a_snapshot_does_not_move,
     ranges_follow_the_bytes_of_the_key,
     a_long_walk_yields_and_counts_each_object_once,
+    a_node_has_its_objects_of_that_moment,
     an_earlier_snapshot_undoes_every_kind_of_change,
     a_snapshot_out_of_reach_is_refused,
     a_kept_snapshot_outlasts_the_history,
@@ -133,4 +135,29 @@ async fn a_difference_leads_up_to_the_current_revision(open: Open) {
     assert_eq!(difference.revision, end);
     pods.churn("a/b").await;
     assert!(pods.collection.changes_since(start).is_err());
+}
+
+async fn a_node_has_its_objects_of_that_moment(open: Open) {
+    let Fixture { pods, .. } = &open(Options::default());
+    for (key, value) in [("a/x", "1"), ("a/y", "1@one"), ("b/x", "1@one"), ("b/y", "1@two")] {
+        pods.put(key, value).await;
+    }
+    let earlier = pods.store.revision();
+    pods.put("a/x", "2@one").await;
+    pods.put("a/y", "2@one").await;
+    pods.put("b/x", "2@three").await;
+    pods.delete("b/y").await;
+
+    let show = |snapshot: &Snapshot, pattern, after| show_objects(snapshot.within(&scope(pattern), after)).join(" ");
+    let (now, then) = (pods.collection.snapshot(), pods.collection.snapshot_at(earlier).unwrap());
+    for (pattern, after, expected) in [
+        ("*/*@one", None, ["a/y=1@one b/x=1@one", "a/x=2@one a/y=2@one"]),
+        ("*/*@one", Some("a/x"), ["a/y=1@one b/x=1@one", "a/y=2@one"]),
+        ("b/*@one", None, ["b/x=1@one", ""]),
+        ("*/*@two", None, ["b/y=1@two", ""]),
+        ("*/*@three", None, ["", "b/x=2@three"]),
+        ("*/*@", None, ["a/x=1", ""]),
+    ] {
+        assert_eq!([&then, &now].map(|snapshot| show(snapshot, pattern, after)), expected, "{pattern}");
+    }
 }

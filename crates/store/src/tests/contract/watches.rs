@@ -12,6 +12,7 @@ on_every_back_end!(
     a_write_wakes_exactly_the_watches_it_concerns,
     a_move_concerns_the_node_on_each_side,
     a_limit_never_splits_a_commit,
+    scattered_changes_come_in_order_however_many_wait,
     progress_never_passes_an_unread_change,
     a_watch_can_start_ahead_of_the_store,
     a_slow_watch_ends_instead_of_skipping,
@@ -218,4 +219,20 @@ async fn closing_ends_a_watch_after_its_last_change(open: Open) {
     for watch in [&mut behind, &mut asleep, &mut watch_from_now(pods, "*/*@*")] {
         assert_eq!(ready(watch, 1), Err(Ended::Closed));
     }
+}
+
+async fn scattered_changes_come_in_order_however_many_wait(open: Open) {
+    let Fixture { pods, .. } = &open(Options::default());
+    let (mut watch, _other) = (watch_from_now(pods, "*/*@one"), watch_from_now(pods, "*/*@one"));
+    let (mut written, mut seen) = (Vec::new(), Vec::new());
+    for number in 0..100 {
+        written.push(pods.put(&format!("a/{number}"), "@one").await);
+        pods.put(&format!("b/{number}"), "@two").await;
+        if number % 40 == 5 {
+            seen.extend(ready(&mut watch, 3).unwrap());
+        }
+    }
+    assert_eq!((seen.len(), watch.progress(), watch.audience()), (9, written[9].previous(), 2));
+    seen.extend(ready(&mut watch, usize::MAX).unwrap());
+    assert_eq!(Vec::from_iter(seen.iter().map(|change| change.revision)), written);
 }
