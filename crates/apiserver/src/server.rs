@@ -86,6 +86,9 @@ pub enum StartError {
     /// The stored objects cannot be read.
     #[error(transparent)]
     Load(#[from] LoadError),
+    /// The database is not whole.
+    #[error(transparent)]
+    Damaged(#[from] setpoint_store::OpenError),
     /// An object that every cluster has cannot be written.
     #[error("cannot set up {what}: {cause}")]
     Bootstrap {
@@ -153,7 +156,10 @@ impl Shared {
     fn load(store: Store, config: Config) -> Result<Self, StartError> {
         let issuer = Issuer::new(&config.authentication.service_accounts)
             .map_err(|cause| StartError::Bootstrap { what: "the issuer of tokens".into(), cause })?;
-        let registry = Registry::load(&store, &config.encryption)?;
+        let registry = Registry::load(&store, &config.encryption);
+        // First, since damage would explain a failure to load.
+        store.verify()?;
+        let registry = registry?;
         Ok(Self {
             aggregator: Aggregator::new(registry.of::<APIService>().collection().clone(), &config.aggregation),
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),

@@ -55,7 +55,7 @@ pub enum OpenError {
         cause: String,
     },
     /// The system refused to start a thread.
-    #[error("cannot start the store's writer thread: {0}")]
+    #[error("cannot start a thread for the store: {0}")]
     Thread(std::io::Error),
 }
 

@@ -83,6 +83,12 @@ impl Store {
         self.backend.load(prefix, codec)
     }
 
+    /// Blocks until the database is known to be whole. A large one is checked while its collections load, so call this
+    /// after loading them and before showing them to anyone.
+    pub fn verify(&self) -> Result<(), OpenError> {
+        self.backend.verify()
+    }
+
     /// Applies all of `commit` or none of it, and answers once that is durable and visible.
     ///
     /// It waits while the queue of writes is full. If the future is dropped, the commit may still take effect.

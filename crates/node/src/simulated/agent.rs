@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use setpoint_api::core::v1::{Node, Pod};
 use setpoint_reconcile::{Cache, Caches, CancellationToken, Client, Driver, Key, Query, Recorder};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::addresses::Pool;
@@ -31,6 +31,8 @@ pub(super) struct Agent {
     pub client: Client,
     /// Those of this process, whose memory its own share.
     pub shared: Option<Caches>,
+    /// Limits the work of all the nodes of this process together.
+    pub crew: Arc<Semaphore>,
     /// When it first renews its Lease.
     pub first_beat: Instant,
     /// The time between renewals.
@@ -40,7 +42,7 @@ pub(super) struct Agent {
 impl Agent {
     /// Works until this future is dropped. The watches end with `stop`. `turn` is held until it has registered.
     pub(super) async fn run(self, turn: Option<OwnedSemaphorePermit>, stop: CancellationToken) {
-        let Self { name, mut pool, client, shared, first_beat, period } = self;
+        let Self { name, mut pool, client, shared, crew, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
         if let Some(shared) = shared {
@@ -50,7 +52,8 @@ impl Agent {
         let recorder = Recorder::core(client.clone(), "kubelet", &name);
         // The driver has no shared cache to wait for. Each write names the version or uid that it rests on instead.
         let driver =
-            Driver::with_recorder("node", client.clone(), &Caches::new(client.clone(), stop), recorder.clone());
+            Driver::with_recorder("node", client.clone(), &Caches::new(client.clone(), stop), recorder.clone())
+                .with_crew(crew);
 
         let queue = driver.queue().clone();
         queue.add(Subject::Node);

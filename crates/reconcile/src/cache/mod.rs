@@ -57,7 +57,13 @@ impl<K: Kind> Cache<K> {
     /// From now on, where both caches are shown the same version of an object, they hold one copy between them. Each
     /// still holds only what its own client is shown. Both must follow the same server.
     pub fn share_memory_with(&self, other: &Self) {
-        self.mirror.twins.get_or_init(|| Arc::clone(other.mirror.twins.get_or_init(Arc::default)));
+        let twins = other.mirror.twins.get_or_init(Arc::default);
+        self.mirror.twins.get_or_init(|| Arc::clone(twins));
+    }
+
+    /// Readies it for caches that will share its memory later, for which it must keep track of its objects from now on.
+    pub fn offer_memory(&self) {
+        self.mirror.twins.get_or_init(Arc::default);
     }
 }
 

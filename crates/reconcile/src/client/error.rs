@@ -54,6 +54,12 @@ impl Error {
         self.has_cause("NamespaceTerminating")
     }
 
+    /// How long a server that is too busy has asked to be left alone, up to a minute.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let details = self.status().filter(|status| status.code == 429)?.details.as_deref()?;
+        Some(Duration::from_secs(u64::try_from(details.retry_after_seconds).ok()?.min(60)))
+    }
+
     /// Whether a write that ended this way may have happened all the same.
     pub(crate) fn leaves_doubt(&self) -> bool {
         matches!(self, Self::Transport(_) | Self::Timeout(_)) || self.code().is_some_and(|code| code >= 500)

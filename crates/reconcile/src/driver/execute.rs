@@ -1,6 +1,7 @@
 //! Carries out one decision.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -30,14 +31,16 @@ pub(super) struct Executor {
 pub(super) struct Report {
     pub(super) written: Written,
     pub(super) retry: bool,
+    /// The least time before the retry.
+    pub(super) pause: Option<Duration>,
     pub(super) failure: Option<Failure>,
     /// A create was refused because its namespace is being deleted.
     terminating: bool,
 }
 
 impl Report {
-    pub(super) fn failed() -> Self {
-        Self { retry: true, ..Self::default() }
+    pub(super) fn failed(pause: Option<Duration>) -> Self {
+        Self { retry: true, pause, ..Self::default() }
     }
 }
 
@@ -153,6 +156,7 @@ impl Executor {
 
     fn fail(&self, write: &Write, error: &Error, report: &mut Report) {
         report.retry = true;
+        report.pause = report.pause.max(error.retry_after());
         if report.failure.is_none() {
             log_failure(self.name, write, error);
         }

@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use execute::{Executor, Report};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use setpoint_api::MicroTime;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -28,12 +29,13 @@ const WORKERS: usize = 16;
 /// - A key is not decided again until the shared [`Caches`] show what was written for it, or a minute has passed.
 /// - After a conflict it waits for the newer object, and after a write with no clear answer, for whatever that
 ///   stored. So it neither repeats a write that must fail, nor makes an object twice.
-/// - A failed write or step, or a panic, costs that key a back-off.
+/// - A failed write or step, or a panic, costs that key a back-off, and a 429 as long as the server asks.
 pub struct Driver<K = Key> {
     queue: Queue<K>,
     executor: Executor,
     failures: Mutex<HashMap<K, Failure>>,
     workers: usize,
+    crew: Option<Arc<Semaphore>>,
 }
 
 impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
@@ -46,13 +48,19 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
     /// The same, with Events recorded in another way.
     pub fn with_recorder(name: &'static str, client: Client, caches: &Caches, recorder: Recorder) -> Self {
         let executor = Executor::new(name, client, caches.clone(), recorder);
-        Self { queue: Queue::default(), executor, failures: Mutex::default(), workers: WORKERS }
+        Self { queue: Queue::default(), executor, failures: Mutex::default(), workers: WORKERS, crew: None }
     }
 
     /// Works on up to `workers` keys at once, for a controller whose steps wait on others.
     #[must_use]
     pub fn with_workers(self, workers: usize) -> Self {
         Self { workers, ..self }
+    }
+
+    /// Also takes one of `crew` for each key that it works on, so that thousands of drivers can share one limit.
+    #[must_use]
+    pub fn with_crew(self, crew: Arc<Semaphore>) -> Self {
+        Self { crew: Some(crew), ..self }
     }
 
     /// Where handlers of cache changes put keys.
@@ -87,12 +95,13 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
                     key = shared.0.queue.next() => break key,
                 }
             };
-            let shared = Arc::clone(&shared);
+            let hand = OptionFuture::from(shared.0.crew.clone().map(Semaphore::acquire_owned)).await;
+            let (shared, worker) = (Arc::clone(&shared), (worker, hand.and_then(Result::ok)));
             turns.spawn(async move { shared.0.take_turn(key, &shared.1, worker).await });
         }
     }
 
-    async fn take_turn<F>(&self, key: K, step: &impl Fn(K, Turn) -> F, worker: OwnedSemaphorePermit)
+    async fn take_turn<F>(&self, key: K, step: &impl Fn(K, Turn) -> F, worker: impl Send)
     where
         F: Future<Output = Result<Decision, Error>>,
     {
@@ -110,11 +119,11 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
             Ok(Ok(report)) => report,
             Ok(Err(error)) => {
                 execute::log_failure(controller, format_args!("reconcile {key:?}"), &error);
-                Report::failed()
+                Report::failed(error.retry_after())
             }
             Err(_) => {
                 tracing::error!(controller, ?key, "a decision panicked; trying again");
-                Report::failed()
+                Report::failed(None)
             }
         };
         drop(worker);
@@ -123,6 +132,10 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
         }
         if let Some(failure) = report.failure {
             self.failures.lock().insert(key.clone(), failure);
+        }
+        if let Some(pause) = report.pause {
+            // Spread out, so that those who were turned away together do not return together.
+            tokio::time::sleep(pause.mul_f64(1.0 + fastrand::f64() / 2.0)).await;
         }
         if report.retry { self.queue.failed(&key) } else { self.queue.done(&key) }
     }

@@ -217,3 +217,28 @@ async fn a_panic_costs_its_key_a_back_off() {
     let rig = Rig::start(|_| panic!("a poisoned object")).await;
     assert_eq!([rig.turns_after(4).await, rig.turns_after(2).await], [1, 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_server_is_left_alone_for_as_long_as_it_asks() {
+    let mut rig = Rig::start(|pod| Decision::new([Write::delete(pod)])).await;
+    rig.server.expect(DELETE).await.stream(429).send(json!({"details": {"retryAfterSeconds": 2}}).to_string());
+    assert_eq!([rig.turns_after(1990).await, rig.turns_after(1100).await], [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn drivers_of_one_crew_decide_nothing_while_it_is_busy() {
+    let ((mut server, client), crew) = (Server::start(), Arc::new(tokio::sync::Semaphore::new(2)));
+    let (caches, turns) = (Caches::new(client.clone(), CancellationToken::new()), Arc::new(Mutex::new(0)));
+    for _ in 0..3 {
+        let (driver, turns) = (Driver::new("tester", client.clone(), &caches).with_crew(crew.clone()), turns.clone());
+        driver.queue().add(Key::new("shop", "a"));
+        tokio::spawn(driver.run(move |_, _| {
+            *turns.lock() += 1;
+            Decision::new([create()])
+        }));
+    }
+    let calls = server.pending().await;
+    assert_eq!((calls.len(), *turns.lock()), (2, 2));
+    calls.into_iter().for_each(|call| call.reply(&pod("web", 1)));
+    assert_eq!((server.pending().await.len(), *turns.lock()), (1, 3));
+}

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::mirror::Row;
-use crate::{Change, Collection, Failure, Revision};
+use crate::{Change, Collection, Failure, OpenError, Revision};
 
 /// One change, with all that is needed to persist it and to publish it.
 pub(crate) struct Write {
@@ -31,6 +31,11 @@ pub(crate) trait Disk: Send {
 
     /// Some of the next rows under `prefix`, in order, after the key `after`. There are none only at the end.
     fn page(&self, prefix: &str, after: &str) -> Result<Vec<Row>, Failure>;
+
+    /// Waits for what is left of the checks that opening began. No write goes ahead before they have passed.
+    fn verify(&mut self) -> Result<(), OpenError> {
+        Ok(())
+    }
 
     /// Persists and syncs all of `writes`, in order, or none. With no writes, it tests whether it could.
     fn write(&mut self, writes: &[Write]) -> Result<(), WriteError>;

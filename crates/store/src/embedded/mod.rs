@@ -1,7 +1,7 @@
 //! The back end for a single server: a queue, one writer thread, and a disk.
 //!
 //! A back end loads collections into the [`Mirror`], decides commits, and publishes them once they are durable. The
-//! store calls nothing on it but `load`, `commit`, `barrier`, `health` and `close`, and no read passes through it.
+//! store calls nothing on it but `load`, `verify`, `commit`, `barrier`, `health` and `close`, and no read passes through it.
 
 mod batch;
 mod disk;
@@ -91,6 +91,10 @@ impl Embedded {
             self.send(Message::Loaded(collection.clone())).map_err(unreadable)?;
         }
         Ok(collection)
+    }
+
+    pub(crate) fn verify(&self) -> Result<(), crate::OpenError> {
+        self.common.disk.lock().as_mut().map_or(Ok(()), |disk| disk.verify())
     }
 
     /// Reads a page at a time, so that the disk is free for the writer while the rows are decoded.

@@ -7,6 +7,7 @@ use std::{fs, io};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::check::{self, Check};
 use crate::embedded::folder::{Folder, open_private};
 use crate::{OpenError, Revision};
 
@@ -43,8 +44,9 @@ const SETTINGS: &str = "
     PRAGMA cache_size = -2048;
     PRAGMA journal_size_limit = 8388608;";
 
-/// Opens the folder's database, or makes one, and gives the store's revision.
-pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError> {
+/// Opens the folder's database, or makes one, and gives the store's revision. From `large` bytes on, the check of its
+/// pages is only started.
+pub(super) fn open(folder: &Folder, large: u64) -> Result<(Connection, Revision, Check), OpenError> {
     let path = folder.join(DATABASE);
     match fs::metadata(&path) {
         // SQLite would take an empty file for a new database, and delete its log.
@@ -70,9 +72,9 @@ pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError>
         _ => return Err(folder.damaged(format!("{DATABASE} was not written by setpoint"))),
     }
     connection.execute_batch(SETTINGS).map_err(refused)?;
-    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).map_err(refused)?;
-    if verdict != "ok" {
-        return Err(folder.damaged(verdict.lines().last().unwrap_or_default()));
+    let is_large = fs::metadata(&path).is_ok_and(|file| file.len() >= large);
+    if !is_large {
+        check::run(&connection).map_err(refused)?.map_err(|cause| folder.damaged(cause))?;
     }
     let newest = connection.query_row("SELECT coalesce(max(changed_at), 0) FROM collections", [], |row| {
         super::unsigned(row.get(0)?).map(Revision::new)
@@ -81,7 +83,8 @@ pub(super) fn open(folder: &Folder) -> Result<(Connection, Revision), OpenError>
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(refused)?;
     // A process that was killed may have left a commit in the log that was never synced, and is about to be shown.
     checkpoint(&connection);
-    Ok((connection, revision))
+    let check = if is_large { Check::start(&path).map_err(OpenError::Thread)? } else { Check::passed() };
+    Ok((connection, revision, check))
 }
 
 /// Syncs the log and folds it into the database. If there is no room for that, the log still holds everything.

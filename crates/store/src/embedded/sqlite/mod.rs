@@ -1,5 +1,6 @@
 //! The disk as an SQLite database, with one row for each live key.
 
+mod check;
 mod format;
 #[cfg(test)]
 mod tests;
@@ -31,14 +32,19 @@ pub(crate) struct Sqlite {
     /// Dropped first: closing it folds the log into the database, which must happen under the folder's lock.
     connection: Connection,
     opened_at: Revision,
-    _folder: Folder,
+    check: check::Check,
+    folder: Folder,
 }
 
 impl Sqlite {
     pub(crate) fn open(folder: &Path) -> Result<Self, OpenError> {
+        Self::open_checking(folder, check::LARGE)
+    }
+
+    fn open_checking(folder: &Path, large: u64) -> Result<Self, OpenError> {
         let folder = Folder::lock(folder)?;
-        let (connection, opened_at) = format::open(&folder)?;
-        Ok(Self { connection, opened_at, _folder: folder })
+        let (connection, opened_at, check) = format::open(&folder, large)?;
+        Ok(Self { connection, opened_at, check, folder })
     }
 
     fn read_page(&self, prefix: &str, after: &str) -> rusqlite::Result<Vec<Row>> {
@@ -127,7 +133,12 @@ impl Disk for Sqlite {
         self.read_page(prefix, after).map_err(failure)
     }
 
+    fn verify(&mut self) -> Result<(), OpenError> {
+        self.check.verdict().map_err(|cause| self.folder.damaged(cause))
+    }
+
     fn write(&mut self, writes: &[Write]) -> Result<(), WriteError> {
+        self.check.verdict().map_err(|cause| WriteError::Refused(Failure::Disk(format!("it is damaged: {cause}"))))?;
         let written = match self.stage(writes) {
             Ok(()) => self.run("COMMIT").map_err(failed_commit),
             Err(error) => Err(WriteError::Refused(failure(error))),

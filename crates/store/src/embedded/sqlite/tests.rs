@@ -85,3 +85,22 @@ async fn the_file_shrinks_with_its_contents() {
     store.close().await;
     assert!(size() < 1_200_000, "{}", size());
 }
+
+#[tokio::test]
+async fn a_large_database_takes_no_write_until_it_is_known_to_be_whole() {
+    let folder = TempDir::new().unwrap();
+    Table::new(&Store::open(folder.path()).unwrap(), "pods").put("a/b", &"x".repeat(20_000)).await;
+    let path = folder.path().join("store.db");
+    for is_whole in [true, false] {
+        let disk = Sqlite::open_checking(folder.path(), 0).unwrap();
+        let store = Store::start(Box::new(disk), Options::default(), clock::system()).unwrap();
+        let outcome = store.commit(Table::new(&store, "nodes").putting("one", "1", None)).await;
+        assert_eq!(matches!(outcome, Outcome::Committed { .. }), is_whole, "{outcome:?}");
+        assert_eq!(matches!(store.verify(), Err(OpenError::Damaged { .. })), !is_whole);
+        drop(store);
+        let mut bytes = fs::read(&path).unwrap();
+        let middle_of_value = bytes.len() - 2 * 4096;
+        bytes[middle_of_value..][..4096].fill(0);
+        fs::write(&path, bytes).unwrap();
+    }
+}

@@ -1,0 +1,45 @@
+//! Looks for damage on every page of the database. For a large one that takes seconds, so it runs beside the loading.
+
+use std::path::Path;
+use std::thread::{self, JoinHandle};
+
+use rusqlite::{Connection, OpenFlags};
+
+/// A smaller database is checked before it is used at all.
+pub(super) const LARGE: u64 = 64 << 20;
+
+/// The error says what is wrong.
+type Verdict = Result<(), String>;
+
+pub(super) struct Check {
+    running: Option<JoinHandle<Verdict>>,
+    verdict: Verdict,
+}
+
+impl Check {
+    pub(super) fn passed() -> Self {
+        Self { running: None, verdict: Ok(()) }
+    }
+
+    pub(super) fn start(database: &Path) -> std::io::Result<Self> {
+        let database = database.to_owned();
+        let running = thread::Builder::new().name("store-check".into()).spawn(move || {
+            let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY);
+            connection.and_then(|connection| run(&connection)).unwrap_or_else(|error| Err(error.to_string()))
+        })?;
+        Ok(Self { running: Some(running), verdict: Ok(()) })
+    }
+
+    /// Blocks until there is one.
+    pub(super) fn verdict(&mut self) -> Verdict {
+        if let Some(running) = self.running.take() {
+            self.verdict = running.join().unwrap_or_else(|_| Err("its check did not finish".into()));
+        }
+        self.verdict.clone()
+    }
+}
+
+pub(super) fn run(connection: &Connection) -> rusqlite::Result<Verdict> {
+    let said: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    Ok(if said == "ok" { Ok(()) } else { Err(said.lines().last().unwrap_or_default().into()) })
+}
