@@ -60,9 +60,17 @@ fn one_struct(record: &Record, out: &mut String) -> Result<()> {
             _ => item,
         };
         writeln!(out, "    /// `{}`.\n    pub {field}: {rust},", member.words[0])?;
-        write!(numbered, " {index} {field}")?;
+        let is_shown = match rust.as_str() {
+            _ if !member.flag("omitempty") || member.tag == "inline" => "true".into(),
+            optional if optional.starts_with("Option<") => format!("it.{field}.is_some()"),
+            "bool" => format!("it.{field}"),
+            "i32" | "i64" => format!("it.{field} != 0"),
+            _ if rust == "String" || !container.is_empty() => format!("!it.{field}.is_empty()"),
+            _ => "true".into(),
+        };
+        write!(numbered, " {index} {field} ({is_shown})")?;
     }
-    writeln!(out, "}}\nreflect_struct!({name}, {};{numbered});", static_name(record.words[0]))?;
+    writeln!(out, "}}\nreflect_struct!({name}, {}, it;{numbered});", static_name(record.words[0]))?;
     if !accessors.is_empty() {
         writeln!(out, "impl {name} {{\n{accessors}}}")?;
     }

@@ -1,11 +1,17 @@
 //! What the generated structs have in common.
 
-/// Shows a struct's fields by their position in its table entry.
+/// Shows a struct's fields by their position in its table entry. Each comes with a test of whether JSON may show it.
 macro_rules! reflect_struct {
-    ($name:ident, $facts:ident; $($index:literal $field:ident)*) => {
+    ($name:ident, $facts:ident, $it:ident; $($index:literal $field:ident ($is_shown:expr))*) => {
         impl $crate::reflect::Struct for $name {
             fn facts(&self) -> &'static $crate::table::Type {
                 &$crate::table::generated::$facts
+            }
+
+            fn filled(&self) -> $crate::reflect::Filled {
+                #[allow(unused_variables, reason = "some structs have no field that can be left out")]
+                let $it = self;
+                $crate::reflect::Filled(0 $(| u64::from($is_shown) << $index)*)
             }
 
             fn field(&self, index: usize) -> &dyn $crate::reflect::Reflect {

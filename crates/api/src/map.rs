@@ -292,7 +292,10 @@ mod tests {
             for value in 0..100 {
                 let key = rng.u32(..keys).to_string();
                 match rng.u8(..20) {
-                    0 => assert_eq!(ours.retain(|_, it| *it % 3 > 0), tree.retain(|_, it| *it % 3 > 0)),
+                    0 => {
+                        ours.retain(|_, it| *it % 3 > 0);
+                        tree.retain(|_, it| *it % 3 > 0);
+                    }
                     1..4 => assert_eq!(ours.remove(&key), tree.remove(&key)),
                     4..8 => assert_eq!(ours.entry(key.clone()).or_insert(value), tree.entry(key).or_insert(value)),
                     8..10 => assert_eq!(ours.get_mut(&key), tree.get_mut(&key)),

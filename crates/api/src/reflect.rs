@@ -64,10 +64,34 @@ pub enum Slot<'a> {
 pub trait Struct: Reflect {
     /// Its entry in the table.
     fn facts(&self) -> &'static Type;
+    /// The fields that JSON may show. The others, which are most, are empty and have `omitempty`.
+    fn filled(&self) -> Filled;
     /// The field that `facts().fields[index]` describes. Panics if there is none.
     fn field(&self, index: usize) -> &dyn Reflect;
     /// The same field, to change.
     fn field_mut(&mut self, index: usize) -> &mut dyn Reflect;
+}
+
+/// Positions of a struct's fields, in order.
+#[derive(Clone, Copy, Default)]
+pub struct Filled(pub(crate) u64);
+
+impl std::ops::BitOr for Filled {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Iterator for Filled {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let rest = self.0 & self.0.checked_sub(1)?;
+        Some(std::mem::replace(&mut self.0, rest).trailing_zeros() as usize)
+    }
 }
 
 /// A list of values of one type.
@@ -145,7 +169,8 @@ pub fn normalize(value: &mut dyn Reflect) {
     }
     match value.slot() {
         Slot::Struct(fields) => {
-            for (index, field) in fields.facts().fields.iter().enumerate() {
+            let all = fields.facts().fields;
+            for (index, field) in fields.filled().map(|index| (index, &all[index])) {
                 let holds_structs = matches!(field.element, Element::Named(inner) if inner.form != Form::Scalar);
                 // With `omitempty` there is no absent one beside the empty one.
                 if holds_structs || (matches!(field.container, Container::List | Container::Map) && !field.omit_empty) {
@@ -228,15 +253,20 @@ impl<T: Reflect + Default> List for Vec<T> {
     }
 
     fn push_blank(&mut self) -> &mut dyn Reflect {
-        // Most lists have one item, and a `Vec` would start with room for four.
-        if self.capacity() == 0 {
+        // Most lists have an item or two, and a `Vec` would start with room for four.
+        if self.len() < 4 {
             self.reserve_exact(1);
         }
         self.push_mut(T::default())
     }
 
     fn shrink(&mut self) {
-        self.shrink_to_fit();
+        // Moved, because an allocator may keep the whole block when it is shrunk in place.
+        if self.capacity() > self.len() {
+            let mut exact = Vec::with_capacity(self.len());
+            exact.append(self);
+            *self = exact;
+        }
     }
 }
 

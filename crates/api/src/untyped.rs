@@ -16,7 +16,7 @@ pub struct Untyped {
     pub content: Map<Value>,
 }
 
-reflect_struct!(Untyped, UNTYPED; 0 type_meta 1 metadata 2 content);
+reflect_struct!(Untyped, UNTYPED, it; 0 type_meta (true) 1 metadata (true) 2 content (true));
 object!(Untyped);
 
 #[cfg(test)]

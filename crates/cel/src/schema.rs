@@ -99,7 +99,7 @@ fn declare_object(node: &JSONSchemaProps, is_root: bool) -> Declared {
 
 fn declares_identity(node: &JSONSchemaProps) -> bool {
     let has_strings = |node: &JSONSchemaProps, names: [&str; 2]| {
-        names.iter().all(|name| node.properties.get(*name).is_some_and(|field| field.type_ == "string"))
+        names.iter().all(|name| node.properties.get(name).is_some_and(|field| field.type_ == "string"))
     };
     has_strings(node, ["apiVersion", "kind"])
         && node.properties.get("metadata").is_some_and(|metadata| has_strings(metadata, ["name", "generateName"]))

@@ -59,7 +59,7 @@ pub fn unspecified(pod: &Pod) -> Map<Vec<String>> {
     }
     for container in pod.spec.containers().iter().chain(&pod.spec.init_containers) {
         for side in [Side::Requests, Side::Limits] {
-            let absent = COMPULSORY.iter().filter(|resource| !side.of(&container.resources).contains_key(**resource));
+            let absent = COMPULSORY.iter().filter(|resource| !side.of(&container.resources).contains_key(resource));
             for name in absent.flat_map(|resource| side.names(resource)) {
                 missing.entry(name).or_default().push(container.name.clone());
             }

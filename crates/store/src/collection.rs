@@ -84,16 +84,21 @@ impl Collection {
             Some(snapshot) => snapshot,
             None => self.rewind(revision)?,
         };
-        self.keep(&snapshot);
+        self.0.shared.keep(self.id(), snapshot.clone(), false);
         Ok(snapshot)
     }
 
     /// Lets [`Collection::snapshot_at`] find one of this collection's snapshots again, however much is written in
-    /// between. Call it when handing out a continue token.
+    /// between. Call it when handing out the first continue token of a list.
     ///
     /// The store keeps the 16 most recently used, each for two minutes after its last use.
     pub fn keep(&self, snapshot: &Snapshot) {
-        self.0.shared.keep(self.id(), snapshot.clone());
+        self.0.shared.keep(self.id(), snapshot.clone(), true);
+    }
+
+    /// Undoes one [`Collection::keep`], after a list's last page. A snapshot holds on to all that was deleted since.
+    pub fn release(&self, snapshot: &Snapshot) {
+        self.0.shared.release(self.id(), snapshot.revision);
     }
 
     /// Every change after `revision`, without waiting.

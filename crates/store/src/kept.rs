@@ -14,6 +14,8 @@ struct Entry {
     collection: CollectionId,
     snapshot: Snapshot,
     until: Duration,
+    /// How many lists have begun on it and not ended.
+    walks: usize,
 }
 
 /// Least recently used first. What is removed is returned, so that it can be freed outside the lock.
@@ -25,10 +27,25 @@ impl Kept {
         self.position(collection, revision).map(|at| self.0[at].snapshot.clone())
     }
 
-    pub(crate) fn insert(&mut self, collection: CollectionId, snapshot: Snapshot, now: Duration) -> Option<Snapshot> {
-        let displaced = self.position(collection, snapshot.revision).or((self.0.len() == CAPACITY).then_some(0));
-        self.0.push(Entry { collection, snapshot, until: now + LIFETIME });
+    /// `begins` says that one more list goes through it.
+    pub(crate) fn insert(
+        &mut self,
+        collection: CollectionId,
+        snapshot: Snapshot,
+        begins: bool,
+        now: Duration,
+    ) -> Option<Snapshot> {
+        let earlier = self.position(collection, snapshot.revision);
+        let walks = earlier.map_or(0, |at| self.0[at].walks) + usize::from(begins);
+        let displaced = earlier.or((self.0.len() == CAPACITY).then_some(0));
+        self.0.push(Entry { collection, snapshot, until: now + LIFETIME, walks });
         displaced.map(|at| self.0.remove(at).snapshot)
+    }
+
+    pub(crate) fn end_walk(&mut self, collection: CollectionId, revision: Revision) -> Option<Snapshot> {
+        let at = self.position(collection, revision)?;
+        self.0[at].walks = self.0[at].walks.saturating_sub(1);
+        (self.0[at].walks == 0).then(|| self.0.remove(at).snapshot)
     }
 
     pub(crate) fn remove_unused(&mut self, now: Duration) -> Vec<Snapshot> {

@@ -56,9 +56,14 @@ impl Shared {
         self.kept.lock().get(collection, revision)
     }
 
-    pub(crate) fn keep(&self, collection: CollectionId, snapshot: Snapshot) {
-        let displaced = self.kept.lock().insert(collection, snapshot, (self.clock)());
+    pub(crate) fn keep(&self, collection: CollectionId, snapshot: Snapshot, begins: bool) {
+        let displaced = self.kept.lock().insert(collection, snapshot, begins, (self.clock)());
         drop(displaced);
+    }
+
+    pub(crate) fn release(&self, collection: CollectionId, revision: Revision) {
+        let released = self.kept.lock().end_walk(collection, revision);
+        drop(released);
     }
 }
 

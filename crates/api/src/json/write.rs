@@ -63,7 +63,8 @@ fn enclose([open, close]: [u8; 2], out: &mut Vec<u8>, inside: impl FnOnce(&mut V
 }
 
 fn write_fields(value: &dyn Struct, out: &mut Vec<u8>) {
-    for (index, field) in value.facts().fields.iter().enumerate() {
+    let fields = value.facts().fields;
+    for (index, field) in value.filled().map(|index| (index, &fields[index])) {
         match value.field(index).view() {
             view if field.container == Container::Inline => write_entries(view, out),
             view if is_omitted(field, view) => {}

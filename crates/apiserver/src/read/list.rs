@@ -39,7 +39,9 @@ impl Page {
         let mut metadata = ListMeta { resource_version: snapshot.revision().to_string(), ..ListMeta::default() };
         let after = options.token.as_ref().map(|token| token.after.as_str());
         let mut rest = Selection::of(call, &snapshot, &filter, after);
-        if options.limit.is_none() && !filter.reads_content() {
+        let (collection, goes_on) =
+            (call.served.collection(), options.token.as_ref().is_some_and(|it| it.revision.is_some()));
+        if options.limit.is_none() && !filter.reads_content() && !goes_on {
             return Ok(Self { metadata, tether, objects: rest });
         }
         let (mut objects, limit) = (Vec::new(), options.limit.unwrap_or(usize::MAX));
@@ -51,7 +53,9 @@ impl Page {
             objects.extend(filter.sift(call, found).await?);
         }
         if let (Some(last), Some(unread)) = (objects.last(), rest.unread()) {
-            call.served.collection().keep(&snapshot);
+            if !goes_on {
+                collection.keep(&snapshot);
+            }
             // Counting for each page would make a walk through all of them quadratic.
             let before = match &options.token {
                 Some(token) => token.remaining,
@@ -62,6 +66,8 @@ impl Page {
             let token = Token { revision: Some(snapshot.revision()), remaining, after: last.key().into() };
             metadata.continue_ = token.to_string();
             metadata.remaining_item_count = remaining.and_then(|count| count.try_into().ok());
+        } else if goes_on {
+            collection.release(&snapshot);
         }
         Ok(Self { metadata, tether, objects: objects.into() })
     }

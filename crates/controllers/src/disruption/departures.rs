@@ -72,7 +72,7 @@ impl Departures {
         let Some(Ledger { listed, gone }) = ledgers.get_mut(budget) else { return BTreeSet::new() };
         gone.retain(|_, moment| now.since(moment.time) < DELETION_TIME);
         let has_ended = |(name, spent): &(&String, &Moment)| {
-            gone.get(*name).is_some_and(|gone| spent.revision < gone.revision && spent.time <= gone.time)
+            gone.get(name).is_some_and(|gone| spent.revision < gone.revision && spent.time <= gone.time)
         };
         listed.iter().filter(has_ended).map(|(name, _)| name.clone()).collect()
     }

@@ -179,7 +179,7 @@ impl Binder {
 }
 
 fn is_default(class: &StorageClass) -> bool {
-    DEFAULT_MARKS.iter().any(|mark| class.metadata.annotations.get(*mark).is_some_and(|value| value == "true"))
+    DEFAULT_MARKS.iter().any(|mark| class.metadata.annotations.get(mark).is_some_and(|value| value == "true"))
 }
 
 /// The newest of those that are marked, and of equally new ones the first.

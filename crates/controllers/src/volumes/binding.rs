@@ -38,7 +38,7 @@ pub(super) struct Surroundings {
 
 pub(super) fn decide(claim: &PersistentVolumeClaim, around: &Surroundings) -> Decision {
     let annotations = &claim.metadata.annotations;
-    if let Some(marked) = migration::marked(claim, PROVISIONER.iter().find_map(|key| annotations.get(*key))) {
+    if let Some(marked) = migration::marked(claim, PROVISIONER.iter().find_map(|key| annotations.get(key))) {
         return Decision::new([Write::update(marked)]);
     }
     let (was_bound, is_named) = (annotations.contains_key(BIND_COMPLETED), !claim.spec.volume_name.is_empty());
@@ -175,7 +175,7 @@ fn hand_over(claim: &PersistentVolumeClaim, class: &StorageClass) -> Decision {
         let message = format!("No volume suits the claim, and its class {:?} {why}", class.metadata.name);
         return wait(claim).note(cannot_provision(claim, message));
     }
-    if PROVISIONER.iter().all(|key| claim.metadata.annotations.get(*key).is_some_and(|asked| asked == provisioner)) {
+    if PROVISIONER.iter().all(|key| claim.metadata.annotations.get(key).is_some_and(|asked| asked == provisioner)) {
         let message = format!(
             "Waiting for a volume to be created by the external provisioner '{provisioner}'; \
              if none comes, check that it is running"

@@ -35,7 +35,7 @@ pub(super) fn default_ingress_class(sent: &mut dyn Object, request: &Request) ->
 /// Of those that are equally new, the first by name.
 fn newest_marked<K: Kind>(request: &Request, marks: &[&str]) -> Option<String> {
     let is_marked =
-        |class: &K| marks.iter().any(|mark| class.metadata().annotations.get(*mark).is_some_and(|it| it == "true"));
+        |class: &K| marks.iter().any(|mark| class.metadata().annotations.get(mark).is_some_and(|it| it == "true"));
     let marked = request.list::<K>("").filter(|class| is_marked(class));
     marked.min_by_key(|class| Reverse(class.metadata().creation_timestamp)).map(|class| class.metadata().name.clone())
 }

@@ -47,7 +47,7 @@ pub(super) fn mutate(sent: &mut dyn Object, request: &Request) -> Verdict {
 
 /// Gives the names that were missing.
 fn fill<'a>(own: &mut Map<Quantity>, defaults: &'a Map<Quantity>) -> Vec<&'a str> {
-    let missing = Vec::from_iter(defaults.iter().filter(|(name, _)| !own.contains_key(*name)));
+    let missing = Vec::from_iter(defaults.iter().filter(|(name, _)| !own.contains_key(name)));
     own.extend(missing.iter().map(|&(name, amount)| (name.clone(), *amount)));
     missing.into_iter().map(|(name, _)| name.as_str()).collect()
 }

@@ -55,8 +55,7 @@ impl Rules for StorageClass {
 
     fn cells(&self, now: Time) -> Vec<Value> {
         let meta = &self.metadata;
-        let is_default =
-            DEFAULT_ANNOTATIONS.iter().any(|key| meta.annotations.get(*key).is_some_and(|it| it == "true"));
+        let is_default = DEFAULT_ANNOTATIONS.iter().any(|key| meta.annotations.get(key).is_some_and(|it| it == "true"));
         vec![
             format!("{}{}", meta.name, if is_default { " (default)" } else { "" }).into(),
             self.provisioner.as_str().into(),

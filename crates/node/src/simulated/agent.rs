@@ -31,6 +31,8 @@ pub(super) struct Agent {
     pub client: Client,
     /// Those of this process, whose memory its own share.
     pub shared: Option<Caches>,
+    /// How many nodes this process has.
+    pub crowd: usize,
     /// Limits the work of all the nodes of this process together.
     pub crew: Arc<Semaphore>,
     /// When it first renews its Lease.
@@ -42,14 +44,14 @@ pub(super) struct Agent {
 impl Agent {
     /// Works until this future is dropped. The watches end with `stop`. `turn` is held until it has registered.
     pub(super) async fn run(self, turn: Option<OwnedSemaphorePermit>, stop: CancellationToken) {
-        let Self { name, mut pool, client, shared, crew, first_beat, period } = self;
+        let Self { name, mut pool, client, shared, crowd, crew, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
         if let Some(shared) = shared {
             nodes.share_memory_with(&shared.of());
             pods.share_memory_with(&shared.of());
         }
-        let recorder = Recorder::core(client.clone(), "kubelet", &name);
+        let recorder = Recorder::core_among(crowd, client.clone(), "kubelet", &name);
         // The driver has no shared cache to wait for. Each write names the version or uid that it rests on instead.
         let driver =
             Driver::with_recorder("node", client.clone(), &Caches::new(client.clone(), stop), recorder.clone())

@@ -65,7 +65,8 @@ pub async fn run_one(name: String, client: Client, shutdown: CancellationToken) 
     // Its made-up addresses follow from its name, so that they stay the same, and seldom are another node's.
     let number = name.bytes().fold(0_u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % MAX_NODES + 1;
     let (pool, period) = (Pool::new(number, false), lease::period(Config::default().grace_period));
-    let agent = Agent { client, name, pool, shared: None, crew: crew(), first_beat: Instant::now() + period, period };
+    let agent =
+        Agent { client, name, pool, shared: None, crowd: 1, crew: crew(), first_beat: Instant::now() + period, period };
     shutdown.run_until_cancelled(agent.run(None, shutdown.child_token())).await;
 }
 
@@ -101,6 +102,7 @@ pub async fn run(
             name,
             pool,
             shared: shared.clone(),
+            crowd: count.into(),
             crew: Arc::clone(&crew),
             first_beat,
             period,

@@ -43,7 +43,7 @@ impl Registration {
         };
         let (old, new) = (&before.status, &after.status);
         let resources = old.capacity.keys().chain(new.capacity.keys());
-        self.resized.extend(resources.filter(|name| old.capacity.get(*name) != new.capacity.get(*name)).cloned());
+        self.resized.extend(resources.filter(|name| old.capacity.get(name) != new.capacity.get(name)).cloned());
         self.resized.retain(|name| {
             let allocatable = new.allocatable.get(name);
             allocatable == old.allocatable.get(name) && allocatable != new.capacity.get(name)

@@ -84,6 +84,11 @@ impl Feed {
                         self.setbacks = 0;
                     }
                 }
+                // As when thousands of caches start together.
+                Err(error) if error.code() == Some(429) && self.setbacks <= 3 => {
+                    tracing::debug!(resource = %self.resource, %error, "turned away; trying again");
+                    tokio::time::sleep(error.retry_after().unwrap_or_default()).await;
+                }
                 // A custom kind's watch outlives its definition by a moment.
                 Err(error) if error.code() == Some(404) => {
                     tracing::info!(resource = %self.resource, "not served; trying again")

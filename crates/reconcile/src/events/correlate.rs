@@ -16,8 +16,8 @@ const PER_OBJECT: RateLimit = RateLimit::every(Duration::from_secs(300), 25);
 const SIMILAR: usize = 10;
 /// After this long without a similar note, messages get their own Events again.
 const SIMILAR_FOR: Duration = Duration::from_secs(600);
-/// How many recent entries each table is sure to keep. It keeps at most twice as many.
-const REMEMBERED: usize = 2048;
+/// How many recent entries each table is usually sure to keep. It keeps at most twice as many.
+pub(super) const REMEMBERED: usize = 2048;
 
 /// A note, as the latest occurrence of an Event.
 pub(super) struct Occurrence {
@@ -47,6 +47,11 @@ pub(super) struct Correlator {
 }
 
 impl Correlator {
+    pub(super) fn remembering(most: usize) -> Self {
+        let (budgets, similar, tallies) = (Recent::new(most), Recent::new(most), Recent::new(most));
+        Self { budgets, similar, tallies, ..Self::default() }
+    }
+
     /// `None` if the object has had too many notes.
     pub(super) fn observe(&mut self, mut note: Note, at: MicroTime, now: Instant) -> Option<Occurrence> {
         let about = &note.regarding;
@@ -91,12 +96,17 @@ impl Correlator {
 struct Recent<V> {
     young: HashMap<u64, V>,
     old: HashMap<u64, V>,
+    generation: usize,
 }
 
 impl<V> Recent<V> {
+    fn new(generation: usize) -> Self {
+        Self { young: HashMap::new(), old: HashMap::new(), generation }
+    }
+
     fn entry(&mut self, key: u64, new: impl FnOnce() -> V) -> &mut V {
         let kept = self.old.remove(&key);
-        if self.young.len() >= REMEMBERED && !self.young.contains_key(&key) {
+        if self.young.len() >= self.generation && !self.young.contains_key(&key) {
             self.old = std::mem::take(&mut self.young);
         }
         self.young.entry(key).or_insert_with(|| kept.unwrap_or_else(new))
@@ -105,6 +115,6 @@ impl<V> Recent<V> {
 
 impl<V> Default for Recent<V> {
     fn default() -> Self {
-        Self { young: HashMap::new(), old: HashMap::new() }
+        Self::new(REMEMBERED)
     }
 }

@@ -8,10 +8,14 @@ use setpoint_api::{Kind, MicroTime};
 use tokio::sync::mpsc;
 
 use crate::Client;
+use correlate::REMEMBERED;
 use publish::{Api, Publisher};
 
 /// How many notes may wait. Past that they are dropped, since Events must never slow the work that they report.
 const BACKLOG: usize = 16_384;
+/// How many recent notes a crowd of recorders remembers together, and each at least. The second just fills a table.
+const CROWD_REMEMBERS: usize = 16_384;
+const LEAST_REMEMBERED: usize = 28;
 
 /// Something to tell users about an object.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,17 +63,29 @@ pub struct Recorder(mpsc::Sender<Box<(Note, MicroTime)>>);
 impl Recorder {
     /// Records through the core group, as controllers and nodes do. `host` may be empty. Needs a Tokio runtime.
     pub fn core(client: Client, component: &str, host: &str) -> Self {
-        Self::start(Publisher { client, api: Api::Core, component: component.into(), instance: host.into() })
+        Self::core_among(1, client, component, host)
+    }
+
+    /// The same for one of a `crowd` in this process. Each of many remembers fewer notes to count repeats of.
+    pub fn core_among(crowd: usize, client: Client, component: &str, host: &str) -> Self {
+        let remembered = (CROWD_REMEMBERS / crowd.max(1)).clamp(LEAST_REMEMBERED, REMEMBERED);
+        Self::start(
+            Publisher { client, api: Api::Core, component: component.into(), instance: host.into() },
+            remembered,
+        )
     }
 
     /// Records through `events.k8s.io`, as the scheduler does. Needs a Tokio runtime.
     pub fn events(client: Client, controller: &str, instance: &str) -> Self {
-        Self::start(Publisher { client, api: Api::Events, component: controller.into(), instance: instance.into() })
+        Self::start(
+            Publisher { client, api: Api::Events, component: controller.into(), instance: instance.into() },
+            REMEMBERED,
+        )
     }
 
-    fn start(publisher: Publisher) -> Self {
+    fn start(publisher: Publisher, remembered: usize) -> Self {
         let (sender, notes) = mpsc::channel(BACKLOG);
-        tokio::spawn(publisher.run(notes));
+        tokio::spawn(publisher.run(notes, remembered));
         Self(sender)
     }
 

@@ -36,8 +36,8 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub(super) async fn run(self, mut notes: mpsc::Receiver<Box<(Note, MicroTime)>>) {
-        let mut correlator = Correlator::default();
+    pub(super) async fn run(self, mut notes: mpsc::Receiver<Box<(Note, MicroTime)>>, remembered: usize) {
+        let mut correlator = Correlator::remembering(remembered);
         loop {
             let mut batch = Vec::new();
             if notes.recv_many(&mut batch, BATCH).await == 0 {

@@ -77,7 +77,8 @@ pub(super) fn each_field<'a, E>(objects: Pair<'a>, visit: Visit<'a, '_, E>) -> R
     let as_struct = |view| if let Some(View::Struct(value)) = view { Some(value) } else { None };
     let (old, new) = (as_struct(objects.0), as_struct(objects.1));
     let Some(facts) = old.or(new).map(|value| value.facts()) else { return each_entry(objects, visit) };
-    for (index, facts) in facts.fields.iter().enumerate() {
+    let filled = |side: Option<&dyn Struct>| side.map(Struct::filled).unwrap_or_default();
+    for (index, facts) in (filled(old) | filled(new)).map(|index| (index, &facts.fields[index])) {
         if facts.container == Container::Inline {
             let inner = |value: &'a dyn Struct| value.field(index).view();
             each_field((old.map(inner), new.map(inner)), visit)?;

@@ -188,6 +188,11 @@ impl Cluster {
         Ok(self.sum("status", "VmRSS")? as f64 / 1024.0)
     }
 
+    /// The part of that which no file stands behind, in MiB.
+    pub(crate) fn anonymous(&self) -> Result<f64> {
+        Ok(self.sum("status", "RssAnon")? as f64 / 1024.0)
+    }
+
     /// In MiB.
     pub(crate) fn peak_resident(&self) -> Result<f64> {
         Ok(self.sum("status", "VmHWM")? as f64 / 1024.0)

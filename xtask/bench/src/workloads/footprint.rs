@@ -38,6 +38,7 @@ pub(super) async fn start(stack: Stack<'_>) -> Result<Vec<Figure>> {
 pub(super) async fn idle(stack: Stack<'_>) -> Result<Vec<Figure>> {
     let cluster = Cluster::control_plane(stack, &[]).await?;
     look_around(&cluster).await?;
+    let busy = cluster.resident()?;
     sleep(SETTLE).await;
     let (written, files) = (cluster.written()?, cluster.data_files()?);
     let rest = async {
@@ -47,7 +48,9 @@ pub(super) async fn idle(stack: Stack<'_>) -> Result<Vec<Figure>> {
     let ((), spent) = cluster.spend(rest).await?;
     let (written, changed) = (cluster.written()? - written, cluster.data_files()?.changed_since(&files));
     Ok(vec![
+        Figure::new("Memory just after those calls", "MiB", busy),
         Figure::new("Idle memory", "MiB", cluster.resident()?).target(Target::AtMost(30.0)).charted(),
+        Figure::new("Idle memory, without the pages of programs", "MiB", cluster.anonymous()?),
         Figure::new("Idle CPU", "ms per s", millis(spent.cpu) / spent.wall.as_secs_f64()),
         Figure::new("Written to disk while idle", "bytes", written as f64).target(Target::AtMost(0.0)),
         Figure::new("Data files changed while idle", "", changed as f64).target(Target::AtMost(0.0)),

@@ -30,7 +30,7 @@ pub(super) fn lack(pod: &Pod, node: &Node, world: &World) -> Option<&'static str
     let others = Vec::from_iter(world.all::<Pod>().filter(is_beside));
     let is_short = |resource: &&str| {
         let asked = others.iter().chain([&pod]).map(|pod| request(pod, resource)).sum::<i64>();
-        node.status.allocatable.get(*resource).is_none_or(|has| has.millis() < asked)
+        node.status.allocatable.get(resource).is_none_or(|has| has.millis() < asked)
     };
     let shares_port = |other: &&Pod| ports(other).any(|port| ports(pod).any(|own| own == port));
     (["cpu", "memory", "pods"].into_iter().find(is_short))

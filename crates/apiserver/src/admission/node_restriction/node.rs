@@ -38,7 +38,7 @@ pub(super) fn check(write: &Write) -> Verdict {
     }
     let none = Map::new();
     let (before, after) = (old.map_or(&none, |old| &old.metadata.labels), &sent.metadata.labels);
-    let changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
+    let changed = before.keys().chain(after.keys()).filter(|key| before.get(key) != after.get(key));
     let reserved = BTreeSet::from_iter(changed.map(String::as_str).filter(|key| is_reserved(key)));
     if reserved.is_empty() {
         return Ok(());

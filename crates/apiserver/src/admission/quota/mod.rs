@@ -133,11 +133,11 @@ impl Demand {
     fn used_after(&self, quota: &ResourceQuota) -> Result<Option<Map<Quantity>>, String> {
         let (title, status, names) = (&quota.metadata.name, &quota.status, self.limited_by(quota));
         let unstated =
-            names.iter().filter_map(|name| Some(format!("{name} for: {}", self.unspecified.get(*name)?.join(","))));
+            names.iter().filter_map(|name| Some(format!("{name} for: {}", self.unspecified.get(name)?.join(","))));
         if let unstated @ [_, ..] = &Vec::from_iter(unstated)[..] {
             return Err(format!("failed quota: {title}: must specify {}", unstated.join("; ")));
         }
-        if names.iter().any(|name| !status.used.contains_key(*name)) {
+        if names.iter().any(|name| !status.used.contains_key(name)) {
             return Err(format!("status unknown for quota: {title}, resources: {}", names.join(",")));
         }
         // What an update frees is left to the controller, as is what a deletion does.
@@ -149,12 +149,12 @@ impl Demand {
         }
         let mut used = status.used.clone();
         setpoint_quota::add(&mut used, &growth);
-        let exceeded = Vec::from_iter(growth.keys().filter(|name| used.get(*name) > status.hard.get(*name)));
+        let exceeded = Vec::from_iter(growth.keys().filter(|name| used.get(name) > status.hard.get(name)));
         if exceeded.is_empty() || self.is_report {
             return Ok(Some(used));
         }
         let [requested, used, limited] = [&growth, &status.used, &status.hard].map(|amounts| {
-            let pairs = exceeded.iter().filter_map(|name| Some(format!("{name}={}", amounts.get(*name)?)));
+            let pairs = exceeded.iter().filter_map(|name| Some(format!("{name}={}", amounts.get(name)?)));
             Vec::from_iter(pairs).join(",")
         });
         Err(format!("exceeded quota: {title}, requested: {requested}, used: {used}, limited: {limited}"))

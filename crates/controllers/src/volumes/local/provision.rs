@@ -21,7 +21,7 @@ const USUAL_FOLDER: &str = "/var/lib/setpoint/volumes";
 
 /// Whether the binder has found no volume for the claim, and has asked this provisioner for one.
 pub(super) fn is_asked_for(claim: &PersistentVolumeClaim) -> bool {
-    let mut asked = binding::PROVISIONER.iter().filter_map(|key| claim.metadata.annotations.get(*key));
+    let mut asked = binding::PROVISIONER.iter().filter_map(|key| claim.metadata.annotations.get(key));
     claim.spec.volume_name.is_empty() && !claim.metadata.is_deleting() && asked.any(|name| name == PROVISIONER)
 }
 

@@ -152,7 +152,7 @@ pub(super) fn validate_agreement(annotations: &Map<String>, spec: &PodSpec, at: 
 
 /// Checks that a pod keeps the annotations on which its node has acted.
 pub(super) fn validate_update(new: &Map<String>, old: &Map<String>, at: &Problems) {
-    let removed = old.keys().filter(|key| !new.contains_key(*key));
+    let removed = old.keys().filter(|key| !new.contains_key(key));
     for key in new.keys().chain(removed).filter(|key| *key == MIRROR || key.starts_with(APP_ARMOR)) {
         if new.get(key) != old.get(key) {
             at.key(key).forbidden("cannot be added, changed or removed once the pod exists");

@@ -155,7 +155,7 @@ fn validate_resized(new: &Container, old: &Container, keeps_running: bool, spec:
     for (field, new, old) in
         [("resources.requests", &new.requests, &old.requests), ("resources.limits", &new.limits, &old.limits)]
     {
-        if let Some(removed) = old.keys().find(|name| !new.contains_key(*name)) {
+        if let Some(removed) = old.keys().find(|name| !new.contains_key(name)) {
             at.at(field).forbidden(format_args!("a resize cannot remove {removed}"));
         }
     }

@@ -66,7 +66,7 @@ pub(crate) fn warn_of_name(name: &str, root: &Problems) {
 
 pub(crate) fn warn_of_fractional_bytes(list: &Map<Quantity>, resources: &[&str], at: &Problems) {
     for name in resources {
-        if let Some(amount) = list.get(*name).filter(|amount| !amount.is_whole()) {
+        if let Some(amount) = list.get(name).filter(|amount| !amount.is_whole()) {
             at.key(name).warn(format_args!("{amount} is not a whole number of bytes"));
         }
     }

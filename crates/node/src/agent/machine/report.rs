@@ -83,7 +83,7 @@ impl Machine {
 
 /// The keys of the labels and taints in `settings` that `node` lacks.
 fn unapplied<'a>(settings: &'a Settings, node: &Node) -> Vec<&'a str> {
-    let labels = settings.labels.iter().filter(|(name, value)| node.metadata.labels.get(*name) != Some(value));
+    let labels = settings.labels.iter().filter(|(name, value)| node.metadata.labels.get(name) != Some(value));
     let taints = settings.taints.iter().filter(|taint| !node.spec.taints.contains(taint));
     labels.map(|(name, _)| name.as_str()).chain(taints.map(|taint| taint.key.as_str())).collect()
 }

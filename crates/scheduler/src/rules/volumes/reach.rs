@@ -37,10 +37,10 @@ impl Reach {
     pub(super) fn unmet(&self, node: &Node) -> Option<Unmet> {
         let labels = &node.metadata.labels;
         let is_in = |((key, newer), zones): &((&str, &str), String)| {
-            labels.get(*key).or(labels.get(*newer)).is_some_and(|own| zones.split(SEPARATOR).any(|zone| zone == own))
+            labels.get(key).or(labels.get(newer)).is_some_and(|own| zones.split(SEPARATOR).any(|zone| zone == own))
         };
         // A cluster that labels no zones has only one.
-        let has_zone = || ZONE_LABELS.iter().any(|(key, _)| labels.contains_key(*key));
+        let has_zone = || ZONE_LABELS.iter().any(|(key, _)| labels.contains_key(key));
         if self.affinity.as_ref().is_some_and(|affinity| affinity.unmet(node).is_some()) {
             Some(Unmet::Affinity)
         } else {

@@ -21,7 +21,7 @@ pub(super) fn zone_of(node: &Node) -> Option<&str> {
 
 /// Whether each zone is to get endpoints in proportion to its CPUs. This overrides `trafficDistribution`.
 pub(super) fn is_proportional(service: &Service) -> bool {
-    let mode = MODE.iter().find_map(|key| service.metadata.annotations.get(*key));
+    let mode = MODE.iter().find_map(|key| service.metadata.annotations.get(key));
     mode.is_some_and(|mode| matches!(mode.as_str(), "Auto" | "auto"))
 }
 
@@ -54,7 +54,7 @@ impl Zones {
 
 fn takes_traffic(node: &Node) -> bool {
     node.condition("Ready").is_some_and(|ready| ready.status == "True")
-        && !CONTROL_PLANE.iter().any(|role| node.metadata.labels.contains_key(*role))
+        && !CONTROL_PLANE.iter().any(|role| node.metadata.labels.contains_key(role))
 }
 
 fn weight(node: &Node) -> Option<(&str, u128)> {
