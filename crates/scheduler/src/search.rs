@@ -30,9 +30,10 @@ impl Search {
     }
 }
 
-/// How many suitable nodes are worth comparing: a tenth of a large cluster, or all of a small one.
+/// How many suitable nodes are worth comparing: all of a small cluster, and few enough of a large one that a pod
+/// costs about the same in any.
 pub(crate) fn enough_among(nodes: usize) -> usize {
-    (nodes / 10).max(100)
+    (nodes / 10).clamp(100, 150)
 }
 
 /// Of equals, the one with the fewest pods.

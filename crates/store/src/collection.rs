@@ -96,7 +96,8 @@ impl Collection {
         self.0.shared.keep(self.id(), snapshot.clone(), true);
     }
 
-    /// Undoes one [`Collection::keep`], after a list's last page. A snapshot holds on to all that was deleted since.
+    /// Undoes one [`Collection::keep`], after a list's last page. Five seconds after the last such call the snapshot
+    /// goes, since it holds on to all that was deleted meanwhile.
     pub fn release(&self, snapshot: &Snapshot) {
         self.0.shared.release(self.id(), snapshot.revision);
     }

@@ -9,6 +9,8 @@ use crate::{Revision, Snapshot};
 pub(crate) const CAPACITY: usize = 16;
 /// How long a snapshot is kept after its last use.
 pub(crate) const LIFETIME: Duration = Duration::from_secs(120);
+/// How long once all its lists have ended, for a client that asks for its last page again.
+const AFTER_LAST_PAGE: Duration = Duration::from_secs(5);
 
 struct Entry {
     collection: CollectionId,
@@ -42,10 +44,12 @@ impl Kept {
         displaced.map(|at| self.0.remove(at).snapshot)
     }
 
-    pub(crate) fn end_walk(&mut self, collection: CollectionId, revision: Revision) -> Option<Snapshot> {
-        let at = self.position(collection, revision)?;
-        self.0[at].walks = self.0[at].walks.saturating_sub(1);
-        (self.0[at].walks == 0).then(|| self.0.remove(at).snapshot)
+    pub(crate) fn end_walk(&mut self, collection: CollectionId, revision: Revision, now: Duration) {
+        let Some(entry) = self.position(collection, revision).map(|at| &mut self.0[at]) else { return };
+        entry.walks = entry.walks.saturating_sub(1);
+        if entry.walks == 0 {
+            entry.until = now + AFTER_LAST_PAGE;
+        }
     }
 
     pub(crate) fn remove_unused(&mut self, now: Duration) -> Vec<Snapshot> {

@@ -62,8 +62,7 @@ impl Shared {
     }
 
     pub(crate) fn release(&self, collection: CollectionId, revision: Revision) {
-        let released = self.kept.lock().end_walk(collection, revision);
-        drop(released);
+        self.kept.lock().end_walk(collection, revision, (self.clock)());
     }
 }
 

@@ -10,7 +10,7 @@ use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDe
 use setpoint_api::{Time, Untyped, json, table};
 use setpoint_store::{Collection, Ended, LoadError, Object, Revision, Scope, Snapshot};
 
-use super::{Defined, cleanup, status};
+use super::{Defined, Definitions, cleanup, status};
 use crate::BoxError;
 use crate::error::ApiError;
 use crate::registry::JsonCodec;
@@ -27,11 +27,13 @@ struct Keeper {
     unloaded: Option<LoadError>,
     /// The groups in which a status may be out of date.
     unsettled: BTreeSet<String>,
+    /// The revision that the table shows, once it shows any.
+    mirrored: Option<Revision>,
 }
 
 /// Serves the definitions that are stored, and then follows them until the store closes.
 pub(crate) async fn start(server: &Arc<Shared>) -> Result<(), LoadError> {
-    let mut keeper = Keeper { collections: HashMap::new(), unloaded: None, unsettled: BTreeSet::new() };
+    let mut keeper = Keeper { collections: HashMap::new(), unloaded: None, unsettled: BTreeSet::new(), mirrored: None };
     let first = keeper.round(server).await;
     keeper.unloaded.take().map_or(Ok(()), Err)?;
     tokio::spawn(keeper.follow(Arc::downgrade(server), server.definitions.records.clone(), first));
@@ -79,26 +81,40 @@ impl Keeper {
     /// Makes the table show `snapshot`.
     async fn mirror(&mut self, server: &Arc<Shared>, snapshot: &Snapshot) {
         let table = &server.definitions.table;
-        for record in snapshot.iter() {
+        for name in self.changed(&server.definitions, snapshot) {
             // A definition's name is its plural, which has no dot, and then its group.
-            let Some((plural, group)) = record.name().split_once('.') else { continue };
+            let Some((plural, group)) = name.split_once('.') else { continue };
             let earlier = table.read().get(group).and_then(|group| group.get(plural)).cloned();
-            if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.record, &record)) {
+            let Some(record) = snapshot.get("", &name) else {
+                let Some(gone) = earlier else { continue };
+                let mut table = table.write();
+                if table.get_mut(group).is_some_and(|members| members.remove(plural).is_some() && members.is_empty()) {
+                    table.remove(group);
+                }
+                gone.era.end();
+                self.unsettled.insert(group.into());
+                continue;
+            };
+            if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.record, record)) {
                 continue;
             }
-            let Some(defined) = self.define(server, &record, earlier.as_deref()).await else { continue };
+            let Some(defined) = self.define(server, record, earlier.as_deref()).await else { continue };
             table.write().entry(group.into()).or_default().insert(plural.into(), defined.clone());
             earlier.filter(|earlier| !Arc::ptr_eq(&earlier.era, &defined.era)).inspect(|earlier| earlier.era.end());
             cleanup::start_if_due(server, &defined);
             self.unsettled.insert(group.into());
         }
-        table.write().retain(|name, group| {
-            for (_, gone) in group.extract_if(.., |_, defined| snapshot.get("", defined.record.name()).is_none()) {
-                gone.era.end();
-                self.unsettled.insert(name.clone());
-            }
-            !group.is_empty()
-        });
+        self.mirrored = Some(snapshot.revision());
+    }
+
+    /// The names of the definitions that may differ between the table and `snapshot`.
+    fn changed(&self, definitions: &Definitions, snapshot: &Snapshot) -> BTreeSet<String> {
+        if let Some(Ok(since)) = self.mirrored.map(|revision| definitions.records.changes_since(revision)) {
+            return since.changes.into_iter().filter_map(|it| Some(it.after.or(it.before)?.name().into())).collect();
+        }
+        let table = definitions.table.read();
+        let shown = table.values().flat_map(|group| group.values()).map(|defined| defined.record.clone());
+        snapshot.iter().chain(shown).map(|record| record.name().into()).collect()
     }
 
     async fn define(

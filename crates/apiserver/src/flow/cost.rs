@@ -1,6 +1,8 @@
 //! What a request will take, judged before it runs from the sizes of its body and of the objects that it names.
 
+use setpoint_api::FieldSelector;
 use setpoint_kinds::rbac::Access;
+use setpoint_store::Scope;
 
 use crate::dispatch::Inquiry;
 use crate::registry::Handler;
@@ -77,7 +79,7 @@ impl Cost {
     }
 }
 
-/// Selectors are not looked at, since a list reads all that they might match.
+/// Selectors are not looked at, since a list reads all that they might match. Only a node's objects are kept apart.
 async fn stored_bytes(server: &Shared, route: &Route<'_>, inquiry: &Inquiry<'_>) -> usize {
     let Access::Resource { name, .. } = route.access() else { return 0 };
     if name.is_empty() && route.verb == Verb::Create {
@@ -95,7 +97,10 @@ async fn stored_bytes(server: &Shared, route: &Route<'_>, inquiry: &Inquiry<'_>)
         return collection.get(route.namespace, name).map_or(0, |object| object.json().len());
     }
     let limit = inquiry.query.text("limit").parse().ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
-    let (mut objects, mut bytes) = (collection.snapshot().range(Some(route.namespace), None).take(limit), 0);
+    let fields = inquiry.query.text("fieldSelector").parse::<FieldSelector>().unwrap_or_default();
+    let node = fields.required_value("spec.nodeName").filter(|_| served.custom.is_none()).map(String::from);
+    let scope = Scope { namespace: Some(route.namespace.into()), name: None, node };
+    let (mut objects, mut bytes) = (collection.snapshot().within(&scope, None).take(limit), 0);
     while bytes < MAX_BYTES
         && let Some(object) = objects.next()
     {

@@ -41,7 +41,8 @@ impl Filter {
         let scope = Scope {
             namespace: Some(call.namespace.clone()).filter(|name| !name.is_empty()).or_else(|| required(NAMESPACE)),
             name: required(NAME),
-            node: required("spec.nodeName"),
+            // A custom kind may have such a field too, but not in the store's index.
+            node: required("spec.nodeName").filter(|_| call.served.custom.is_none()),
         };
         // A cluster-wide kind that lists its selectable fields leaves the namespace out.
         let stored = call.served.stored();

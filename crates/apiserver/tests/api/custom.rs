@@ -194,3 +194,18 @@ async fn what_a_definition_of_the_other_scope_left_behind_holds_up_no_deletion()
     api.expect(200, &format!("DELETE {DEFINITION}"), NONE).await;
     while watch.event().await.unwrap()["type"] != "DELETED" {}
 }
+
+#[tokio::test]
+async fn a_custom_kind_can_be_selected_by_a_node_name_of_its_own() {
+    let (api, plain) = (Api::start().await, version_of("v1", true, json!({"nodeName": {"type": "string"}})));
+    let versions = json!([with(plain, json!({"selectableFields": [{"jsonPath": ".spec.nodeName"}]}))]);
+    api.create(DEFINITIONS, definition("widgets", "Widget", versions)).await;
+    let create = async |name, node| api.create(&widgets("v1", ""), widget("v1", name, json!({"nodeName": node}))).await;
+    create("a", "one").await;
+    create("b", "two").await;
+    let path = widgets("v1", "?fieldSelector=spec.nodeName=one");
+    assert_eq!(names(&api.get(&path).await), ["a"]);
+    let mut watch = api.watch(&format!("{path}&watch=1")).await;
+    create("c", "one").await;
+    watch.expect(&["ADDED a", "ADDED c"]).await;
+}

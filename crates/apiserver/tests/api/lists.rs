@@ -111,18 +111,3 @@ async fn each_page_counts_what_remains() {
 fn template(name: &str) -> serde_json::Value {
     with(named(name), json!({"template": {"spec": pod("any")["spec"]}}))
 }
-
-#[tokio::test]
-async fn a_snapshot_is_let_go_when_the_last_of_its_lists_has_ended() {
-    let api = Api::on(Store::in_memory_with(Options { history_bytes: 1 }), config()).await;
-    api.create("cm", named("a")).await;
-    api.create("cm", named("b")).await;
-    let [first, second] = [api.get("cm?limit=1").await, api.get("cm?limit=1").await];
-    assert_eq!(first, second);
-    api.expect(200, "DELETE cm/a", NONE).await;
-    api.expect(200, "DELETE cm/b", NONE).await;
-    let last_page = format!("GET cm?limit=1&continue={}", first["metadata"]["continue"].as_str().unwrap());
-    for code in [200, 200, 410] {
-        api.expect(code, &last_page, NONE).await;
-    }
-}

@@ -111,3 +111,16 @@ async fn a_kept_snapshot_is_let_go_two_minutes_after_its_last_use() {
         assert_eq!(table.collection.snapshot_at(revision).is_ok(), kept);
     }
 }
+
+#[tokio::test]
+async fn a_kept_snapshot_is_let_go_soon_after_the_last_of_its_lists() {
+    let (table, time) = in_memory(SMALL_HISTORY);
+    let (revision, snapshot) = (table.put("a", "1").await, table.collection.snapshot());
+    [&snapshot; 2].into_iter().for_each(|snapshot| table.collection.keep(snapshot));
+    table.churn("a").await;
+    for (seconds, kept) in [(60, true), (4, true), (5, false)] {
+        table.collection.release(&snapshot);
+        time.advance(&table.store, seconds * SECOND).await;
+        assert_eq!(table.collection.snapshot_at(revision).is_ok(), kept, "{seconds}");
+    }
+}

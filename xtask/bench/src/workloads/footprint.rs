@@ -48,7 +48,7 @@ pub(super) async fn idle(stack: Stack<'_>) -> Result<Vec<Figure>> {
     let ((), spent) = cluster.spend(rest).await?;
     let (written, changed) = (cluster.written()? - written, cluster.data_files()?.changed_since(&files));
     Ok(vec![
-        Figure::new("Memory just after those calls", "MiB", busy),
+        Figure::new("Memory just after a first use", "MiB", busy).charted(),
         Figure::new("Idle memory", "MiB", cluster.resident()?).target(Target::AtMost(30.0)).charted(),
         Figure::new("Idle memory, without the pages of programs", "MiB", cluster.anonymous()?),
         Figure::new("Idle CPU", "ms per s", millis(spent.cpu) / spent.wall.as_secs_f64()),

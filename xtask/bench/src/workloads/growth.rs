@@ -27,6 +27,8 @@ const SMALL_PODS: usize = 10;
 const CALLS: usize = 5000;
 const AT_ONCE: usize = 16;
 const FULL_LISTS: usize = 20;
+/// In MiB: the server's cache of protobuf, and buffers for each list. Their replies add up to gigabytes.
+const FOR_FULL_LISTS: Target = Target::AtMost(64.0);
 const RETURN_SECONDS: usize = 60;
 
 pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
@@ -119,7 +121,7 @@ impl Loaded {
         sampling(Duration::from_millis(10), sample, lists).await?;
         let added = most.max(self.cluster.resident()?) - before;
         let name = format!("Memory added by {FULL_LISTS} full lists at once, {}", encoding.name());
-        Ok(Figure::new(name, "MiB", added).target(Target::AtMost((before * 0.05).max(16.0))))
+        Ok(Figure::new(name, "MiB", added).target(FOR_FULL_LISTS))
     }
 
     /// Deletes the namespaces, because the pods' Events would stay for an hour otherwise.

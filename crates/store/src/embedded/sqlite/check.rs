@@ -30,10 +30,11 @@ impl Check {
         Ok(Self { running: Some(running), verdict: Ok(()) })
     }
 
-    /// Blocks until there is one.
-    pub(super) fn verdict(&mut self) -> Verdict {
+    /// Blocks until there is one. `connection` is the one that will write.
+    pub(super) fn verdict(&mut self, connection: &Connection) -> Verdict {
         if let Some(running) = self.running.take() {
-            self.verdict = running.join().unwrap_or_else(|_| Err("its check did not finish".into()));
+            let verdict = running.join().unwrap_or_else(|_| Err("its check did not finish".into()));
+            self.verdict = verdict.and_then(|()| super::format::accept(connection).map_err(|error| error.to_string()));
         }
         self.verdict.clone()
     }

@@ -80,11 +80,19 @@ pub(super) fn open(folder: &Folder, large: u64) -> Result<(Connection, Revision,
         super::unsigned(row.get(0)?).map(Revision::new)
     });
     let revision = newest.map_err(refused)?.max(Revision::FIRST);
-    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(refused)?;
+    if is_large {
+        return Ok((connection, revision, Check::start(&path).map_err(OpenError::Thread)?));
+    }
+    accept(&connection).map_err(refused)?;
+    Ok((connection, revision, Check::passed()))
+}
+
+/// For a database that has passed its checks, and may be changed from now on.
+pub(super) fn accept(connection: &Connection) -> rusqlite::Result<()> {
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     // A process that was killed may have left a commit in the log that was never synced, and is about to be shown.
-    checkpoint(&connection);
-    let check = if is_large { Check::start(&path).map_err(OpenError::Thread)? } else { Check::passed() };
-    Ok((connection, revision, check))
+    checkpoint(connection);
+    Ok(())
 }
 
 /// Syncs the log and folds it into the database. If there is no room for that, the log still holds everything.

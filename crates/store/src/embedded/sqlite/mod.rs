@@ -134,11 +134,13 @@ impl Disk for Sqlite {
     }
 
     fn verify(&mut self) -> Result<(), OpenError> {
-        self.check.verdict().map_err(|cause| self.folder.damaged(cause))
+        self.check.verdict(&self.connection).map_err(|cause| self.folder.damaged(cause))
     }
 
     fn write(&mut self, writes: &[Write]) -> Result<(), WriteError> {
-        self.check.verdict().map_err(|cause| WriteError::Refused(Failure::Disk(format!("it is damaged: {cause}"))))?;
+        self.check
+            .verdict(&self.connection)
+            .map_err(|cause| WriteError::Refused(Failure::Disk(format!("it is damaged: {cause}"))))?;
         let written = match self.stage(writes) {
             Ok(()) => self.run("COMMIT").map_err(failed_commit),
             Err(error) => Err(WriteError::Refused(failure(error))),
