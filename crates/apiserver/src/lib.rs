@@ -24,6 +24,7 @@ mod authn;
 mod authz;
 mod body;
 mod bootstrap;
+mod chunk;
 mod config_file;
 mod deadline;
 mod definitions;

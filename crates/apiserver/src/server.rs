@@ -25,7 +25,7 @@ use crate::offload::Offload;
 use crate::registry::{Handler, Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
-use crate::write::{Charges, Claims, Turns};
+use crate::write::{BulkDeletions, Charges, Claims, Turns};
 use crate::{Authentication, BoxError, User, bootstrap};
 
 /// The server's settings.
@@ -123,6 +123,7 @@ pub(crate) struct Shared {
     pub(crate) charges: Charges,
     /// Held by an eviction that has lost a race, while it tries again.
     pub(crate) evictions: tokio::sync::Mutex<()>,
+    pub(crate) bulk_deletions: BulkDeletions,
     pub(crate) offload: Offload,
     pub(crate) rendered: RenderCache,
     pub(crate) openapi: OpenApi,
@@ -175,6 +176,7 @@ impl Shared {
             turns: Turns::default(),
             charges: Charges::default(),
             evictions: tokio::sync::Mutex::default(),
+            bulk_deletions: BulkDeletions::default(),
             offload: Offload::default(),
             rendered: RenderCache::default(),
             openapi: OpenApi::default(),

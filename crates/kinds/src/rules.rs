@@ -9,7 +9,7 @@ use setpoint_api::{Kind, Time};
 
 use crate::{Claim, Column, Context, Problems, Refusal};
 
-/// A field that selectors can name, and how to read it.
+/// A field that selectors can name, and how to read it. It reads no list, since a start does not decode those.
 pub(crate) type SelectableField<K> = (&'static str, fn(&K) -> Cow<'_, str>);
 
 /// A kind's own rules. Metadata that all kinds share is handled before these are called.

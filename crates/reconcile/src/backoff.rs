@@ -15,8 +15,13 @@ impl Backoff {
         self.first.saturating_mul(2_u32.saturating_pow(earlier)).min(self.longest)
     }
 
-    /// The same and up to half as much again, so that clients that failed together do not return together.
+    /// The same, [`spread`] so that clients that failed together do not return together.
     pub(crate) fn jittered(self, earlier: u32) -> Duration {
-        self.delay(earlier).mul_f64(1.0 + fastrand::f64() / 2.0)
+        spread(self.delay(earlier))
     }
+}
+
+/// `delay`, and up to half as much again.
+pub(crate) fn spread(delay: Duration) -> Duration {
+    delay.mul_f64(1.0 + fastrand::f64() / 2.0)
 }

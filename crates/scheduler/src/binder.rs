@@ -159,7 +159,13 @@ impl Binder {
     }
 
     async fn send(&self, write: &Write) -> Result<(), Error> {
-        self.client.write(write).await?;
+        if let Err(error) = self.client.write(write).await {
+            // Its place among those in flight stays taken meanwhile, which slows the others too.
+            if let Some(pause) = error.retry_after() {
+                tokio::time::sleep(pause).await;
+            }
+            return Err(error);
+        }
         write.success_notes().for_each(|note| self.recorder.record(note.clone()));
         Ok(())
     }

@@ -9,9 +9,8 @@ use crate::flags::{self, Command, FlagError};
 use crate::threads::Threads;
 use crate::{Error, commands, console, envtest, tasks};
 
-/// The `setpoint` program. It is public for the sake of `main.rs` alone, whose allocator returns what is free
-/// at `collect`.
-pub fn main(collect: fn()) -> ExitCode {
+/// The `setpoint` program. It is public for the sake of `main.rs` alone.
+pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     if let Some(code) = setpoint_embedded::enter_if_asked() {
         return code;
@@ -37,7 +36,7 @@ pub fn main(collect: fn()) -> ExitCode {
     raise_open_file_limit();
     // For kube's connections, which take the process's own. Nothing has set one yet.
     let _ = (*setpoint_tls::crypto()).clone().install_default();
-    crate::rest::watch(collect);
+    crate::rest::watch();
     match run(line.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

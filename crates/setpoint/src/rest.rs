@@ -18,9 +18,9 @@ const WORTHWHILE: Duration = Duration::from_millis(20);
 static WATCHER: OnceLock<Thread> = OnceLock::new();
 static HAS_STIRRED: AtomicBool = AtomicBool::new(true);
 
-/// Starts the thread that does it. `collect` makes the allocator return what is free.
-pub(crate) fn watch(collect: fn()) {
-    let work = move || {
+/// Starts the thread that does it.
+pub(crate) fn watch() {
+    let work = || {
         let mut rests = Rests::default();
         loop {
             if !HAS_STIRRED.swap(false, Ordering::Relaxed) && rests.is_quiet {
@@ -29,7 +29,7 @@ pub(crate) fn watch(collect: fn()) {
             }
             thread::sleep(QUIET.1);
             if rests.begins(cpu_time()) {
-                collect();
+                setpoint_heap::collect();
                 #[cfg(target_os = "linux")]
                 setpoint_embedded::unmap_program();
                 // What that took is no work to rest from.

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::contents::Contents;
+use crate::labels::Tallies;
 use crate::mirror::Shared;
 use crate::ring::Ring;
 use crate::watch::Cursor;
@@ -28,6 +29,7 @@ struct Inner {
     /// Written only under the write lock of `state`.
     changed_at: AtomicU64,
     state: RwLock<State>,
+    tallies: Mutex<Tallies>,
 }
 
 pub(crate) struct State {
@@ -54,7 +56,14 @@ impl Collection {
         changed_at: Revision,
     ) -> Self {
         let state = RwLock::new(State { objects, ring: Ring::new(changed_at), watchers: Watchers::default() });
-        Self(Arc::new(Inner { prefix: prefix.into(), codec, shared, changed_at: changed_at.get().into(), state }))
+        Self(Arc::new(Inner {
+            prefix: prefix.into(),
+            codec,
+            shared,
+            changed_at: changed_at.get().into(),
+            state,
+            tallies: Mutex::default(),
+        }))
     }
 
     /// The prefix that it was registered with.
@@ -137,7 +146,7 @@ impl Collection {
 
     /// Applies a change to this collection's locked `state`. The caller wakes `sleepers` once it has unlocked.
     pub(crate) fn apply(&self, state: &mut State, change: &Change, sleepers: &mut Vec<Arc<Cursor>>) {
-        state.objects.replace(change.before.as_ref(), change.after.as_ref());
+        setpoint_heap::apart(|| state.objects.replace(change.before.as_ref(), change.after.as_ref()));
         state.watchers.tell(change, self.changed_at(), sleepers);
         state.ring.push(change.clone());
         self.0.changed_at.store(change.revision.get(), Ordering::Release);
@@ -157,6 +166,10 @@ impl Collection {
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.shared
+    }
+
+    pub(crate) fn tallies(&self) -> &Mutex<Tallies> {
+        &self.0.tallies
     }
 
     pub(crate) fn state(&self) -> &RwLock<State> {

@@ -151,7 +151,8 @@ impl Commit {
         });
         self.add(key.and_then(|key| {
             let action = action(&key)?;
-            Ok(Operation { collection: collection.clone(), key: key.into(), expect, action, starts_revision: false })
+            let key = setpoint_heap::apart(|| Arc::from(&*key));
+            Ok(Operation { collection: collection.clone(), key, expect, action, starts_revision: false })
         }))
     }
 

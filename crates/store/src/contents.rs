@@ -1,8 +1,8 @@
-//! A collection's objects, by key and by node.
+//! A collection's objects, by key, by node and by the labels that lists ask for.
 
 use std::sync::Arc;
 
-use crate::Object;
+use crate::{Index, Object};
 
 /// A persistent map: a clone is free, and shares all that neither side changes afterwards.
 pub(crate) type Map = imbl::OrdMap<Arc<str>, Arc<Object>>;
@@ -11,33 +11,57 @@ pub(crate) type Map = imbl::OrdMap<Arc<str>, Arc<Object>>;
 #[derive(Clone, Default)]
 pub(crate) struct Contents {
     pub(crate) by_key: Map,
-    /// Each node lists its own pods, which must not cost a pass over everyone's. No map in it is empty.
-    by_node: imbl::OrdMap<Arc<str>, Map>,
+    /// Each node lists its own pods, which must not cost a pass over everyone's.
+    pub(crate) by_node: Groups,
+    /// A few labels' keys, oldest first, each with the objects by its value.
+    pub(crate) by_label: Vec<(Arc<str>, Groups)>,
 }
 
 impl Contents {
     /// Puts `new` in the place of `old`, which is what its key holds now.
     pub(crate) fn replace(&mut self, old: Option<&Arc<Object>>, new: Option<&Arc<Object>>) {
-        let [left, joined] = [old, new].map(|side| side.and_then(|object| object.index().node()));
-        if let Some((old, node)) = old.zip(left).filter(|_| left != joined)
-            && self.by_node.get_mut(node).is_some_and(|others| others.remove(old.key()).is_some() && others.is_empty())
-        {
-            self.by_node.remove(node);
+        match (old, new) {
+            (_, Some(new)) => drop(self.by_key.insert(new.shared_key().clone(), new.clone())),
+            (Some(old), None) => drop(self.by_key.remove(old.key())),
+            (None, None) => {}
         }
-        let Some(new) = new else {
-            old.inspect(|old| drop(self.by_key.remove(old.key())));
-            return;
-        };
-        self.by_key.insert(new.shared_key().clone(), new.clone());
-        let Some(node) = joined else { return };
-        match self.by_node.get_mut(node) {
-            Some(others) => drop(others.insert(new.shared_key().clone(), new.clone())),
-            None => drop(self.by_node.insert(node.into(), Map::unit(new.shared_key().clone(), new.clone()))),
+        self.by_node.replace(old, new, Index::node);
+        for (key, groups) in &mut self.by_label {
+            groups.replace(old, new, |index| index.label(key));
         }
     }
 
-    /// Those whose [`Index::node`](crate::Index::node) is `node`.
-    pub(crate) fn on_node(&self, node: &str) -> Map {
-        self.by_node.get(node).cloned().unwrap_or_default()
+    /// `None` if that label has no index.
+    pub(crate) fn labelled(&self, key: &str) -> Option<&Groups> {
+        self.by_label.iter().find(|(indexed, _)| **indexed == *key).map(|(_, groups)| groups)
+    }
+}
+
+/// Objects by a term that each may have. No map in it is empty.
+#[derive(Clone, Default)]
+pub(crate) struct Groups(imbl::OrdMap<Arc<str>, Map>);
+
+impl Groups {
+    pub(crate) fn get(&self, term: &str) -> Map {
+        self.0.get(term).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn replace<'a>(
+        &mut self,
+        old: Option<&'a Arc<Object>>,
+        new: Option<&'a Arc<Object>>,
+        term_of: impl Fn(&'a Index) -> Option<&'a str>,
+    ) {
+        let [left, joined] = [old, new].map(|side| side.and_then(|object| term_of(object.index())));
+        if let Some((old, term)) = old.zip(left).filter(|_| left != joined)
+            && self.0.get_mut(term).is_some_and(|others| others.remove(old.key()).is_some() && others.is_empty())
+        {
+            self.0.remove(term);
+        }
+        let Some((new, term)) = new.zip(joined) else { return };
+        match self.0.get_mut(term) {
+            Some(others) => drop(others.insert(new.shared_key().clone(), new.clone())),
+            None => drop(self.0.insert(term.into(), Map::unit(new.shared_key().clone(), new.clone()))),
+        }
     }
 }

@@ -68,6 +68,7 @@ mod error;
 mod index;
 mod kept;
 mod key;
+mod labels;
 mod mirror;
 mod object;
 mod revision;

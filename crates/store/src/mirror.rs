@@ -136,7 +136,7 @@ impl Mirror {
             let draft = draft.map_err(|cause| LoadError::Decode { key: whole_key, cause })?;
             let object = draft.into_object(key, revision, expires_at);
             bytes += object.footprint();
-            objects.replace(None, Some(&object));
+            setpoint_heap::apart(|| objects.replace(None, Some(&object)));
             changed_at = changed_at.max(revision);
         }
 

@@ -1,7 +1,7 @@
 //! An object before it has a revision, and after.
 
 use std::error::Error;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -51,9 +51,12 @@ pub struct Object {
     version_at: usize,
     index: Index,
     stamp: u64,
-    expires_at: Option<u64>,
+    expires_at: Option<NonZeroU64>,
     memo: Memo,
 }
+
+// With its two counts, it just fills one of the allocator's sizes. The next is a quarter larger.
+const _: () = assert!(size_of::<Object>() + 2 * size_of::<usize>() <= 128);
 
 /// A number that a reader has worked out about an object, under the reader's topic. It is no part of the object.
 #[derive(Debug, Default)]
@@ -87,8 +90,11 @@ impl CheckedDraft {
     /// `expires_at` is in seconds since the Unix epoch.
     pub(crate) fn into_object(self, key: Arc<str>, revision: Revision, expires_at: Option<u64>) -> Arc<Object> {
         let Draft { json, version_at, index, stamp } = self.0;
-        let json = splice(json.split_at(version_at), revision);
-        Arc::new(Object { key, revision, json, version_at, index, stamp, expires_at, memo: Memo::default() })
+        let expires_at = expires_at.map(|at| NonZeroU64::new(at).unwrap_or(NonZeroU64::MIN));
+        setpoint_heap::apart(|| {
+            let json = splice(json.split_at(version_at), revision);
+            Arc::new(Object { key, revision, json, version_at, index, stamp, expires_at, memo: Memo::default() })
+        })
     }
 }
 
@@ -150,7 +156,7 @@ impl Object {
     }
 
     pub(crate) fn expires_at(&self) -> Option<u64> {
-        self.expires_at
+        self.expires_at.map(NonZeroU64::get)
     }
 
     /// The memory that is freed with this version.

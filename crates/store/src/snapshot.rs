@@ -53,7 +53,19 @@ impl Snapshot {
 
     /// The same for the namespace and the node of `scope`, without looking at others. Its name is not considered.
     pub fn within(&self, scope: &Scope, after: Option<&str>) -> Objects {
-        let objects = scope.node.as_ref().map_or_else(|| self.objects.by_key.clone(), |it| self.objects.on_node(it));
+        self.labelled(scope, &[], after)
+    }
+
+    /// The same, but it may leave out objects that lack any of `labels`, as far as their keys are
+    /// [indexed](crate::Collection::index_label). The caller must still look at the labels of the rest.
+    pub fn labelled(&self, scope: &Scope, labels: &[(&str, &str)], after: Option<&str>) -> Objects {
+        let objects = match &scope.node {
+            Some(node) => self.objects.by_node.get(node),
+            None => {
+                let groups = labels.iter().filter_map(|(key, value)| Some(self.objects.labelled(key)?.get(value)));
+                groups.min_by_key(Map::len).unwrap_or_else(|| self.objects.by_key.clone())
+            }
+        };
         Objects::of(objects, scope.namespace.as_deref(), after)
     }
 }
@@ -86,6 +98,11 @@ impl Objects {
             _ => Bound::Included(first.into()),
         };
         Self { objects, start, end, taken: VecDeque::new() }
+    }
+
+    /// Whether none is left.
+    pub fn is_empty(&self) -> bool {
+        self.taken.is_empty() && self.untaken().next().is_none()
     }
 
     fn untaken(&self) -> impl Iterator<Item = &Arc<Object>> {

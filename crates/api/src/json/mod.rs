@@ -13,23 +13,43 @@ use serde_json::Value;
 pub use serialize::to_value;
 pub use write::{to_vec, write};
 
-use self::quick::Unknown;
+use self::quick::Skip;
 pub(crate) use self::scan::Scanner;
 use crate::reflect::{Reflect, Room};
 
 /// Reads a `T`, passing over fields that it does not have.
 pub fn from_slice<T: Reflect + Default>(json: &[u8]) -> Result<T, DecodeError> {
     let mut value = T::default();
-    fill(json, &mut value, Room::UNLIMITED, Unknown::Skip).map(|_| value)
+    fill(json, &mut value, Room::UNLIMITED, Skip::Unknown).map(|_| value)
 }
 
 /// [`decode_within`] for a `blank` target, which is quicker.
 pub fn decode_into_blank(json: &[u8], blank: &mut dyn Reflect, room: Room) -> Result<Vec<Stray>, DecodeError> {
-    fill(json, blank, room, Unknown::GiveUp)
+    fill(json, blank, room, Skip::Nothing)
 }
 
-fn fill(json: &[u8], blank: &mut dyn Reflect, room: Room, unknown: Unknown) -> Result<Vec<Stray>, DecodeError> {
-    if quick::decode(json, blank, room, unknown).is_some() {
+/// The same, for a reader that needs nothing from any list. Lists must be well-formed, and may be left empty.
+pub fn skim_into_blank(json: &[u8], blank: &mut dyn Reflect) -> Result<(), DecodeError> {
+    fill(json, blank, Room::UNLIMITED, Skip::UnknownAndLists).map(drop)
+}
+
+/// The text of a list's `metadata`, and of each of its `items`. `None` if there is any doubt about it.
+pub fn split_list(json: &[u8]) -> Option<(&str, Vec<&str>)> {
+    let (mut scanner, mut metadata, mut items) = (Scanner::new(str::from_utf8(json).ok()?), None, None);
+    scanner.between(*b"{}", |scanner| match &*scanner.key()? {
+        "metadata" => metadata.replace(scanner.value()?.0).is_none().then_some(()),
+        "items" => {
+            let mut found = Vec::new();
+            scanner.between(*b"[]", |scanner| scanner.value().map(|(item, _)| found.push(item)))?;
+            items.replace(found).is_none().then_some(())
+        }
+        _ => scanner.value().map(drop),
+    })?;
+    metadata.zip(items).filter(|_| scanner.peek().is_none())
+}
+
+fn fill(json: &[u8], blank: &mut dyn Reflect, room: Room, skip: Skip) -> Result<Vec<Stray>, DecodeError> {
+    if quick::decode(json, blank, room, skip).is_some() {
         return Ok(Vec::new());
     }
     blank.reset();

@@ -8,23 +8,25 @@ use crate::reflect::{Reflect, Room, Slot, Struct};
 use crate::table::{Container, Form};
 use crate::{IntOrString, RawJson};
 
-/// What to do about a field that the type lacks.
+/// What to pass over.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Unknown {
-    Skip,
-    GiveUp,
+pub(super) enum Skip {
+    Nothing,
+    /// The fields that the type lacks.
+    Unknown,
+    UnknownAndLists,
 }
 
 /// `target` must be blank, and is left half filled on `None`.
-pub(super) fn decode(json: &[u8], target: &mut dyn Reflect, room: Room, unknown: Unknown) -> Option<()> {
+pub(super) fn decode(json: &[u8], target: &mut dyn Reflect, room: Room, skip: Skip) -> Option<()> {
     let mut scanner = Scanner::new(str::from_utf8(json).ok()?);
-    Reader { room, unknown }.value(&mut scanner, target)?;
+    Reader { room, skip }.value(&mut scanner, target)?;
     scanner.peek().is_none().then_some(())
 }
 
 struct Reader {
     room: Room,
-    unknown: Unknown,
+    skip: Skip,
 }
 
 impl Reader {
@@ -49,6 +51,7 @@ impl Reader {
             Slot::MicroTime(slot) => *slot = scanner.string()?.parse().ok()?,
             Slot::Raw(slot) => *slot = RawJson::scanned(scanner.value()?)?,
             Slot::Struct(value) if value.facts().form == Form::Object => self.fields(scanner, value)?,
+            Slot::List(_) if first == b'[' && self.skip == Skip::UnknownAndLists => drop(scanner.value()?),
             Slot::List(list) => {
                 scanner.between(*b"[]", |scanner| {
                     let item = self.room.take(list.push_blank()).ok()?;
@@ -64,7 +67,7 @@ impl Reader {
             })?,
             _rare => {
                 let strays = read::decode_part(scanner.value()?.0, target, &mut self.room).ok()?;
-                return (strays.is_empty() || self.unknown == Unknown::Skip).then_some(());
+                return (strays.is_empty() || self.skip != Skip::Nothing).then_some(());
             }
         }
         Some(())
@@ -89,7 +92,7 @@ impl Reader {
                 return self.value(scanner, target);
             }
             let Some(others) = read::other_fields(value) else {
-                return scanner.value().filter(|_| self.unknown == Unknown::Skip).map(drop);
+                return scanner.value().filter(|_| self.skip != Skip::Nothing).map(drop);
             };
             let before = others.len();
             let entry = self.room.take(others.insert_blank(key.into_owned())).ok()?;

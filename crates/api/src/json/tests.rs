@@ -88,3 +88,28 @@ fn deep_nesting_is_refused() {
 fn every_type_fits_the_set_that_tracks_duplicates() {
     assert!(table::types().iter().all(|facts| read::width(facts) <= u128::BITS));
 }
+
+#[test]
+fn a_skim_reads_all_but_the_lists_and_still_wants_json() {
+    let text = r#"{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[{"name":"]"}],"nodeName":"n"}}"#;
+    let mut pod = Pod::default();
+    skim_into_blank(text.as_bytes(), &mut pod).unwrap();
+    assert_eq!(
+        pod,
+        from_slice(br#"{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[],"nodeName":"n"}}"#).unwrap()
+    );
+    for broken in [text.replace(r#""]""#, "]"), text.replace(r#""n""#, "1"), text.replace("}}", "}")] {
+        assert!(skim_into_blank(broken.as_bytes(), &mut Pod::default()).is_err(), "{broken}");
+    }
+}
+
+#[test]
+fn a_list_is_split_into_its_items_or_left_to_the_caller() {
+    let text = r#" {"kind":"L", "items":[ {"items":[1]} ,{"a":"\"]"}],"metadata":{"continue":"x"}}"#;
+    assert_eq!(split_list(text.as_bytes()), Some((r#"{"continue":"x"}"#, vec![r#"{"items":[1]}"#, r#"{"a":"\"]"}"#])));
+    assert!((0..text.len()).all(|end| split_list(&text.as_bytes()[..end]).is_none()));
+    for odd in [r#"{"metadata":{},"items":null}"#, r#"{"metadata":{},"items":[],"items":[]}"#, &format!("{text}{text}")]
+    {
+        assert_eq!(split_list(odd.as_bytes()), None, "{odd}");
+    }
+}

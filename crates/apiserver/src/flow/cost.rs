@@ -98,8 +98,7 @@ async fn stored_bytes(server: &Shared, route: &Route<'_>, inquiry: &Inquiry<'_>)
     }
     let limit = inquiry.query.text("limit").parse().ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
     let fields = inquiry.query.text("fieldSelector").parse::<FieldSelector>().unwrap_or_default();
-    let node = fields.required_value("spec.nodeName").filter(|_| served.custom.is_none()).map(String::from);
-    let scope = Scope { namespace: Some(route.namespace.into()), name: None, node };
+    let scope = Scope { namespace: Some(route.namespace.into()), name: None, node: served.node_in(&fields) };
     let (mut objects, mut bytes) = (collection.snapshot().within(&scope, None).take(limit), 0);
     while bytes < MAX_BYTES
         && let Some(object) = objects.next()

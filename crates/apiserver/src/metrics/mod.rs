@@ -3,6 +3,7 @@
 //! Nothing is stored and nothing is polled: a request asks the nodes that it concerns. The group is served only while
 //! a node has a port to ask. It has no APIService, so one that is added for metrics-server takes over.
 
+mod agents;
 mod reports;
 mod summary;
 
@@ -17,6 +18,7 @@ use setpoint_api::meta::v1::TypeMeta;
 use setpoint_api::{FieldSelector, Map, Selector, Time};
 use setpoint_store::{Object, Revision};
 
+use self::agents::Agents;
 use self::reports::Reports;
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
@@ -28,18 +30,17 @@ use crate::{Body, Response, render};
 
 const GROUP: &str = "metrics.k8s.io";
 const VERSION: &str = "v1beta1";
-/// In a stored Node, this stands before the number of its agent's port. Inside a string its quotes would be escaped.
-const BEFORE_PORT: &[u8] = br#""kubeletEndpoint":{"Port":"#;
 
 pub(crate) struct Metrics {
     places: [Arc<Place>; 2],
+    agents: Agents,
     reports: Reports,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let places = [place("nodes", "NodeMetrics", false), place("pods", "PodMetrics", true)];
-        Self { places, reports: Reports::default() }
+        Self { places, agents: Agents::default(), reports: Reports::default() }
     }
 }
 
@@ -66,11 +67,8 @@ fn place(plural: &str, kind: &str, namespaced: bool) -> Arc<Place> {
 
 /// For discovery.
 pub(crate) fn places(server: &Shared) -> &[Arc<Place>] {
-    let mut nodes = server.registry.of::<Node>().collection().snapshot().iter();
-    // Decoding thousands of simulated nodes would make discovery slow.
-    let finder = memchr::memmem::Finder::new(BEFORE_PORT);
-    let has_port = |json: &[u8]| finder.find(json).is_some_and(|at| json.get(at + BEFORE_PORT.len()) != Some(&b'0'));
-    if nodes.any(|node| has_port(node.json())) { &server.metrics.places } else { &[] }
+    let Metrics { places, agents, .. } = &server.metrics;
+    if agents.exist(server.registry.of::<Node>().collection()) { places } else { &[] }
 }
 
 pub(crate) fn find(server: &Shared, address: [&str; 4]) -> Option<Handler> {

@@ -41,8 +41,7 @@ impl Filter {
         let scope = Scope {
             namespace: Some(call.namespace.clone()).filter(|name| !name.is_empty()).or_else(|| required(NAMESPACE)),
             name: required(NAME),
-            // A custom kind may have such a field too, but not in the store's index.
-            node: required("spec.nodeName").filter(|_| call.served.custom.is_none()),
+            node: call.served.node_in(&selector),
         };
         // A cluster-wide kind that lists its selectable fields leaves the namespace out.
         let stored = call.served.stored();
@@ -67,6 +66,15 @@ impl Filter {
     /// Whether it matches everything in its namespace.
     pub(super) fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.fields.is_empty() && self.content.is_empty()
+    }
+
+    /// The labels that every match has, with their values.
+    pub(super) fn required_labels(&self) -> Vec<(&str, &str)> {
+        let required = self.labels.requirements().iter().filter_map(|demand| match demand.allowed_values()? {
+            [only] => Some((demand.key(), only.as_str())),
+            _ => None,
+        });
+        required.collect()
     }
 
     pub(super) fn reads_content(&self) -> bool {

@@ -39,6 +39,9 @@ impl Page {
         let mut metadata = ListMeta { resource_version: snapshot.revision().to_string(), ..ListMeta::default() };
         let after = options.token.as_ref().map(|token| token.after.as_str());
         let mut rest = Selection::of(call, &snapshot, &filter, after);
+        if after.is_none() && !options.exact {
+            rest.shorten_later_walks(call, &snapshot).await;
+        }
         let (collection, goes_on) =
             (call.served.collection(), options.token.as_ref().is_some_and(|it| it.revision.is_some()));
         if options.limit.is_none() && !filter.reads_content() && !goes_on {

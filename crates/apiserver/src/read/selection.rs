@@ -23,14 +23,22 @@ impl Selection {
             (Some(namespace), Some(name), None) => {
                 Vec::from_iter(snapshot.get(namespace, name).filter(|object| filter.matches(object)).cloned()).into()
             }
-            _ => Self::Walk(snapshot.within(&filter.scope, after), filter.clone()),
+            _ => Self::Walk(snapshot.labelled(&filter.scope, &filter.required_labels(), after), filter.clone()),
+        }
+    }
+
+    /// Has the store index a label that lists like this one, of `snapshot`, keep walking far for.
+    pub(super) async fn shorten_later_walks(&self, call: &Call, snapshot: &Snapshot) {
+        let (Self::Walk(walk, filter), collection) = (self, call.served.collection()) else { return };
+        if let Some(key) = collection.note_walk(snapshot, &filter.required_labels(), walk) {
+            call.server.offload.run(usize::MAX, || collection.index_label(key)).await;
         }
     }
 
     /// What is left to look at, whether it matches or not.
     pub(super) fn unread(&self) -> Option<Objects> {
         let Self::Walk(objects, _) = self else { return None };
-        Some(objects.clone()).filter(|objects| objects.clone().next().is_some())
+        (!objects.is_empty()).then(|| objects.clone())
     }
 }
 

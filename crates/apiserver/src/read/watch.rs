@@ -16,6 +16,7 @@ use super::filter::Filter;
 use super::options::WatchOptions;
 use super::reach;
 use super::selection::Selection;
+use crate::chunk::Chunk;
 use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::flow::Tether;
@@ -47,6 +48,7 @@ pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response
         }
         let snapshot = collection.snapshot();
         let objects = Box::new(Selection::of(&call, &snapshot, &filter, None));
+        Box::pin(objects.shorten_later_walks(&call, &snapshot)).await;
         let end = options.marks_initial_end.then(|| Event::InitialEnd(snapshot.revision()));
         (snapshot.revision(), Some((objects, end)))
     } else {
@@ -232,7 +234,7 @@ impl Writer {
             self.unsent = events.into_iter();
             self.source.take_if(|_| !goes_on);
         }
-        let (room, mut count, mut bytes, mut items) = (self.tether.chunk_bytes(), 0, 0, Vec::new());
+        let (room, mut count, mut bytes, mut items) = (self.tether.chunk_bytes(), 0_usize, 0, Vec::new());
         for event in self.unsent.as_mut_slice() {
             if let Event::Object(_, item) = event {
                 if count > 0 && bytes + item.json.len() > room {
@@ -247,17 +249,24 @@ impl Writer {
             (self.unsent, self.source) = (vec![Event::Error(error)].into_iter(), None);
         }
         let is_large = count == 1 && bytes > room;
-        let mut out = Vec::with_capacity(if is_large { 0 } else { bytes });
-        for _ in 0..count {
-            match self.unsent.next().map(|event| self.open(event, &mut out)) {
+        let mut out = Chunk::with_room(if is_large { 0 } else { bytes });
+        while count > 0 || (!is_large && self.fits_as_protobuf(room.saturating_sub(out.len()))) {
+            count = count.saturating_sub(1);
+            match self.unsent.next().map(|event| self.open(event, out.end())) {
                 // Every watcher gets the same object, and none a copy to sit on.
                 Some(Ok((object, end))) if is_large => self.parts = vec![Bytes::from_static(end), object],
-                Some(Ok((object, end))) => [&object, end].iter().for_each(|part| out.extend_from_slice(part)),
+                Some(Ok((object, end))) => [&object, end].iter().for_each(|part| out.push(part)),
                 Some(Err(error)) => return Some(Err(error)),
                 None => break,
             }
         }
         Some(Ok(out.into()))
+    }
+
+    /// Protobuf is shorter than the JSON that a chunk is planned by, and needs nothing prepared.
+    fn fits_as_protobuf(&self, room: usize) -> bool {
+        self.renderer.form.encoding == Encoding::Protobuf
+            && matches!(self.unsent.as_slice(), [Event::Object(_, item), ..] if item.json.len() <= room)
     }
 
     /// Writes the start of an event, and gives its object and its end.

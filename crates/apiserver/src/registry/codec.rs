@@ -40,11 +40,15 @@ impl JsonCodec {
         Self { seal, ..self }
     }
 
-    pub(crate) fn read(&self, json: &[u8]) -> Result<Box<dyn Object>, DecodeError> {
-        let mut object = match &self.content {
+    fn blank(&self) -> Box<dyn Object> {
+        match &self.content {
             Content::Served { endpoint, .. } => endpoint.stored().blank(),
             Content::Plain(blank) => blank(),
-        };
+        }
+    }
+
+    pub(crate) fn read(&self, json: &[u8]) -> Result<Box<dyn Object>, DecodeError> {
+        let mut object = self.blank();
         json::decode_into_blank(json, &mut *object, Room::UNLIMITED).map(|_| object)
     }
 
@@ -71,7 +75,12 @@ impl JsonCodec {
 
 impl Codec for JsonCodec {
     fn decode(&self, key: &str, persisted: Bytes) -> Result<Draft, CodecError> {
-        self.seal.open(key, persisted, |json| self.describe(&*self.read(&json)?, json))
+        self.seal.open(key, persisted, |json| {
+            // Lists are most of an object, and no index needs them.
+            let mut object = self.blank();
+            json::skim_into_blank(&json, &mut *object)?;
+            self.describe(&*object, json)
+        })
     }
 
     fn encode(&self, key: &str, draft: &Draft) -> Result<Bytes, CodecError> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use setpoint_api::meta::v1::TypeMeta;
-use setpoint_api::{Kind, Object};
+use setpoint_api::{FieldSelector, Kind, Object};
 use setpoint_kinds::{Endpoint, Stored};
 use setpoint_store::Collection;
 
@@ -58,6 +58,12 @@ impl Served {
 
     pub(crate) fn collection(&self) -> &Collection {
         &self.storage.collection
+    }
+
+    /// The node whose objects the store can walk alone for this selector.
+    pub(crate) fn node_in(&self, selector: &FieldSelector) -> Option<String> {
+        // A custom kind may have such a field too, but not in the store's index.
+        selector.required_value("spec.nodeName").filter(|_| self.custom.is_none()).map(String::from)
     }
 
     pub(crate) fn stored(&self) -> &dyn Stored {

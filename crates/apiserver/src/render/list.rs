@@ -15,6 +15,7 @@ use super::indent::Indenter;
 use super::object::from_metadata;
 use super::present::needs_presenting;
 use super::{Item, Renderer, open_object, text};
+use crate::chunk::Chunk;
 use crate::error::ApiError;
 use crate::media::{Encoding, Shape};
 use crate::read::Selection;
@@ -24,27 +25,35 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 impl Renderer {
     pub(crate) async fn list(self, metadata: &ListMeta, objects: Selection) -> Result<Response, ApiError> {
-        let mut items: Box<dyn Iterator<Item = Item> + Send> = Box::new(objects.clone().map(|it| Item::of(&it)));
-        if self.metadata_version().is_none() && needs_presenting(&self.call, objects.clone().map(|it| Item::of(&it))) {
-            // All first, so that a conversion that fails is an error and not half a list.
-            let mut all = Vec::from_iter(items);
-            self.prepare(&mut all).await?;
-            items = Box::new(all.into_iter());
-        }
         let form = self.form;
         let body = match form.encoding {
             Encoding::Protobuf => Body::chunks(self.protobuf_list(metadata, objects).await?),
             Encoding::Yaml => {
+                let items = self.items(objects).await?;
                 let pieces: Vec<Bytes> = self.json_list(metadata, items).try_collect().await?;
                 Body::whole(text(pieces.concat().into(), form)?)
             }
             Encoding::Json if form.pretty => {
-                let mut indenter = Indenter::default();
+                let (items, mut indenter) = (self.items(objects).await?, Indenter::default());
                 Body::chunks(self.json_list(metadata, items).map_ok(move |chunk| indenter.feed(&chunk).into()))
             }
-            Encoding::Json => Body::chunks(self.json_list(metadata, items)),
+            Encoding::Json => {
+                let items = self.items(objects).await?;
+                Body::chunks(self.json_list(metadata, items))
+            }
         };
         Ok(body.reply(StatusCode::OK, form.encoding.media_type()))
+    }
+
+    async fn items(&self, objects: Selection) -> Result<Box<dyn Iterator<Item = Item> + Send>, ApiError> {
+        let items = objects.map(|object| Item::of(&object));
+        if self.metadata_version().is_some() || !needs_presenting(&self.call, items.clone()) {
+            return Ok(Box::new(items));
+        }
+        // All first, so that a conversion that fails is an error and not half a list.
+        let mut all = Vec::from_iter(items);
+        self.prepare(&mut all).await?;
+        Ok(Box::new(all.into_iter()))
     }
 
     fn json_list<I: Iterator<Item = Item>>(
@@ -140,7 +149,7 @@ fn chunked<I: Iterator, W: FnMut(I::Item, &mut Vec<u8>) -> Result<Bytes, ApiErro
     tail: Vec<u8>,
     mut write: W,
 ) -> impl Stream<Item = Result<Bytes, ApiError>> + use<I, W> {
-    let (mut pending, mut large) = (Some(head), None);
+    let (mut pending, mut large) = (Some(Chunk::from(head)), None);
     let chunks = std::iter::from_fn(move || {
         if let Some(large) = large.take() {
             return Some((Ok(large), true));
@@ -148,17 +157,17 @@ fn chunked<I: Iterator, W: FnMut(I::Item, &mut Vec<u8>) -> Result<Bytes, ApiErro
         let mut out = pending.take()?;
         while out.len() < CHUNK_BYTES && large.is_none() {
             let Some(item) = items.next() else {
-                out.extend_from_slice(&tail);
+                out.push(&tail);
                 return Some((Ok(out.into()), false));
             };
-            match write(item, &mut out) {
+            match write(item, out.end()) {
                 // It is a chunk of its own, and needs no copy.
                 Ok(rest) if rest.len() > CHUNK_BYTES => large = Some(rest),
-                Ok(rest) => out.extend_from_slice(&rest),
+                Ok(rest) => out.push(&rest),
                 Err(error) => return Some((Err(error), false)),
             }
         }
-        pending = Some(Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 4));
+        pending = Some(Chunk::with_room(CHUNK_BYTES));
         Some((Ok(out.into()), true))
     });
     stream::iter(chunks).then(|(chunk, more)| async move {

@@ -1,9 +1,12 @@
 //! Deleting one object, or all that a query selects.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use http::StatusCode;
 use setpoint_api::batch::v1::Job;
 use setpoint_api::core::v1::Namespace;
@@ -12,6 +15,7 @@ use setpoint_api::scheduling::v1::PriorityClass;
 use setpoint_api::{Time, json};
 use setpoint_kinds::SYSTEM_CLASSES;
 use setpoint_store::Object;
+use tokio::sync::Mutex;
 
 use super::commit::{Current, Effect, Step};
 use super::deletion::{self, Fate};
@@ -25,8 +29,18 @@ use crate::render::{self, Item, Renderer, Reply};
 use crate::server::Call;
 
 const LASTING_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
-/// How many deletions of one collection wait for the disk together.
+/// How many objects of a large collection are deleted at once. With thousands, watchers would fall off the end of the
+/// history and list again.
 const AT_ONCE: usize = 128;
+/// A collection of no more than those waits for no turn, and has this many at once.
+const SMALL_AT_ONCE: usize = 8;
+/// How long a large collection starts deletions before the next may, whether or not a webhook holds them up.
+const TURN: Duration = Duration::from_secs(1);
+
+/// The line in which deletions of large collections take turns. If all went on together, each workload's pods would go
+/// one by one, and each pod would cost its controllers a look at all the rest.
+#[derive(Default)]
+pub(crate) struct BulkDeletions(Mutex<()>);
 
 type Note = fn(&mut dyn setpoint_api::Object);
 
@@ -78,17 +92,31 @@ pub(crate) async fn delete_all(
     options: Arc<DeleteOptions>,
 ) -> Result<(), ApiError> {
     let about = |it: &Arc<Object>| Call { namespace: it.namespace().into(), name: it.name().into(), ..call.clone() };
-    let calls = Vec::from_iter(objects.iter().map(about));
-    let deletions = stream::iter(calls).map(Ok).try_for_each_concurrent(AT_ONCE, |call| {
-        let deletion = delete_to_the_end(call, options.clone());
-        async {
-            match deletion.await {
-                Err(error) if error.code() != StatusCode::NOT_FOUND => Err(error),
-                _ => Ok(()),
+    let (line, at_once) = match objects.len() {
+        ..=AT_ONCE => (&Mutex::new(()), SMALL_AT_ONCE),
+        _ => (&call.server.bulk_deletions.0, AT_ONCE),
+    };
+    let (mut waiting, mut deletions) = (objects.iter(), FuturesUnordered::new());
+    while waiting.len() > 0 {
+        let mut turn = Some(line.lock().await);
+        let mut end = pin!(tokio::time::sleep(TURN));
+        loop {
+            let room = if turn.is_some() { at_once - deletions.len() } else { 0 };
+            for object in waiting.by_ref().take(room) {
+                deletions.push(delete_to_the_end(about(object), options.clone()));
+            }
+            tokio::select! {
+                biased;
+                () = &mut end, if turn.is_some() => turn = None,
+                outcome = deletions.next() => match outcome {
+                    None => break,
+                    Some(Err(error)) if error.code() != StatusCode::NOT_FOUND => return Err(error),
+                    Some(_) => {}
+                },
             }
         }
-    });
-    deletions.await
+    }
+    Ok(())
 }
 
 /// A deletion can take two commits, so it runs as a task that a client cannot stop halfway by hanging up.

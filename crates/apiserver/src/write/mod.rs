@@ -27,7 +27,7 @@ pub(crate) use charge::Charges;
 pub(crate) use claims::Claims;
 pub(crate) use decode::Content;
 pub(crate) use decode::PATCH_TYPES;
-pub(crate) use delete::{check_preconditions, delete, delete_all, delete_collection, delete_noting};
+pub(crate) use delete::{BulkDeletions, check_preconditions, delete, delete_all, delete_collection, delete_noting};
 use http::StatusCode;
 pub(crate) use options::{WriteOptions, validate_delete_options};
 use setpoint_api::Object;

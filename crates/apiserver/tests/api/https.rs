@@ -250,3 +250,28 @@ async fn a_large_reply_is_compressed_only_on_request() {
         assert_eq!(reply.headers().contains_key("content-encoding"), is_compressed, "{path} {accepted}");
     }
 }
+
+#[tokio::test]
+async fn an_event_that_ends_with_a_full_frame_does_not_wait_for_another() {
+    let api = Api::start().await;
+    let server = Listening::on(api.server.clone()).await;
+    let maps = "/api/v1/namespaces/default/configmaps";
+    let watch = server.send("h2", Some(server.admin()), get(&format!("{maps}?watch=1&labelSelector=padded"))).await;
+    let mut events = watch.unwrap().into_body();
+    let mut event_length = async |number: usize, padding: usize| {
+        let metadata = serde_json::json!({"name": format!("n{number}"), "labels": {"padded": "yes"}});
+        api.create(maps, serde_json::json!({"metadata": metadata, "data": {"a": "a".repeat(padding)}})).await;
+        let mut event = Vec::new();
+        while !event.ends_with(b"\n") {
+            let frame = tokio::time::timeout(std::time::Duration::from_secs(30), events.frame()).await;
+            event.extend_from_slice(&frame.expect("it is held back").unwrap().unwrap().into_data().unwrap());
+        }
+        event.len()
+    };
+    let unpadded = event_length(0, 0).await;
+    for frames in 1..=4 {
+        // With its header of nine bytes, a frame that is a little short counts as full too.
+        let length = frames * (16 << 10) - 4;
+        assert!(event_length(frames, length - unpadded).await.abs_diff(length) <= 4);
+    }
+}

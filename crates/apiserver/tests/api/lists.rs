@@ -111,3 +111,21 @@ async fn each_page_counts_what_remains() {
 fn template(name: &str) -> serde_json::Value {
     with(named(name), json!({"template": {"spec": pod("any")["spec"]}}))
 }
+
+#[tokio::test]
+async fn a_selector_finds_the_same_before_and_after_its_label_has_an_index() {
+    let api = Api::start().await;
+    let labelled = |name: usize| json!({"app": (name % 100).to_string(), "half": (name / 500).to_string()});
+    let creates = (0..1000).map(|name| json!({"metadata": {"name": format!("n{name:03}"), "labels": labelled(name)}}));
+    futures_util::future::join_all(creates.map(|object| api.create("cm", object))).await;
+    let path = "cm?labelSelector=app=7,half=1";
+    for _ in 0..30 {
+        assert_eq!(names(&api.get(path).await), ["n507", "n607", "n707", "n807", "n907"]);
+    }
+    api.expect(200, "MERGE cm/n007", json!({"metadata": {"labels": {"half": "1"}}})).await;
+    api.expect(200, "MERGE cm/n507", json!({"metadata": {"labels": {"app": null}}})).await;
+    // With the index, it is known that nothing follows the last one.
+    let page = api.get(&format!("{path}&limit=5")).await;
+    assert_eq!((names(&page), &page["metadata"]["continue"]), (vec!["n007", "n607", "n707", "n807", "n907"], &NONE));
+    assert_eq!(names(&api.get("cm?labelSelector=app+in+(7,8),half=0").await).len(), 9);
+}

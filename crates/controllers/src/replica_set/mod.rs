@@ -35,7 +35,7 @@ async fn run_for<S: Replicated>(context: Context, account: &'static str) {
     let churn = Churn::of_whole(&sets, &pods);
     let (queue, owners) = (driver.queue().clone(), claim::owners(&sets));
     pods.on_change(move |before, after| {
-        let delay = before.zip(after).map_or(Some(Duration::ZERO), |(before, after)| urgency(before, after));
+        let delay = before.map_or(Some(Duration::ZERO), |before| urgency(before, after.map(Arc::as_ref)));
         if let Some(delay) = delay {
             claim::concerned(&owners, before, after).into_iter().for_each(|key| queue.add_after(key, delay));
         }
@@ -52,7 +52,11 @@ async fn run_for<S: Replicated>(context: Context, account: &'static str) {
 }
 
 /// How soon a change to a pod needs its set's attention. Most changes, such as getting a node, need none.
-fn urgency(before: &Pod, after: &Pod) -> Option<Duration> {
+fn urgency(before: &Pod, after: Option<&Pod>) -> Option<Duration> {
+    if !is_live(before) && !after.is_some_and(is_live) {
+        return None;
+    }
+    let Some(after) = after else { return Some(Duration::ZERO) };
     let (old, new) = (&before.metadata, &after.metadata);
     if is_live(before) != is_live(after) || old.labels != new.labels || old.owner_references != new.owner_references {
         Some(Duration::ZERO)

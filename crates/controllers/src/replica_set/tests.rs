@@ -248,6 +248,9 @@ fn only_changes_that_a_set_can_see_wake_it() {
         (relabelled(), Some(Duration::ZERO)),
         (json!({"status": {"phase": "Failed"}}), Some(Duration::ZERO)),
     ] {
-        assert_eq!(urgency(&before, &with(&before, &changes)), delay, "{changes}");
+        assert_eq!(urgency(&before, Some(&with(&before, &changes))), delay, "{changes}");
     }
+    let ended = with(&before, &json!({"status": {"phase": "Failed"}}));
+    assert_eq!([urgency(&before, None), urgency(&ended, None)], [Some(Duration::ZERO), None]);
+    assert_eq!(urgency(&ended, Some(&with(&ended, &relabelled()))), None);
 }

@@ -17,6 +17,9 @@ use crate::lease;
 
 /// A node that cannot register must not keep others from starting.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// A crowd writes this many statuses at once, since the server would turn most of thousands away. The pods that wait
+/// take no memory.
+const WORKING_TOGETHER: usize = 256;
 
 /// What a node looks after.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,16 +28,27 @@ enum Subject {
     Pod(Key),
 }
 
+/// What the nodes of one process have in common.
+#[derive(Clone)]
+pub(super) struct Crowd {
+    size: usize,
+    /// The process's own, whose memory each node's share.
+    caches: Option<Caches>,
+    /// Limits the work of all of them together.
+    crew: Arc<Semaphore>,
+}
+
+impl Crowd {
+    pub(super) fn new(size: u16, caches: Option<Caches>) -> Self {
+        Self { size: size.into(), caches, crew: Arc::new(Semaphore::new(WORKING_TOGETHER)) }
+    }
+}
+
 pub(super) struct Agent {
     pub name: String,
     pub pool: Pool,
     pub client: Client,
-    /// Those of this process, whose memory its own share.
-    pub shared: Option<Caches>,
-    /// How many nodes this process has.
-    pub crowd: usize,
-    /// Limits the work of all the nodes of this process together.
-    pub crew: Arc<Semaphore>,
+    pub crowd: Crowd,
     /// When it first renews its Lease.
     pub first_beat: Instant,
     /// The time between renewals.
@@ -44,26 +58,33 @@ pub(super) struct Agent {
 impl Agent {
     /// Works until this future is dropped. The watches end with `stop`. `turn` is held until it has registered.
     pub(super) async fn run(self, turn: Option<OwnedSemaphorePermit>, stop: CancellationToken) {
-        let Self { name, mut pool, client, shared, crowd, crew, first_beat, period } = self;
+        let registered = CancellationToken::new();
+        let give_way = async {
+            let _ = timeout(LONGEST_TURN, registered.cancelled()).await;
+            drop(turn);
+        };
+        tokio::join!(self.work(registered.clone(), stop), give_way);
+    }
+
+    async fn work(self, registered: CancellationToken, stop: CancellationToken) {
+        let Self { name, mut pool, client, crowd, first_beat, period } = self;
         let nodes = Cache::<Node>::start(client.clone(), Query::field("metadata.name", &name), stop.clone());
         let pods = Cache::<Pod>::start(client.clone(), Query::field("spec.nodeName", &name), stop.clone());
-        if let Some(shared) = shared {
+        if let Some(shared) = crowd.caches {
             nodes.share_memory_with(&shared.of());
             pods.share_memory_with(&shared.of());
         }
-        let recorder = Recorder::core_among(crowd, client.clone(), "kubelet", &name);
+        let recorder = Recorder::core_among(crowd.size, client.clone(), "kubelet", &name);
         // The driver has no shared cache to wait for. Each write names the version or uid that it rests on instead.
         let driver =
             Driver::with_recorder("node", client.clone(), &Caches::new(client.clone(), stop), recorder.clone())
-                .with_crew(crew);
+                .with_crew(crowd.crew);
 
         let queue = driver.queue().clone();
         queue.add(Subject::Node);
-        let registered = CancellationToken::new();
         let registration = Arc::new(Mutex::new(Registration::default()));
         nodes.on_change({
-            let (registration, recorder, registered) =
-                (Arc::clone(&registration), recorder.clone(), registered.clone());
+            let (registration, recorder) = (Arc::clone(&registration), recorder.clone());
             move |_, after| {
                 registered.cancel();
                 registration.lock().observe(after.cloned()).into_iter().for_each(|note| recorder.record(note));
@@ -100,10 +121,32 @@ impl Agent {
                 }
             }
         });
-        let give_way = async {
-            let _ = timeout(LONGEST_TURN, registered.cancelled()).await;
-            drop(turn);
+        tokio::join!(work, lease::keep(&client, &nodes, &key, first_beat, period));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use http_body_util::Empty;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_whose_lists_never_come_lets_the_next_one_start() {
+        let silent = tower::service_fn(|_| std::future::pending::<Result<http::Response<Empty<_>>, Infallible>>());
+        let agent = Agent {
+            name: "one".into(),
+            pool: Pool::new(1, false),
+            client: Client::in_process(silent, "tester"),
+            crowd: Crowd::new(2, None),
+            first_beat: Instant::now(),
+            period: Duration::from_secs(10),
         };
-        tokio::join!(work, give_way, lease::keep(&client, &nodes, &key, first_beat, period));
+        let turns = Arc::new(Semaphore::new(1));
+        tokio::spawn(agent.run(Arc::clone(&turns).try_acquire_owned().ok(), CancellationToken::new()));
+        assert!(timeout(LONGEST_TURN / 2, turns.acquire()).await.is_err());
+        assert!(timeout(LONGEST_TURN, turns.acquire()).await.is_ok());
     }
 }

@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use self::addresses::Pool;
-use self::agent::Agent;
+use self::agent::{Agent, Crowd};
 use crate::lease;
 
 /// The most nodes that one process simulates.
@@ -34,8 +34,6 @@ const BEATING_TOGETHER: u16 = 50;
 
 /// This many start at once. The server would turn away most of a crowd of thousands.
 const STARTING_TOGETHER: usize = 32;
-/// They write this many statuses at once, for the same reason. The pods that wait take no memory.
-const WORKING_TOGETHER: usize = 256;
 /// How long they let the process's own caches fill first.
 const HEAD_START: Duration = Duration::from_secs(15);
 
@@ -56,17 +54,12 @@ impl Default for Config {
     }
 }
 
-fn crew() -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(WORKING_TOGETHER))
-}
-
 /// Runs one node called `name` until `shutdown`, as one machine of a cluster does.
 pub async fn run_one(name: String, client: Client, shutdown: CancellationToken) {
     // Its made-up addresses follow from its name, so that they stay the same, and seldom are another node's.
     let number = name.bytes().fold(0_u16, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into())) % MAX_NODES + 1;
     let (pool, period) = (Pool::new(number, false), lease::period(Config::default().grace_period));
-    let agent =
-        Agent { client, name, pool, shared: None, crowd: 1, crew: crew(), first_beat: Instant::now() + period, period };
+    let agent = Agent { client, name, pool, crowd: Crowd::new(1, None), first_beat: Instant::now() + period, period };
     shutdown.run_until_cancelled(agent.run(None, shutdown.child_token())).await;
 }
 
@@ -88,7 +81,8 @@ pub async fn run(
         pods.offer_memory();
         shutdown.run_until_cancelled(timeout(HEAD_START, pods.synced())).await;
     }
-    let (count, began, crew) = (config.nodes.min(MAX_NODES), Instant::now(), crew());
+    let (count, began) = (config.nodes.min(MAX_NODES), Instant::now());
+    let crowd = Crowd::new(count, shared);
     let groups = count.div_ceil(BEATING_TOGETHER);
     let period = lease::period(config.grace_period);
     let (mut agents, starting) = (JoinSet::new(), Arc::new(Semaphore::new(STARTING_TOGETHER)));
@@ -97,16 +91,7 @@ pub async fn run(
         let name = format!("simulated-{number}");
         let first_beat = began + period * u32::from(number.div_ceil(BEATING_TOGETHER)) / u32::from(groups);
         let pool = Pool::new(number, config.awaits_ranges);
-        let agent = Agent {
-            client: clients(&name),
-            name,
-            pool,
-            shared: shared.clone(),
-            crowd: count.into(),
-            crew: Arc::clone(&crew),
-            first_beat,
-            period,
-        };
+        let agent = Agent { client: clients(&name), name, pool, crowd: crowd.clone(), first_beat, period };
         // A token for each node, since every poll of a watch takes its token's lock.
         agents.spawn(agent.run(Some(turn), shutdown.child_token()));
     }

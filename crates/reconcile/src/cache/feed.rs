@@ -163,7 +163,7 @@ impl Feed {
     }
 
     fn decode(&self, json: &[u8]) -> Result<Shared, Error> {
-        let afresh = || (self.decode)(json);
+        let afresh = || setpoint_heap::apart(|| (self.decode)(json));
         self.mirror.twins.get().map_or_else(afresh, |twins| twins.get_or(json, afresh))
     }
 
@@ -174,7 +174,6 @@ impl Feed {
                 Err(error) => Event::Bookmark { version: self.pass_over(object, error)?.1 },
             },
             b"DELETED" => {
-                self.mirror.twins.get().inspect(|twins| twins.forget(object));
                 let gone = Head::of(object)?.metadata;
                 Event::Deleted { key: Key::new(&gone.namespace, &gone.name), version: gone.resource_version.into() }
             }

@@ -57,7 +57,7 @@ impl Mirror {
     pub(super) fn set(&self, key: Key, after: Option<&Shared>) {
         let handlers = self.handlers.lock();
         let before = self.objects.write().set(key, after);
-        announce(&handlers, before.as_ref(), after);
+        self.settle(&handlers, before.as_ref(), after);
     }
 
     /// Swaps in a whole list at once, and announces how it differs.
@@ -72,7 +72,16 @@ impl Mirror {
             }
         }
         drop(objects);
-        changes.iter().for_each(|(before, after)| announce(&handlers, before.as_ref(), after.as_ref()));
+        changes.iter().for_each(|(before, after)| self.settle(&handlers, before.as_ref(), after.as_ref()));
+    }
+
+    /// What follows each change.
+    fn settle(&self, handlers: &[Handler], before: Option<&Shared>, after: Option<&Shared>) {
+        let is_gone = |old: &&Shared| after.is_none_or(|new| new.metadata().uid != old.metadata().uid);
+        if let Some((twins, gone)) = self.twins.get().zip(before.filter(is_gone)) {
+            twins.forget(&gone.metadata().uid);
+        }
+        announce(handlers, before, after);
     }
 
     /// A server whose versions are not numbers stays at zero, and nobody waits for its writes.

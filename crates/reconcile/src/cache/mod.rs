@@ -8,6 +8,8 @@ mod registry;
 mod twins;
 
 use std::any::Any;
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -155,6 +157,13 @@ impl Cache<Pod> {
     /// The pods that are assigned to `node`, or to none if it is empty.
     pub fn on_node(&self, node: &str) -> Vec<Arc<Pod>> {
         cast_all(self.mirror.objects.read().find(By::Node, node))
+    }
+}
+
+/// A table that has been emptied would otherwise keep its memory for good.
+fn trim<K: Eq + Hash, V>(table: &mut HashMap<K, V>) {
+    if table.capacity() > 256.max(table.len() * 8) {
+        table.shrink_to_fit();
     }
 }
 

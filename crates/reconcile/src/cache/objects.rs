@@ -84,6 +84,7 @@ impl Index {
         for term in terms {
             if self.0.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
                 self.0.remove(&term);
+                super::trim(&mut self.0);
             }
         }
     }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use setpoint_api::Object;
 
 use super::objects::Shared;
+use super::trim;
 use crate::Error;
 
 /// The newest version of each object that any of the caches holds.
@@ -46,7 +47,7 @@ impl Twins {
         if table.newest.get(&slot).is_none_or(|(held, other)| *held <= revision || other.strong_count() == 0) {
             table.newest.insert(slot, (revision, Arc::downgrade(&object)));
         }
-        // A deletion that no cache saw as an event leaves an entry behind.
+        // A cache that has stopped leaves its entries behind.
         if table.newest.len() > 2 * table.swept + 1024 {
             table.newest.retain(|_, (_, held)| held.strong_count() > 0);
             table.swept = table.newest.len();
@@ -55,10 +56,11 @@ impl Twins {
     }
 
     /// For a deleted object, since even a weak reference keeps a part of its memory.
-    pub(super) fn forget(&self, json: &[u8]) {
-        if let Some((uid, _)) = identity(json) {
-            self.table.lock().newest.remove(&self.hasher.hash_one(uid));
-        }
+    pub(super) fn forget(&self, uid: &str) {
+        let table = &mut *self.table.lock();
+        table.newest.remove(&self.hasher.hash_one(uid));
+        table.swept = table.swept.min(table.newest.len());
+        trim(&mut table.newest);
     }
 }
 
@@ -112,7 +114,7 @@ mod tests {
         (0..5000).for_each(|number| drop(read(&twins, &text(&number.to_string(), 1))));
         assert!(twins.table.lock().newest.len() < 1100);
         let (held, before) = (read(&twins, &text("a", 1)), twins.table.lock().newest.len());
-        twins.forget(text("a", 2).as_bytes());
+        twins.forget("a");
         assert_eq!((twins.table.lock().newest.len(), Arc::weak_count(&held)), (before - 1, 0));
     }
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use setpoint_api::json;
 use setpoint_api::meta::v1::Status;
 
+use crate::backoff::spread;
+
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -54,10 +56,11 @@ impl Error {
         self.has_cause("NamespaceTerminating")
     }
 
-    /// How long a server that is too busy has asked to be left alone, up to a minute.
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
+    /// How long a server that is too busy has asked to be left alone, up to a minute. Up to half as much again is
+    /// added, so that those who were turned away together do not return together.
+    pub fn retry_after(&self) -> Option<Duration> {
         let details = self.status().filter(|status| status.code == 429)?.details.as_deref()?;
-        Some(Duration::from_secs(u64::try_from(details.retry_after_seconds).ok()?.min(60)))
+        Some(spread(Duration::from_secs(u64::try_from(details.retry_after_seconds).ok()?.min(60))))
     }
 
     /// Whether a write that ended this way may have happened all the same.

@@ -202,8 +202,8 @@ impl Client {
         loop {
             let url = query.url(resource, &[("limit", PAGE_SIZE), ("continue", &next_page)])?;
             let reply = self.exchange(Method::GET, &url, form.accept_list(), None).await?;
-            let page: reply::Page<'_> = serde_json::from_slice(reply.bytes()).map_err(Error::reply)?;
-            page.items.iter().flatten().try_for_each(|item| each(item.get().as_bytes()))?;
+            let page = reply::Page::of(reply.bytes())?;
+            page.items.iter().try_for_each(|item| each(item.as_bytes()))?;
             if page.metadata.next_page.is_empty() {
                 return Ok(page.metadata.resource_version.into_owned());
             }

@@ -60,10 +60,25 @@ pub(crate) struct Identity<'a> {
 }
 
 /// One page of a list, with its items still encoded.
-#[derive(Deserialize)]
 pub(super) struct Page<'a> {
-    #[serde(borrow)]
     pub(super) metadata: Identity<'a>,
-    #[serde(borrow)]
-    pub(super) items: Option<Vec<&'a RawValue>>,
+    pub(super) items: Vec<&'a str>,
+}
+
+impl<'a> Page<'a> {
+    pub(super) fn of(json: &'a [u8]) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            #[serde(borrow)]
+            metadata: Identity<'a>,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+
+        if let Some((metadata, items)) = json::split_list(json) {
+            return Ok(Self { metadata: serde_json::from_str(metadata).map_err(Error::reply)?, items });
+        }
+        let List { metadata, items } = serde_json::from_slice(json).map_err(Error::reply)?;
+        Ok(Self { metadata, items: items.into_iter().flatten().map(RawValue::get).collect() })
+    }
 }

@@ -134,8 +134,7 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
             self.failures.lock().insert(key.clone(), failure);
         }
         if let Some(pause) = report.pause {
-            // Spread out, so that those who were turned away together do not return together.
-            tokio::time::sleep(pause.mul_f64(1.0 + fastrand::f64() / 2.0)).await;
+            tokio::time::sleep(pause).await;
         }
         if report.retry { self.queue.failed(&key) } else { self.queue.done(&key) }
     }

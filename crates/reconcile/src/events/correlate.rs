@@ -36,7 +36,6 @@ pub(super) struct Tally {
     pub(super) count: i32,
 }
 
-#[derive(Default)]
 pub(super) struct Correlator {
     hasher: RandomState,
     budgets: Recent<Bucket>,
@@ -49,7 +48,7 @@ pub(super) struct Correlator {
 impl Correlator {
     pub(super) fn remembering(most: usize) -> Self {
         let (budgets, similar, tallies) = (Recent::new(most), Recent::new(most), Recent::new(most));
-        Self { budgets, similar, tallies, ..Self::default() }
+        Self { hasher: RandomState::new(), budgets, similar, tallies, last_id: 0 }
     }
 
     /// `None` if the object has had too many notes.
@@ -110,11 +109,5 @@ impl<V> Recent<V> {
             self.old = std::mem::take(&mut self.young);
         }
         self.young.entry(key).or_insert_with(|| kept.unwrap_or_else(new))
-    }
-}
-
-impl<V> Default for Recent<V> {
-    fn default() -> Self {
-        Self::new(REMEMBERED)
     }
 }

@@ -15,7 +15,7 @@ use publish::{Api, Publisher};
 const BACKLOG: usize = 16_384;
 /// How many recent notes a crowd of recorders remembers together, and each at least. The second just fills a table.
 const CROWD_REMEMBERS: usize = 16_384;
-const LEAST_REMEMBERED: usize = 28;
+const LEAST_REMEMBERED: usize = 14;
 
 /// Something to tell users about an object.
 #[derive(Clone, Debug, PartialEq)]

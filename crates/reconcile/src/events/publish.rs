@@ -16,7 +16,9 @@ use crate::backoff::Backoff;
 use crate::{Action, Client, Error, Key, Patch, Resource, Write};
 
 const BATCH: usize = 1024;
-const IN_FLIGHT: usize = 32;
+/// Few, to leave the server to the work that they report, until so many wait that some would soon be dropped.
+const IN_FLIGHT: (usize, usize) = (32, 256);
+const FAR_BEHIND: usize = super::BACKLOG / 4;
 const ATTEMPTS: u32 = 5;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(10) };
 /// The most bytes that `events.k8s.io` takes in a note.
@@ -50,7 +52,8 @@ impl Publisher {
                 occurrence.is_new |= latest.get(&occurrence.tally.id).is_some_and(|earlier| earlier.is_new);
                 latest.insert(occurrence.tally.id, occurrence);
             }
-            stream::iter(latest.into_values()).for_each_concurrent(IN_FLIGHT, |event| self.publish(event)).await;
+            let in_flight = if notes.len() < FAR_BEHIND { IN_FLIGHT.0 } else { IN_FLIGHT.1 };
+            stream::iter(latest.into_values()).for_each_concurrent(in_flight, |event| self.publish(event)).await;
         }
     }
 
@@ -66,7 +69,7 @@ impl Publisher {
                 tracing::warn!(component = self.component, object = regarding.name, reason, %error, "cannot record an Event");
                 return;
             }
-            tokio::time::sleep(RETRY.jittered(attempt - 1)).await;
+            tokio::time::sleep(RETRY.jittered(attempt - 1).max(error.retry_after().unwrap_or_default())).await;
         }
     }
 

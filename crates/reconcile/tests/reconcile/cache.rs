@@ -320,4 +320,10 @@ async fn caches_that_share_memory_still_hold_only_what_each_is_shown() {
     idle().await;
     assert_eq!((first.all().len(), second.all().len()), (2, 1));
     assert!(Arc::ptr_eq(&first.all()[0], &second.all()[0]));
+
+    // Even a weak reference would keep a deleted object's page.
+    let held = first.all().remove(1);
+    assert_eq!(Arc::weak_count(&held), 1);
+    watches[0].event("DELETED", &pod("b", 3)).await;
+    assert_eq!((Arc::strong_count(&held), Arc::weak_count(&held)), (1, 0));
 }

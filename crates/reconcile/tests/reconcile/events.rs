@@ -91,3 +91,12 @@ async fn the_events_group_gets_a_valid_name_a_bounded_note_and_a_series() {
     assert_eq!(setpoint_api::names::dns_subdomain(event["metadata"]["name"].as_str().unwrap()), Ok(()));
     assert_eq!(record(&mut server, &recorder, [long]).await[0]["series"]["count"], 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_server_gets_no_event_for_as_long_as_it_asks() {
+    let (mut server, recorder) = start();
+    recorder.record(note("a", "once"));
+    server.expect(CREATE).await.stream(429).send(json!({"details": {"retryAfterSeconds": 5}}).to_string());
+    server.expect_silence(Duration::from_millis(4990)).await;
+    server.expect(CREATE).await;
+}

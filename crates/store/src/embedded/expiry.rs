@@ -1,12 +1,15 @@
 //! When objects with a lifetime are to be deleted.
 
-use std::collections::BTreeMap;
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::collection::CollectionId;
 use crate::commit::{Action, Operation};
-use crate::{Collection, Expect, Object, Revision};
+use crate::{Collection, Expect, Object};
 
 /// The second at which a lifetime ends. Rounding up lets all that expire within a second share one sync.
 pub(super) fn deadline(now: Duration, lifetime: Duration) -> u64 {
@@ -17,18 +20,53 @@ pub(super) fn deadline(now: Duration, lifetime: Duration) -> u64 {
 
 /// The published objects that have a lifetime, soonest first.
 #[derive(Default)]
-pub(super) struct Schedule(BTreeMap<(u64, CollectionId, Arc<str>), (Collection, Revision)>);
+pub(super) struct Schedule(BTreeMap<(u64, CollectionId), (Collection, BTreeSet<ByKey>)>);
+
+/// One word for each, since a large cluster has more Events than anything else.
+struct ByKey(Arc<Object>);
+
+impl Borrow<str> for ByKey {
+    fn borrow(&self) -> &str {
+        self.0.key()
+    }
+}
+
+impl Ord for ByKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.key().cmp(other.0.key())
+    }
+}
+
+impl PartialOrd for ByKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByKey {}
 
 impl Schedule {
-    pub(super) fn insert(&mut self, collection: &Collection, object: &Object) {
-        if let Some(at) = object.expires_at() {
-            self.0.insert((at, collection.id(), object.shared_key().clone()), (collection.clone(), object.revision()));
-        }
+    pub(super) fn insert(&mut self, collection: &Collection, object: &Arc<Object>) {
+        let Some(at) = object.expires_at() else { return };
+        setpoint_heap::apart(|| {
+            let (_, due) = self.0.entry((at, collection.id())).or_insert_with(|| (collection.clone(), BTreeSet::new()));
+            due.replace(ByKey(object.clone()));
+        });
     }
 
     pub(super) fn remove(&mut self, collection: &Collection, object: &Object) {
-        if let Some(at) = object.expires_at() {
-            self.0.remove(&(at, collection.id(), object.shared_key().clone()));
+        if let Some(at) = object.expires_at()
+            && let Entry::Occupied(mut second) = self.0.entry((at, collection.id()))
+            && second.get_mut().1.remove(object.key())
+            && second.get().1.is_empty()
+        {
+            second.remove();
         }
     }
 
@@ -39,10 +77,11 @@ impl Schedule {
     /// The deletions that are due. An object stays in the schedule until its deletion is published.
     pub(super) fn due(&self, now: Duration) -> impl Iterator<Item = Operation> {
         let due = self.0.iter().take_while(move |((at, ..), _)| *at <= now.as_secs());
-        due.map(|((.., key), (collection, revision))| Operation {
+        let objects = due.flat_map(|(_, (collection, objects))| objects.iter().map(move |it| (collection, &it.0)));
+        objects.map(|(collection, object)| Operation {
             collection: collection.clone(),
-            key: key.clone(),
-            expect: Expect::At(*revision),
+            key: object.shared_key().clone(),
+            expect: Expect::At(object.revision()),
             action: Action::Delete,
             starts_revision: false,
         })

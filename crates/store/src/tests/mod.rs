@@ -1,6 +1,7 @@
 //! The store's tests, and what they share. `contract` holds the promises that every back end keeps.
 
 mod contract;
+mod labels;
 mod lifetimes;
 mod reopening;
 mod writer;

@@ -24,6 +24,7 @@ use super::account::Account;
 use super::cost::Span;
 use super::tally::Part;
 use super::{Busy, Link, Pass};
+use crate::chunk::Chunk;
 use crate::{Body, BoxError, Response};
 
 const LARGE_PIECE: usize = 64 << 10;
@@ -194,7 +195,9 @@ impl Meter {
         if rest.is_empty() {
             source.rest = Default::default();
         }
-        Poll::Ready(Some(Ok(Bytes::copy_from_slice(&piece))))
+        let mut copy = Chunk::with_room(piece.len());
+        copy.push(&piece);
+        Poll::Ready(Some(Ok(copy.into())))
     }
 }
 

@@ -4,6 +4,7 @@ mod answers;
 mod configuration;
 mod mutation;
 mod reviews;
+mod stalls;
 
 use std::collections::HashMap;
 use std::sync::Arc;

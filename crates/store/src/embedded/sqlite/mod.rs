@@ -32,6 +32,7 @@ pub(crate) struct Sqlite {
     /// Dropped first: closing it folds the log into the database, which must happen under the folder's lock.
     connection: Connection,
     opened_at: Revision,
+    /// Dropped after `connection`, whose locks it would end.
     check: check::Check,
     folder: Folder,
 }
@@ -62,7 +63,8 @@ impl Sqlite {
             let value: Vec<u8> = row.get(3)?;
             bytes += key.len() + value.len();
             page.push(Row {
-                key: key.strip_prefix(prefix).ok_or_else(|| out_of_order(key))?.into(),
+                key: setpoint_heap::apart(|| key.strip_prefix(prefix).map(Into::into))
+                    .ok_or_else(|| out_of_order(key))?,
                 revision: Revision::new(unsigned(row.get(1)?)?),
                 expires_at: row.get::<_, Option<i64>>(2)?.map(unsigned).transpose()?,
                 value: value.into(),

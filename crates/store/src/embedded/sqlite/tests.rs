@@ -87,6 +87,26 @@ async fn the_file_shrinks_with_its_contents() {
 }
 
 #[tokio::test]
+async fn a_large_database_that_is_refused_keeps_its_log_as_it_was() {
+    let (folder, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    Table::new(&Store::open(folder.path()).unwrap(), "pods").put("a/b", &"x".repeat(20_000)).await;
+    // A copy of an open store is what a crash leaves: this write is only in the log.
+    let nodes = Table::new(&Store::open(folder.path()).unwrap(), "nodes");
+    nodes.put("one", "1").await;
+    let read = |folder: &TempDir| ["store.db", "store.db-wal"].map(|name| fs::read(folder.path().join(name)).unwrap());
+    let [mut database, log] = read(&folder);
+    let middle_of_value = database.len() - 2 * 4096;
+    database[middle_of_value..][..4096].fill(0);
+    fs::write(copy.path().join("store.db"), &database).unwrap();
+    fs::write(copy.path().join("store.db-wal"), &log).unwrap();
+
+    let mut disk = Sqlite::open_checking(copy.path(), 0).unwrap();
+    assert!(matches!(disk.verify(), Err(OpenError::Damaged { .. })));
+    drop(disk);
+    assert!(!log.is_empty() && read(&copy) == [database, log]);
+}
+
+#[tokio::test]
 async fn a_large_database_takes_no_write_until_it_is_known_to_be_whole() {
     let folder = TempDir::new().unwrap();
     Table::new(&Store::open(folder.path()).unwrap(), "pods").put("a/b", &"x".repeat(20_000)).await;
