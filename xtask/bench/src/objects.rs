@@ -64,6 +64,32 @@ pub(crate) fn deployment(name: &str, replicas: usize) -> Value {
     })
 }
 
+pub(crate) fn daemon_set(name: &str) -> Value {
+    let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": deployment(name, 0)["spec"]["template"]});
+    json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec})
+}
+
+pub(crate) fn replica_set(name: &str, replicas: usize) -> Value {
+    let mut set = deployment(name, replicas);
+    set["kind"] = "ReplicaSet".into();
+    set
+}
+
+/// A pod as the stored ReplicaSet `owner` would make it.
+pub(crate) fn replica(name: &str, owner: &Value) -> Value {
+    let (about, mut pod) = (&owner["metadata"], pod(name));
+    pod["metadata"]["labels"]["app"] = about["name"].clone();
+    pod["metadata"]["ownerReferences"] = json!([
+        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": about["name"], "uid": about["uid"], "controller": true}
+    ]);
+    pod
+}
+
+/// For the pods of the Deployment with the same name.
+pub(crate) fn service(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": "http"}]}})
+}
+
 /// A ready node with nothing behind it.
 pub(crate) fn node(name: &str) -> Value {
     let room = json!({"cpu": "8", "memory": "32Gi", "pods": NODE_PODS.to_string()});

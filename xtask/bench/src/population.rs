@@ -3,19 +3,24 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use caller::Caller;
 use http::Method;
+use serde_json::json;
 
-use crate::api::{ALL_PODS, Api, MERGE_PATCH, NAMESPACES, NODES, deployments};
+use crate::api::{ALL_PODS, Api, MERGE_PATCH, NAMESPACES, NODES, PODS, deployments};
 use crate::census::{Census, Counts, Pod};
 use crate::cluster::{Cluster, Spent};
 use crate::load::{each, poll};
+use crate::wire::Encoding;
 use crate::{Result, objects};
 
 /// Several times what any target allows.
 pub(crate) const LIMIT: Duration = Duration::from_secs(30 * 60);
 /// In every pod, and near its end, so it shows that a reply is more than metadata.
 pub(crate) const POD_TEXT: &str = "Burstable";
-const REPLICAS: usize = 100;
+/// Not an administrator, who would pass by both RBAC and the queues of priority and fairness.
+pub(crate) const USER: &str = "bench";
+pub(crate) const REPLICAS: usize = 100;
 const DEPLOYMENTS_IN_A_NAMESPACE: usize = 30;
 
 pub(crate) fn node_name(number: usize) -> String {
@@ -54,6 +59,25 @@ pub(crate) async fn await_nodes(api: &Api, count: usize) -> Result {
     .await
 }
 
+/// Gives [`USER`] all rights, through RBAC.
+pub(crate) async fn sign_in(cluster: &Cluster) -> Result<Caller> {
+    let binding = json!({
+        "metadata": {"name": USER},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "User", "name": USER}],
+    });
+    cluster.connect().await?.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).await?;
+    let user = cluster.caller(USER, "users")?;
+    let api = Api::connect(&user, 1, Encoding::Json).await?;
+    poll(LIMIT, "the user's rights", async || Ok((api.status(PODS).await? == 200).then_some(()))).await?;
+    Ok(user)
+}
+
+/// One connection of that user's, with JSON.
+pub(crate) async fn connect_as_user(cluster: &Cluster) -> Result<Api> {
+    Api::connect(&sign_in(cluster).await?, 1, Encoding::Json).await
+}
+
 /// What pods need, where no controller makes it.
 pub(crate) async fn add_service_account(api: &Api) -> Result {
     api.create("/api/v1/namespaces/default/serviceaccounts", &objects::named("default")).await.map(drop)
@@ -62,6 +86,24 @@ pub(crate) async fn add_service_account(api: &Api) -> Result {
 /// The namespaces that [`deploy`] fills with this many pods.
 pub(crate) fn namespaces(pods: usize) -> Vec<String> {
     (0..pods.div_ceil(REPLICAS * DEPLOYMENTS_IN_A_NAMESPACE)).map(|number| format!("team-{number}")).collect()
+}
+
+/// One Deployment.
+pub(crate) struct App {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) replicas: usize,
+}
+
+/// Those that [`deploy`] makes for this many pods.
+pub(crate) fn apps(pods: usize) -> Vec<App> {
+    let namespaces = namespaces(pods);
+    let app = |number: usize| App {
+        namespace: namespaces[number / DEPLOYMENTS_IN_A_NAMESPACE].clone(),
+        name: format!("app-{number}"),
+        replicas: REPLICAS.min(pods - number * REPLICAS),
+    };
+    (0..pods.div_ceil(REPLICAS)).map(app).collect()
 }
 
 /// Returns when pods can be created in them.
@@ -82,12 +124,12 @@ pub(crate) async fn deploy(
     path: &str,
     is_done: impl Fn(Counts) -> bool,
 ) -> Result<(Census, Spent)> {
-    let (api, namespaces) = (cluster.connect().await?, namespaces(pods));
-    add_namespaces(&api, &namespaces).await?;
+    let (api, apps) = (cluster.connect().await?, apps(pods));
+    add_namespaces(&api, &namespaces(pods)).await?;
     let mut census = Census::take(&api, path).await?;
-    let creates = each(0..pods.div_ceil(REPLICAS), 4, async |number| {
-        let deployment = objects::deployment(&format!("app-{number}"), REPLICAS.min(pods - number * REPLICAS));
-        api.create(&deployments(&namespaces[number / DEPLOYMENTS_IN_A_NAMESPACE]), &deployment).await
+    let creates = each(0..apps.len(), 4, async |number| {
+        let App { namespace, name, replicas } = &apps[number];
+        api.create(&deployments(namespace), &objects::deployment(name, *replicas)).await
     });
     let (_, spent) = cluster.spend(async { tokio::try_join!(census.until(cluster, LIMIT, is_done), creates) }).await?;
     Ok((census, spent))

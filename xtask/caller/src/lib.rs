@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -44,14 +44,18 @@ pub fn new_keys() -> Result<[String; 2]> {
     Ok([key.serialize_pem(), key.public_key_pem()])
 }
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+}
 
 impl Authority {
     /// Also gives the flags that make a server trust it, and show a certificate from it.
     pub fn new(folder: &Path) -> Result<(Self, Vec<String>)> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = Self(CertifiedIssuer::self_signed(params, new_key()?)?);
+        let key = new_key()?;
+        let authority = Self { pem: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) };
         let (Identity { certificate, key }, mut flags) = (authority.issue("server", "servers")?, Vec::new());
         for (flag, pem) in
             [("client-ca-file", authority.pem()), ("tls-cert-file", certificate), ("tls-private-key-file", key)]
@@ -62,8 +66,14 @@ impl Authority {
         Ok((authority, flags))
     }
 
+    /// The one that `setpoint up` has made in its data folder.
+    pub fn open(data: &Path) -> Result<Self> {
+        let (pem, key) = (fs::read_to_string(data.join("ca.crt"))?, fs::read_to_string(data.join("ca.key"))?);
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&pem, KeyPair::from_pem(&key)?)?, pem })
+    }
+
     pub fn pem(&self) -> String {
-        self.0.pem()
+        self.pem.clone()
     }
 
     /// Good for a client, and for a server on `localhost`.
@@ -71,7 +81,7 @@ impl Authority {
         let (mut params, key) = (CertificateParams::new([HOST.into()])?, new_key()?);
         params.distinguished_name.push(DnType::CommonName, name);
         params.distinguished_name.push(DnType::OrganizationName, group);
-        Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(Identity { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
 
     pub fn caller(&self, name: &str, group: &str, port: u16) -> Result<Caller> {

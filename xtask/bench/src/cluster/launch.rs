@@ -1,14 +1,15 @@
 //! The command lines of both control planes.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use caller::Authority;
 
 use super::process::Process;
-use super::{Cluster, Stack, kubeconfig};
+use super::{Cluster, START_LIMIT, Stack, kubeconfig};
 use crate::Result;
 
 const UPSTREAM: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -84,6 +85,12 @@ impl Cluster {
         etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
         etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
         self.spawn_upstream(etcd)?;
+        // An API server that came first would back off for a second.
+        let start = Instant::now();
+        while TcpStream::connect((Ipv4Addr::LOCALHOST, etcd_ports[0])).is_err() && start.elapsed() < START_LIMIT {
+            self.processes.iter_mut().try_for_each(Process::check)?;
+            thread::sleep(Duration::from_millis(5));
+        }
         let mut server = Command::new("kube-apiserver");
         server.args(flags).args([format!("--etcd-servers={client}"), format!("--secure-port={}", self.port)]);
         // It refuses to advertise loopback. This address is one for documentation, and is only written in Endpoints.

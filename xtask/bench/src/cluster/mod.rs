@@ -65,7 +65,7 @@ impl Cluster {
         let [port, etcd_ports @ ..] = launch::free_ports::<3>()?;
         let mut cluster = Self::new(port)?;
         cluster.spawn_api(stack, etcd_ports)?;
-        // Only now, so that the making of its keys is not counted against it.
+        // Only now, so that neither the making of its keys nor the start of etcd is counted against it.
         let launch = Instant::now();
         cluster.await_ok("/readyz").await?;
         cluster.ready_after = launch.elapsed();
@@ -153,7 +153,10 @@ impl Cluster {
     }
 
     pub(crate) fn caller(&self, name: &str, group: &str) -> Result<Caller> {
-        self.authority()?.caller(name, group, self.port)
+        match &self.authority {
+            Some(authority) => authority.caller(name, group, self.port),
+            None => Authority::open(&self.data())?.caller(name, group, self.port),
+        }
     }
 
     pub(crate) fn admin(&self) -> Result<Caller> {

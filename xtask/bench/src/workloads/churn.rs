@@ -10,7 +10,7 @@ use crate::api::Api;
 use crate::census::Pod;
 use crate::cluster::Cluster;
 use crate::load::{mib, paced, sampling};
-use crate::population::{await_nodes, run_pods, settle};
+use crate::population::{await_nodes, connect_as_user, run_pods, settle};
 use crate::report::{Figure, Report, Target};
 use crate::{Result, discovery};
 
@@ -25,7 +25,7 @@ const SAME_EVENTS: &str = "/apis/events.k8s.io/";
 pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     let (nodes, seconds) = (plan.size.of(NODES), plan.size.of(plan.minutes as usize * 60).max(4));
     let cluster = Cluster::simulated(&plan.binary, nodes, &[EVENT_TTL]).await?;
-    let api = cluster.connect().await?;
+    let api = connect_as_user(&cluster).await?;
     await_nodes(&api, nodes).await?;
     let (pods, _) = run_pods(&cluster, plan.size.of(POD_COUNT)).await?;
 

@@ -13,7 +13,8 @@ use crate::report::{Figure, Target};
 /// Kubernetes starts once: it takes so long that the noise is small beside it.
 const SETPOINT_STARTS: usize = 9;
 const SETTLE: Duration = Duration::from_secs(8);
-const IDLE: Duration = Duration::from_secs(10);
+/// Long enough to see work that is done once a minute.
+const IDLE: Duration = Duration::from_secs(65);
 /// What `kubectl get all` lists.
 const LISTS: [(&str, &[&str]); 4] = [
     ("/api/v1", &["pods", "replicationcontrollers", "services"]),
@@ -49,8 +50,8 @@ pub(super) async fn idle(stack: Stack<'_>) -> Result<Vec<Figure>> {
     let (written, changed) = (cluster.written()? - written, cluster.data_files()?.changed_since(&files));
     Ok(vec![
         Figure::new("Memory just after a first use", "MiB", busy).charted(),
-        Figure::new("Idle memory", "MiB", cluster.resident()?).target(Target::AtMost(30.0)).charted(),
-        Figure::new("Idle memory, without the pages of programs", "MiB", cluster.anonymous()?),
+        Figure::new("Idle memory", "MiB", cluster.resident()?).target(Target::AtMost(30.0)),
+        Figure::new("Idle memory, without the pages of programs", "MiB", cluster.anonymous()?).charted(),
         Figure::new("Idle CPU", "ms per s", millis(spent.cpu) / spent.wall.as_secs_f64()),
         Figure::new("Written to disk while idle", "bytes", written as f64).target(Target::AtMost(0.0)),
         Figure::new("Data files changed while idle", "", changed as f64).target(Target::AtMost(0.0)),

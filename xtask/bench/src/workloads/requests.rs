@@ -10,8 +10,8 @@ use crate::api::{Api, PODS, deployments, mark};
 use crate::cluster::{Cluster, Spent, Stack};
 use crate::delivery::{Watcher, deliver};
 use crate::floor::{self, Traffic};
-use crate::load::{each, micros_each, percentile, poll};
-use crate::population::{LIMIT, POD_TEXT, add_service_account};
+use crate::load::{each, micros_each, percentile};
+use crate::population::{POD_TEXT, USER, add_service_account, sign_in};
 use crate::report::{Figure, Report, Target};
 use crate::roll::Roll;
 use crate::size::Size;
@@ -29,9 +29,7 @@ const LISTS_ALONE: usize = 3;
 const DEPLOYMENTS: usize = 250;
 const APPLY_ROUNDS: usize = 8;
 const WATCHERS: usize = 200;
-const WATCHED_WRITES: usize = 300;
-/// Not an administrator, who would pass by both RBAC and the queues of priority and fairness.
-const USER: &str = "bench";
+const WATCHED_WRITES: usize = 1000;
 
 pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     for encoding in [Encoding::Json, Encoding::Protobuf] {
@@ -43,26 +41,13 @@ pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
 
 async fn measure(stack: Stack<'_>, encoding: Encoding, size: Size) -> Result<Vec<Figure>> {
     let cluster = Cluster::api_only(stack).await?;
-    let api = sign_in(&cluster, encoding).await?;
+    add_service_account(&cluster.connect().await?).await?;
+    let api = Api::connect(&sign_in(&cluster).await?, CONNECTIONS, encoding).await?;
     let names = Vec::from_iter((0..size.of(POD_COUNT)).map(|number| format!("pod-{number}")));
     let run = Run { cluster, api, names, size };
     let figures = [run.create().await?, run.get().await?, run.list().await?, run.apply().await?, run.watch().await?];
     let peak = Figure::new(format!("Peak memory, {}", encoding.name()), "MiB", run.cluster.peak_resident()?);
     Ok(figures.into_iter().flatten().chain([peak]).collect())
-}
-
-async fn sign_in(cluster: &Cluster, encoding: Encoding) -> Result<Api> {
-    let admin = cluster.connect().await?;
-    add_service_account(&admin).await?;
-    let binding = json!({
-        "metadata": {"name": USER},
-        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"kind": "User", "name": USER}],
-    });
-    admin.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).await?;
-    let api = Api::connect(&cluster.caller(USER, "users")?, CONNECTIONS, encoding).await?;
-    poll(LIMIT, "the user's rights", async || Ok((api.status(PODS).await? == 200).then_some(()))).await?;
-    Ok(api)
 }
 
 struct Run {
@@ -150,9 +135,11 @@ impl Run {
         self.figures("Apply", "call", calls.await?).await
     }
 
-    /// The cost includes that of the writes.
+    /// The same writes are first made with nobody watching, and their CPU is taken off.
     async fn watch(&self) -> Result<Vec<Figure>> {
         let (names, user) = (&self.names[..self.size.of(WATCHED_WRITES)], self.cluster.caller(USER, "users")?);
+        let unwatched = &self.names[names.len()..][..names.len()];
+        let writing = deliver(&self.cluster, &self.api, unwatched, Vec::new()).await?.spent.cpu;
         let version = self.api.list(&format!("{PODS}?limit=1"), |_| Ok(())).await?.version;
         let watchers = each(0..self.size.of(WATCHERS), 8, async |_| {
             let watch = Api::connect(&user, 1, self.api.encoding).await?.watch(PODS, version).await?;
@@ -160,8 +147,12 @@ impl Run {
         });
         let done = deliver(&self.cluster, &self.api, names, watchers.await?).await?;
         let (units, traffic) = (done.delays.len(), Some(done.traffic));
-        let events = Measured { spent: done.spent, units, times: done.delays, alone: Vec::new(), traffic };
-        self.figures("Watch", "event", events).await
+        let spent = Spent { cpu: done.spent.cpu.saturating_sub(writing), ..done.spent };
+        let events = Measured { spent, units, times: done.delays, alone: Vec::new(), traffic };
+        let mut figures = self.figures("Watch", "event", events).await?;
+        let name = format!("Watch, {}, CPU per event with the writes", self.api.encoding.name());
+        figures.push(Figure::new(name, "µs", micros_each(done.spent.cpu, units)));
+        Ok(figures)
     }
 
     /// A read has a floor for its CPU, and a write one for its latency.

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 
 use super::Plan;
 use crate::api::{Api, PODS, deployments};
 use crate::census::{Census, Pod};
 use crate::cluster::Cluster;
 use crate::load::{mib, micros_each, paced, percentile, since};
-use crate::population::{LIMIT, POD_TEXT, await_nodes, run_pods, settle};
+use crate::population::{LIMIT, POD_TEXT, await_nodes, connect_as_user, run_pods, settle};
 use crate::report::{Figure, Report, Target};
+use crate::wire::Item;
 use crate::{Result, objects};
 
 const NODES: usize = 5000;
@@ -18,6 +19,8 @@ const POD_COUNT: usize = 150_000;
 const MEMORY: Target = Target::AtMost(4096.0);
 const CHURN_SECONDS: usize = 60;
 const CHURN_PER_SECOND: usize = 20;
+/// From a restart until a silent node would be marked: the controllers' start, and the grace period of 50 s.
+const SECONDS_TO_NOTICE: usize = 85;
 /// Long enough for a bare pod to be scheduled and to run.
 const BARE_POD_LIFE: Duration = Duration::from_secs(2);
 
@@ -37,14 +40,43 @@ pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     churn(&cluster, &pods, plan.size.of(CHURN_SECONDS), report).await?;
     let pods = settle(&cluster, count).await?;
     report.add(Figure::new("Peak memory after the churn", "MiB", cluster.peak_resident()?).target(MEMORY));
+    let events = count_of(&cluster, "/api/v1/events?fieldSelector=involvedObject.kind%3DPod,reason!%3DKilling").await?;
+    // Scheduled, pulled, created and started.
+    report.add(Figure::new("Events per pod", "", events / count as f64).target(Target::AtLeast(4.0)));
     report.add(Figure::new("Data folder", "MiB", mib(cluster.data_files()?.bytes())));
 
-    restart(&mut cluster, &pods, report).await
+    let launch = restart(&mut cluster, &pods, report).await?;
+    sleep_until((launch + Duration::from_secs(plan.size.of(SECONDS_TO_NOTICE) as u64)).into()).await;
+    let lost = count_of(&cluster, "/api/v1/events?fieldSelector=reason%3DNodeNotReady").await?;
+    report.add(Figure::new("Events for nodes that were taken for lost", "", lost).target(Target::AtMost(0.0)));
+    report.add(renewals(&cluster, nodes).await?);
+    report.add(Figure::new("Peak memory after the restart", "MiB", cluster.peak_resident()?).target(MEMORY));
+    Ok(())
+}
+
+async fn count_of(cluster: &Cluster, path: &str) -> Result<f64> {
+    let mut count = 0_u32;
+    let add = |_: Item| {
+        count += 1;
+        Ok(())
+    };
+    cluster.connect().await?.list(path, add).await?;
+    Ok(count.into())
+}
+
+/// Counts the Leases that change within one period and a second.
+async fn renewals(cluster: &Cluster, nodes: usize) -> Result<Figure> {
+    const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+    let (api, mut renewed) = (cluster.connect().await?, 0_u32);
+    let before = api.list(LEASES, |_| Ok(())).await?.version;
+    sleep(Duration::from_secs(11)).await;
+    api.list(LEASES, |lease| lease.version().map(|version| renewed += u32::from(version > before))).await?;
+    Ok(Figure::new("Leases renewed within 11 s", "", renewed.into()).target(Target::AtLeast(nodes as f64)))
 }
 
 /// Each tick gets a pod, patches one, and turns one over.
 async fn churn(cluster: &Cluster, pods: &[Pod], seconds: usize, report: &mut Report) -> Result {
-    let (api, ticks) = (cluster.connect().await?, (seconds * CHURN_PER_SECOND).min(pods.len() / 3));
+    let (api, ticks) = (connect_as_user(cluster).await?, (seconds * CHURN_PER_SECOND).min(pods.len() / 3));
     // Each tick has three pods to itself, so none reads what another has deleted.
     let stride = pods.len().checked_div(ticks).ok_or("there are too few pods for churn")?;
     let work = paced(ticks, CHURN_PER_SECOND, async |tick, due| {
@@ -78,7 +110,8 @@ async fn turn_over(api: &Api, owned: &str, tick: usize, due: Instant) -> Result<
     Ok((Some(create), since(due, api.delete(&format!("{PODS}/{name}"))).await?))
 }
 
-async fn restart(cluster: &mut Cluster, pods: &[Pod], report: &mut Report) -> Result {
+/// Gives the time of the new launch.
+async fn restart(cluster: &mut Cluster, pods: &[Pod], report: &mut Report) -> Result<Instant> {
     let (path, launch) = (pods.last().ok_or("there are no pods")?.path(), cluster.crash()?);
     cluster.await_ok(&path).await?;
     let (took, api) = (launch.elapsed(), cluster.connect().await?);
@@ -98,6 +131,5 @@ async fn restart(cluster: &mut Cluster, pods: &[Pod], report: &mut Report) -> Re
     if let Some((lost, _)) = pods.iter().zip(0..).find(|(pod, place)| after.get(*place) != Some(pod)) {
         return Err(format!("the pods differ after the restart, beginning at {}", lost.path()).into());
     }
-    report.add(Figure::new("Peak memory after the restart", "MiB", cluster.peak_resident()?).target(MEMORY));
-    Ok(())
+    Ok(launch)
 }

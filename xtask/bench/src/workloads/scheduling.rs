@@ -5,12 +5,13 @@ use crate::api::{BOUND_PODS, PODS};
 use crate::census::Census;
 use crate::cluster::Cluster;
 use crate::load::{each, micros_each};
-use crate::population::{LIMIT, add_nodes, add_service_account, placed};
+use crate::population::{LIMIT, REPLICAS, add_nodes, add_service_account, placed};
 use crate::report::{Figure, Report, Target};
 use crate::{Result, objects};
 
 const NODES: usize = 5000;
 const POD_COUNT: usize = 30_000;
+const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
 
 pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     let (nodes, count) = (plan.size.of(NODES), plan.size.of(POD_COUNT));
@@ -18,7 +19,13 @@ pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     let api = cluster.connect().await?;
     add_service_account(&api).await?;
     add_nodes(&api, nodes).await?;
-    each(0..count, 64, async |number| api.create(PODS, &objects::pod(&format!("pod-{number}"))).await).await?;
+    // A ReplicaSet's pods are spread by default, which makes them dearer than bare ones.
+    let mut owners = Vec::new();
+    for number in 0..count.div_ceil(REPLICAS) {
+        owners.push(api.post(REPLICA_SETS, &objects::replica_set(&format!("app-{number}"), REPLICAS)).await?);
+    }
+    let pod = |number: usize| objects::replica(&format!("pod-{number}"), &owners[number / REPLICAS]);
+    each(0..count, 64, async |number| api.create(PODS, &pod(number)).await).await?;
 
     let mut census = Census::take(&api, BOUND_PODS).await?;
     cluster.spawn_scheduler(&plan.binary)?;

@@ -1,6 +1,8 @@
 //! The same work in two clusters, one with ten times the nodes and pods of the other.
 
-use std::time::{Duration, Instant};
+mod fan_out;
+
+use std::time::Duration;
 
 use tokio::time::sleep;
 
@@ -9,7 +11,9 @@ use crate::api::{ALL_PODS, Api, NAMESPACES, deployments, pods_on};
 use crate::census::{Census, Pod};
 use crate::cluster::{Cluster, Spent};
 use crate::load::{each, micros_each, poll, sampling};
-use crate::population::{LIMIT, POD_TEXT, add_namespaces, await_nodes, by_node, namespaces, run_pods, settle};
+use crate::population::{
+    App, LIMIT, POD_TEXT, add_namespaces, apps, await_nodes, by_node, connect_as_user, namespaces, run_pods, settle,
+};
 use crate::report::{Figure, Report, Target};
 use crate::roll::Roll;
 use crate::size::Size;
@@ -29,19 +33,23 @@ const AT_ONCE: usize = 16;
 const FULL_LISTS: usize = 20;
 /// In MiB: the server's cache of protobuf, and buffers for each list. Their replies add up to gigabytes.
 const FOR_FULL_LISTS: Target = Target::AtMost(64.0);
-const RETURN_SECONDS: usize = 60;
+/// From the end of the deletion until memory is read.
+const RETURN_SECONDS: usize = 20;
 
 pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     let nodes = plan.size.of(NODES);
     let smaller = {
         let (small, converging) = Loaded::new(plan, nodes).await?;
-        [converging, small.calls(FACTOR).await?, small.delete_all().await?].concat()
+        let calls = small.calls(FACTOR).await?;
+        let fanning_out = vec![small.services().await?, small.daemon_set(nodes).await?];
+        [converging, calls, fanning_out, small.delete_all().await?].concat()
     };
     let (large, converging) = Loaded::new(plan, nodes * FACTOR).await?;
     report.add_grown(&smaller, converging);
     // Before the calls, which would leave memory behind for the lists to use.
     let lists = [large.full_lists(Encoding::Json).await?, large.full_lists(Encoding::Protobuf).await?];
     report.add_grown(&smaller, large.calls(1).await?);
+    report.add_grown(&smaller, vec![large.services().await?, large.daemon_set(nodes * FACTOR).await?]);
     report.add_grown(&smaller, large.delete_all().await?);
     lists.into_iter().chain(large.memory_returns().await?).for_each(|figure| report.add(figure));
     Ok(())
@@ -60,7 +68,7 @@ struct Loaded {
 impl Loaded {
     async fn new(plan: &Plan, nodes: usize) -> Result<(Self, Vec<Figure>)> {
         let (cluster, count) = (Cluster::simulated(&plan.binary, nodes, &[]).await?, nodes * PODS_ON_A_NODE);
-        let api = cluster.connect().await?;
+        let api = connect_as_user(&cluster).await?;
         await_nodes(&api, nodes).await?;
         let empty = cluster.resident()?;
         let (_, spent) = run_pods(&cluster, count).await?;
@@ -101,12 +109,17 @@ impl Loaded {
             roll.call(api, path).await
         });
         let of_namespace = each(0..calls, AT_ONCE, async |_| small.call(api, &namespace).await);
+        let App { name, .. } = &apps(self.pods.len() - SMALL_PODS)[0];
+        let (selected, prefix) = (format!("{ALL_PODS}?labelSelector=app%3D{name}"), format!("{name}-"));
+        let replicas = self.roll(|pod| pod.name.starts_with(&prefix));
+        let by_label = each(0..calls, AT_ONCE, async |_| replicas.call(api, &selected).await);
         let patches = each(0..calls, AT_ONCE, async |number| api.mark(&pod(number), number).await);
         Ok(vec![
             self.cpu("Get, CPU", calls, gets).await?,
             self.cpu("List in pages of 500, CPU per pod", walks * self.pods.len(), pages).await?,
             self.cpu("List of one node's pods, CPU", calls, of_nodes).await?,
             self.cpu("List of a small namespace, CPU", calls, of_namespace).await?,
+            self.cpu("List of 100 pods by label in all namespaces, CPU", calls, by_label).await?,
             // Last, because controllers go on reacting to them.
             self.cpu("Patch, CPU", calls, patches).await?,
         ])
@@ -146,18 +159,15 @@ impl Loaded {
     }
 
     async fn memory_returns(&self) -> Result<Vec<Figure>> {
-        const WANTED: f64 = 75.0;
-        let returned = |resident| (self.loaded - resident) / (self.loaded - self.empty) * 100.0;
-        let (start, limit) = (Instant::now(), Duration::from_secs(self.size.of(RETURN_SECONDS) as u64));
-        while returned(self.cluster.resident()?) < WANTED && start.elapsed() < limit {
-            sleep(Duration::from_secs(1)).await;
-        }
+        let seconds = self.size.of(RETURN_SECONDS);
+        sleep(Duration::from_secs(seconds as u64)).await;
         let after = self.cluster.resident()?;
+        let returned = (self.loaded - after) / (self.loaded - self.empty) * 100.0;
         Ok(vec![
             Figure::new("Memory before the pods", "MiB", self.empty),
             Figure::new("Memory with the pods", "MiB", self.loaded),
-            Figure::new(format!("Memory {} s after their deletion", start.elapsed().as_secs()), "MiB", after),
-            Figure::new("Share of the growth that came back", "%", returned(after)).target(Target::AtLeast(WANTED)),
+            Figure::new(format!("Memory {seconds} s after their deletion"), "MiB", after),
+            Figure::new("Share of the growth that came back", "%", returned).target(Target::AtLeast(75.0)),
         ])
     }
 }
