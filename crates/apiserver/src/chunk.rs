@@ -5,8 +5,10 @@ use parking_lot::Mutex;
 
 /// Room for a full chunk and the item that ends it.
 const USUAL: usize = 80 << 10;
-/// A buffer for less than this has just the room that it needs.
-const SMALL: usize = 16 << 10;
+/// A buffer for less than this has just the room that it needs. So what is counted as unsent is at least half of what
+/// it holds on to.
+const SMALL: usize = USUAL / 2;
+const PAGE: usize = 4 << 10;
 /// Large buffers start on a page, and TLS copies their bytes to just behind its own header. With glibc before 2.40,
 /// AMD's Zen 3 copies twenty times slower when the target lies 1 to 31 bytes further into its page than the source.
 const SKEW: usize = 128;
@@ -23,11 +25,11 @@ pub(crate) struct Chunk {
 impl Chunk {
     /// It grows if more is written.
     pub(crate) fn with_room(bytes: usize) -> Self {
-        if bytes < SMALL {
-            return Vec::with_capacity(bytes).into();
-        }
-        let spare = SPARE.lock().pop();
-        let mut buffer = spare.unwrap_or_else(|| Vec::with_capacity(USUAL));
+        let mut buffer = match bytes {
+            ..PAGE => return Vec::with_capacity(bytes).into(),
+            PAGE..SMALL => Vec::with_capacity(SKEW + bytes),
+            _ => SPARE.lock().pop().unwrap_or_else(|| Vec::with_capacity(USUAL)),
+        };
         // This also cuts off what a spare one held.
         buffer.resize(SKEW, 0);
         Self { buffer, start: SKEW }
@@ -84,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_chunk_gives_just_what_was_written_whatever_its_room() {
-        for room in [0, SMALL - 1, SMALL, 2 * USUAL] {
+        for room in [0, PAGE, SMALL - 1, SMALL, 2 * USUAL] {
             for text in [String::new(), "abc".into(), "abc".repeat(USUAL)] {
                 let mut chunk = Chunk::with_room(room);
                 chunk.push(text.as_bytes());

@@ -46,6 +46,7 @@ mod render;
 mod route;
 mod server;
 mod special;
+mod summary;
 mod system;
 mod transport;
 mod user;

@@ -1,8 +1,9 @@
-//! How a client judges a server's certificate, where the web's rules do not fit.
+//! The algorithms of TLS, and how a client judges a server's certificate where the web's rules do not fit.
 //!
 //! A [`Judge`] decides only whether a certificate will do. That the server holds its key is checked here, once for all.
 
 mod pin;
+mod serving;
 
 use std::fmt::Debug;
 use std::sync::{Arc, LazyLock};
@@ -12,6 +13,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+pub use serving::Serving;
 
 /// A rule for servers' certificates.
 pub trait Judge: Debug + Send + Sync + 'static {
@@ -30,7 +32,7 @@ pub fn crypto() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "the post-quantum provider needs aws-lc, whose first key costs 40 ms or more")]
     static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         use rustls::crypto::ring::{default_provider, kx_group};
-        // By default P-384 is first. It costs ten times as much, and a round trip more, since clients begin with X25519.
+        // A client begins with the first, which by default is P-384, and ten times as dear.
         let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
         Arc::new(CryptoProvider { kx_groups, ..default_provider() })
     });

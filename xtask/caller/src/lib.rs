@@ -114,9 +114,10 @@ impl Caller {
             |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<std::result::Result<Vec<_>, _>>();
         let mut store = RootCertStore::empty();
         certificates(roots)?.into_iter().try_for_each(|root| store.add(root))?;
-        // Go's clients offer X25519. rustls would offer P-384 first, which is many times dearer.
+        // In the order of Go's clients. rustls would offer P-384 first, which is many times dearer.
+        let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
         #[allow(deprecated, reason = "ring is the only provider in the build")]
-        let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
+        let provider = CryptoProvider { kx_groups, ..ring::default_provider() };
         let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
         let builder = builder.with_root_certificates(store);
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;

@@ -4,31 +4,22 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use parking_lot::Mutex;
-use setpoint_store::{Collection, Object, Revision};
+use setpoint_store::{Collection, Object};
+
+use crate::summary::Summary;
 
 /// In a stored Node, this stands before the number of its agent's port. Inside a string its quotes would be escaped.
 const BEFORE_PORT: &[u8] = br#""kubeletEndpoint":{"Port":"#;
 
-/// How many nodes had a port at a revision.
+/// How many nodes have a port.
 #[derive(Default)]
-pub(super) struct Agents(Mutex<Option<(usize, Revision)>>);
+pub(super) struct Agents(Mutex<Summary<usize>>);
 
 impl Agents {
     pub(super) fn exist(&self, nodes: &Collection) -> bool {
-        let mut known = self.0.lock();
-        let followed = known.and_then(|(count, revision)| {
-            let difference = nodes.changes_since(revision).ok()?;
-            let count = difference.changes.iter().fold(count, |count, change| {
-                let [before, after] = [&change.before, &change.after].map(|it| it.as_deref().is_some_and(has_port));
-                count + usize::from(after) - usize::from(before)
-            });
-            Some((count, difference.revision))
-        });
-        let now = followed.unwrap_or_else(|| {
-            let snapshot = nodes.snapshot();
-            (snapshot.iter().filter(|node| has_port(node)).count(), snapshot.revision())
-        });
-        known.insert(now).0 > 0
+        let (mut count, ports) = (self.0.lock(), |node: &Object| usize::from(has_port(node)));
+        count.catch_up(nodes, |count, node| *count += ports(node), |count, node| *count -= ports(node));
+        count.value > 0
     }
 }
 

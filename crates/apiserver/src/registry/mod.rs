@@ -6,6 +6,7 @@ mod place;
 mod served;
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 pub(crate) use codec::JsonCodec;
@@ -22,10 +23,28 @@ use crate::special::{self, Answer};
 /// Group, version, resource and subresource.
 type Address<'a> = [&'a str; 4];
 
+/// An address, as a key that a write looks up a dozen times.
+#[derive(Clone, Copy, Eq)]
+struct Key<'a>(Address<'a>);
+
+impl PartialEq for Key<'_> {
+    /// With AVX-512, `memcmp` takes hundreds of cycles for two empty strings, whose pointers lead nowhere.
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).all(|(ours, theirs)| ours.len() == theirs.len() && ours.bytes().eq(theirs.bytes()))
+    }
+}
+
+impl Hash for Key<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let [.., resource, subresource] = self.0;
+        (resource, subresource.len()).hash(state);
+    }
+}
+
 pub(crate) struct Registry {
     /// In discovery's order, with a resource before its subresources.
     places: Vec<Arc<Place>>,
-    built_in: HashMap<Address<'static>, Handler>,
+    built_in: HashMap<Key<'static>, Handler>,
 }
 
 /// What answers at a URL.
@@ -70,8 +89,8 @@ impl Registry {
 
     /// What is built in at a group, version, resource and subresource.
     pub(crate) fn find(&self, address: Address) -> Option<Handler> {
-        let built_in: &HashMap<Address, _> = &self.built_in;
-        built_in.get(&address).cloned()
+        let built_in: &HashMap<Key, _> = &self.built_in;
+        built_in.get(&Key(address)).cloned()
     }
 
     /// The own endpoint of a kind that the server itself depends on.
@@ -107,6 +126,6 @@ impl Handler {
     }
 }
 
-fn address(resource: &Resource, subresource: &'static str) -> Address<'static> {
-    [resource.group, resource.version, resource.plural, subresource]
+fn address(resource: &Resource, subresource: &'static str) -> Key<'static> {
+    Key([resource.group, resource.version, resource.plural, subresource])
 }

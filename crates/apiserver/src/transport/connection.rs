@@ -14,10 +14,11 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
+use setpoint_tls::Serving;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
@@ -50,7 +51,7 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTP
 /// What all connections of a listener share.
 pub(super) struct Door {
     pub(super) server: Arc<Shared>,
-    pub(super) acceptor: TlsAcceptor,
+    pub(super) serving: Serving,
     pub(super) trust: Trust,
     /// `None` if no front proxy is trusted.
     pub(super) proxy_trust: Option<Trust>,
@@ -109,7 +110,7 @@ async fn outlast(link: &Link, closing: &CancellationToken) {
 
 async fn talk(socket: TcpStream, address: IpAddr, door: Arc<Door>, link: &Arc<Link>, closing: &CancellationToken) {
     // Boxed, so that its large state is freed once the connection is up.
-    let handshake = Box::pin(tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(socket, &door.acceptor)));
+    let handshake = Box::pin(tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(socket, &door.serving)));
     let stream = match closing.run_until_cancelled(handshake).await {
         Some(Ok(Ok(stream))) => stream,
         Some(Ok(Err(error))) => return tracing::debug!(%error, "a TLS handshake failed"),
@@ -167,7 +168,7 @@ async fn talk(socket: TcpStream, address: IpAddr, door: Arc<Door>, link: &Arc<Li
     }
 }
 
-async fn handshake(mut socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<TlsStream<TcpStream>> {
+async fn handshake(mut socket: TcpStream, serving: &Serving) -> io::Result<TlsStream<TcpStream>> {
     socket.set_nodelay(true)?;
     // HTTP/1.1 has no pings, and a quiet command or log must not outlast a client that has vanished.
     socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIMEOUT))?;
@@ -182,7 +183,9 @@ async fn handshake(mut socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<
         socket.write_all(USE_HTTPS).await?;
         return Err(io::Error::other("the client does not speak TLS"));
     }
-    acceptor.accept(socket).await
+    let begun = LazyConfigAcceptor::new(Default::default(), socket).await?;
+    let config = serving.for_client(&begun.client_hello());
+    begun.into_stream(config).await
 }
 
 /// Runs a connection to its end, asking it to wind down at `closing`.

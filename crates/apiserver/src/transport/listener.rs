@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::server::ResolvesServerCert;
+use setpoint_tls::Serving;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{self, Door};
@@ -78,16 +77,16 @@ impl ApiServer {
         let handshake = Arc::new(Trust::new(&[&tls.client_roots[..], &proxy_roots].concat(), &provider)?);
         let trust = Trust::new(&tls.client_roots, &provider)?;
         let proxy_trust = (!proxy_roots.is_empty()).then(|| Trust::new(&proxy_roots, &provider)).transpose()?;
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(handshake)
-            .with_cert_resolver(tls.certificate);
-        config.alpn_protocols = vec![connection::HTTP2.into(), b"http/1.1".into()];
-        // Kubernetes' clients keep their connections and never resume one.
-        config.send_tls13_tickets = 0;
-        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let serving = Serving::new(|builder| {
+            let mut config =
+                builder.with_client_cert_verifier(handshake.clone()).with_cert_resolver(tls.certificate.clone());
+            config.alpn_protocols = vec![connection::HTTP2.into(), b"http/1.1".into()];
+            // Kubernetes' clients keep their connections and never resume one.
+            config.send_tls13_tickets = 0;
+            config
+        })?;
         let deliveries = Deliveries::new(self.0.config.overload.request_timeout);
         let long_heads = Arc::new(Semaphore::new(PLACES_FOR_LONG_HEADS));
-        Ok(Door { server: self.0.clone(), acceptor, trust, proxy_trust, deliveries, long_heads })
+        Ok(Door { server: self.0.clone(), serving, trust, proxy_trust, deliveries, long_heads })
     }
 }

@@ -275,3 +275,23 @@ async fn an_event_that_ends_with_a_full_frame_does_not_wait_for_another() {
         assert!(event_length(frames, length - unpadded).await.abs_diff(length) <= 4);
     }
 }
+
+#[tokio::test]
+async fn keys_are_exchanged_on_the_curve_that_a_client_begins_with_unless_that_is_dear_and_it_has_another() {
+    use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
+
+    let server = Listening::start(config()).await;
+    for (kx_groups, expected) in [
+        (vec![X25519, SECP256R1, SECP384R1], X25519),
+        (vec![SECP256R1, SECP384R1], SECP256R1),
+        (vec![SECP384R1, X25519], X25519),
+        (vec![SECP384R1], SECP384R1),
+    ] {
+        let provider = rustls::crypto::CryptoProvider { kx_groups, ..(*setpoint_tls::crypto()).clone() };
+        let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+        let config = builder.unwrap().with_root_certificates(server.authority.roots()).with_no_client_auth();
+        let (name, socket) = ("localhost".try_into().unwrap(), TcpStream::connect(server.address).await.unwrap());
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await.unwrap();
+        assert_eq!(stream.get_ref().1.negotiated_key_exchange_group().unwrap().name(), expected.name());
+    }
+}

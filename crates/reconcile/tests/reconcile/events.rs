@@ -100,3 +100,12 @@ async fn a_busy_server_gets_no_event_for_as_long_as_it_asks() {
     server.expect_silence(Duration::from_millis(4990)).await;
     server.expect(CREATE).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn events_are_written_a_few_at_a_time_until_some_would_soon_be_dropped() {
+    for (waiting, in_flight) in [(2000, 32), (8000, 256)] {
+        let (mut server, recorder) = start();
+        let notes = (0..waiting).map(|number| note(&format!("pod-{number}"), "hello"));
+        assert_eq!(record(&mut server, &recorder, notes).await.len(), in_flight);
+    }
+}

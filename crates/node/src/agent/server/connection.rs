@@ -10,9 +10,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::CertificateDer;
 use setpoint_reconcile::CancellationToken;
+use setpoint_tls::Serving;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
 use super::Door;
 use super::reply::Refusal;
@@ -37,7 +38,7 @@ pub(super) struct Peer {
     pub(super) known: CancellationToken,
 }
 
-pub(super) async fn listen(listener: TcpListener, acceptor: TlsAcceptor, door: Arc<Door>) -> Infallible {
+pub(super) async fn listen(listener: TcpListener, serving: Serving, door: Arc<Door>) -> Infallible {
     let (mut connections, mut strangers) = (JoinSet::new(), VecDeque::<(AbortHandle, CancellationToken)>::new());
     loop {
         let accepted = tokio::select! {
@@ -51,10 +52,8 @@ pub(super) async fn listen(listener: TcpListener, acceptor: TlsAcceptor, door: A
                     strangers.pop_front().inspect(|(task, _)| task.abort());
                 }
                 let known = CancellationToken::new();
-                strangers.push_back((
-                    connections.spawn(serve(socket, acceptor.clone(), door.clone(), known.clone())),
-                    known,
-                ));
+                strangers
+                    .push_back((connections.spawn(serve(socket, serving.clone(), door.clone(), known.clone())), known));
             }
             Ok((_, peer)) => tracing::debug!(%peer, "over the limit of {MAX_CONNECTIONS} connections"),
             Err(error) => {
@@ -65,9 +64,9 @@ pub(super) async fn listen(listener: TcpListener, acceptor: TlsAcceptor, door: A
     }
 }
 
-async fn serve(socket: TcpStream, acceptor: TlsAcceptor, door: Arc<Door>, known: CancellationToken) {
+async fn serve(socket: TcpStream, serving: Serving, door: Arc<Door>, known: CancellationToken) {
     tokio::select! {
-        outcome = talk(socket, acceptor, door, known.clone()) => {
+        outcome = talk(socket, serving, door, known.clone()) => {
             outcome.unwrap_or_else(|error| tracing::debug!(%error, "a connection to the node's port broke"));
         }
         Err(_) = tokio::time::timeout(STRANGER_TIMEOUT, known.cancelled()) => {}
@@ -76,7 +75,7 @@ async fn serve(socket: TcpStream, acceptor: TlsAcceptor, door: Arc<Door>, known:
 
 async fn talk(
     socket: TcpStream,
-    acceptor: TlsAcceptor,
+    serving: Serving,
     door: Arc<Door>,
     known: CancellationToken,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
@@ -84,7 +83,9 @@ async fn talk(
     // So that the follower of a quiet log does not outlast a client that has vanished.
     rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
     rustix::net::sockopt::set_tcp_keepidle(&socket, IDLE_TIMEOUT)?;
-    let stream = acceptor.accept(socket).await?;
+    let begun = LazyConfigAcceptor::new(Default::default(), socket).await?;
+    let config = serving.for_client(&begun.client_hello());
+    let stream = begun.into_stream(config).await?;
     let session = stream.get_ref().1;
     let is_http2 = session.alpn_protocol() == Some(HTTP2);
     let peer = Arc::new(Peer { chain: session.peer_certificates().unwrap_or_default().into(), known });

@@ -118,7 +118,7 @@ impl Server {
         let (watcher, streams) = (Watcher::new().ok(), Semaphore::new(MAX_STREAMS).into());
         let door = Arc::new(Door { context, machine: machine.clone(), guard, watcher, pod_changes, streams });
         let watching = OptionFuture::from(door.watcher.as_deref().map(Watcher::run));
-        tokio::join!(watching, connection::listen(listener, tls.acceptor, door.clone()));
+        tokio::join!(watching, connection::listen(listener, tls.serving, door.clone()));
     }
 }
 

@@ -13,10 +13,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoClientAuth, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureScheme};
 use setpoint_api::authentication::v1::UserInfo;
 use setpoint_tls::Pin;
-use tokio_rustls::TlsAcceptor;
+use setpoint_tls::Serving;
 
 use super::{Error, Settings};
 
@@ -24,7 +24,7 @@ pub(super) const HTTP2: &[u8] = b"h2";
 const KEY_FILE: &str = "serving.key";
 
 pub(super) struct Tls {
-    pub(super) acceptor: TlsAcceptor,
+    pub(super) serving: Serving,
     pub(super) trust: Arc<Trust>,
     /// The hash of the serving key.
     pub(super) pin: String,
@@ -33,23 +33,22 @@ pub(super) struct Tls {
 impl Tls {
     /// `names` are for a certificate that is made here.
     pub(super) fn new(settings: &Settings, folder: &Path, names: Vec<String>) -> Result<Self, Error> {
-        let provider = setpoint_tls::crypto();
-        let serving = match &settings.certificate {
+        let shown = match &settings.certificate {
             Some(given) => given.clone(),
             None => Arc::new(self_signed(&own_key(folder)?, names)?),
         };
         let (_, leaf) =
-            x509_parser::parse_x509_certificate(serving.end_entity_cert().map_err(Error::tls)?).map_err(Error::tls)?;
+            x509_parser::parse_x509_certificate(shown.end_entity_cert().map_err(Error::tls)?).map_err(Error::tls)?;
         let pin = Pin::of_key(leaf.public_key().raw).to_string();
         let trust = Arc::new(Trust::new(&settings.client_authorities)?);
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(Error::tls)?
-            .with_client_cert_verifier(trust.clone())
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(serving.clone())));
-        config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into()];
-        config.send_tls13_tickets = 0;
-        Ok(Self { acceptor: Arc::new(config).into(), trust, pin })
+        let serving = Serving::new(|builder| {
+            let resolver = Arc::new(SingleCertAndKey::from(shown.clone()));
+            let mut config = builder.with_client_cert_verifier(trust.clone()).with_cert_resolver(resolver);
+            config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into()];
+            config.send_tls13_tickets = 0;
+            config
+        });
+        Ok(Self { serving: serving.map_err(Error::tls)?, trust, pin })
     }
 }
 
