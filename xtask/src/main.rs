@@ -62,6 +62,14 @@ enum Chore {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         options: Vec<String>,
     },
+    /// Kill, starve and partition real servers under load, and check what their clients saw. Needs root
+    #[cfg(target_os = "linux")]
+    #[command(disable_help_flag = true)]
+    Faults {
+        /// See `cargo xtask faults --help`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
     /// Drive a real cluster with the kubectl on PATH: apply, roll out, undo, kill -9, delete
     Kubectl {
         /// The setpoint to run [default: a new debug build]
@@ -100,6 +108,8 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Chore::Bench { node: None, options } => bench(&options),
         Chore::Simulate { release, options } => simulate(release, &options),
+        #[cfg(target_os = "linux")]
+        Chore::Faults { options } => faults(&options),
         Chore::Kubectl { binary } => kubectl::run(binary),
     };
     if let Err(error) = outcome {
@@ -112,19 +122,31 @@ fn main() -> ExitCode {
 /// The benchmark is a program of its own, because its client shares the cores with the servers and must be optimized.
 #[cfg(target_os = "linux")]
 fn bench(options: &[String]) -> Result {
+    hand_over(&["--package=bench", "--example=bench", "--release"], &["--release"], options)
+}
+
+/// The fault tests are a program of their own, so that the other chores need not build their checker.
+#[cfg(target_os = "linux")]
+fn faults(options: &[String]) -> Result {
+    hand_over(&["--package=faults", "--example=faults"], &[], options)
+}
+
+/// Becomes the tool that `tool_flags` build. Unless `options` need none, it gets a setpoint built with `setpoint_flags`.
+#[cfg(target_os = "linux")]
+fn hand_over(tool_flags: &[&str], setpoint_flags: &[&str], options: &[String]) -> Result {
     use std::os::unix::process::CommandExt;
 
-    let mut bench = Command::new(cluster::build_program(&["--package=bench", "--example=bench", "--release"])?);
-    let run = |bench: &mut Command| Err(bench.args(options).exec().into());
+    let mut tool = Command::new(cluster::build_program(tool_flags)?);
+    let run = |tool: &mut Command| Err(tool.args(options).exec().into());
     let given = |flag: &str| options.iter().any(|option| option.split('=').next() == Some(flag));
-    if ["--binary", "--help", "-h"].into_iter().any(given) {
-        return run(&mut bench);
+    if ["--binary", "--judge", "--help", "-h"].into_iter().any(given) {
+        return run(&mut tool);
     }
     // A mistake should not wait for the build.
-    if !Command::new(bench.get_program()).args(options).arg("--check").status()?.success() {
-        return Err("the benchmark cannot run".into());
+    if !Command::new(tool.get_program()).args(options).arg("--check").status()?.success() {
+        return Err("it cannot run, so setpoint was not built".into());
     }
-    run(bench.arg("--binary").arg(cluster::build(&["--release"])?))
+    run(tool.arg("--binary").arg(cluster::build(setpoint_flags)?))
 }
 
 /// The run is a program of its own, so that the other chores need not build the whole control plane.

@@ -104,6 +104,10 @@ async fn pass_the_door(
     trail: &mut Trail,
     body: &mut RequestBody,
 ) -> Result<Response, ApiError> {
+    // First, so that tokens, roles and definitions also count from the moment that any server acknowledged them.
+    if inquiry.must_be_current() {
+        server.store.barrier().await?;
+    }
     let caller = authn::identify(&server, inquiry).await?;
     trail.open(inquiry, &caller).await?;
     let timeout = inquiry.timeout(&server)?;
@@ -118,10 +122,16 @@ async fn pass_the_door(
     let exchange = Exchange { path: inquiry.path, headers: &inquiry.head.headers, query: inquiry.query, body, inquiry };
     let response = match &inquiry.route {
         // Boxed, so that a request which waits for a seat is small.
-        Some(route) => Box::pin(serve(server, user, inquiry, route, exchange)).await,
-        None => Box::pin(system::answer(&server, &inquiry.head.method, inquiry.path, exchange)).await,
+        Some(route) => Box::pin(serve(server, user, inquiry, route, exchange)).await?,
+        None => {
+            let mut response = Box::pin(system::answer(&server, &inquiry.head.method, inquiry.path, exchange)).await?;
+            if inquiry.path == "/readyz" {
+                system::health::name_servers(&server, &user, &mut response);
+            }
+            response
+        }
     };
-    Ok(pass.hand_to(response?))
+    Ok(pass.hand_to(response))
 }
 
 impl Inquiry<'_> {
@@ -149,6 +159,14 @@ impl Inquiry<'_> {
     pub(crate) fn is_long_running(&self) -> bool {
         let streams = |route: &Route| ["attach", "exec", "log", "portforward", "proxy"].contains(&route.subresource);
         self.route.as_ref().is_some_and(|route| route.verb == Verb::Watch || streams(route))
+    }
+
+    /// The others are answered from memory even while etcd is away.
+    fn must_be_current(&self) -> bool {
+        match &self.route {
+            Some(route) => !matches!(route.verb, Verb::Get | Verb::List) || self.query.text("resourceVersion") != "0",
+            None => self.path.starts_with("/api") || self.path.starts_with("/openapi"),
+        }
     }
 
     fn question<'a>(&'a self, user: &'a User) -> Question<'a> {
@@ -203,7 +221,6 @@ async fn serve(
     if let Err(why) = Some(route.name).filter(|name| !name.is_empty()).map_or(Ok(()), names::path_segment) {
         return Err(ApiError::bad_request(format_args!("the name {:?} {why}", route.name)));
     }
-    server.store.barrier().await?;
     let (namespace, name) = (route.namespace.into(), route.name.into());
     let call = match handler {
         Handler::Stored(served) => Call { server, user, notes, served, namespace, name },
@@ -211,6 +228,9 @@ async fn serve(
             return answer(Ask { server, user, notes, place, namespace, name }, exchange).await;
         }
     };
+    if route.verb != Verb::Create {
+        call.served.collection().check_readable(&call.namespace, &call.name)?;
+    }
     match route.verb {
         Verb::Get => read::get(call, exchange).await,
         Verb::List => read::list(call, exchange).await,

@@ -12,6 +12,8 @@ use setpoint_store::{Failure, Revision};
 
 use crate::registry::{Names, Place};
 
+const CLOSING: &str = "the server is shutting down";
+
 /// Why a request was not carried out.
 #[derive(Debug)]
 pub(crate) struct ApiError(pub(crate) Box<Status>);
@@ -61,6 +63,11 @@ impl ApiError {
             code: code.as_u16().into(),
             ..Status::default()
         }))
+    }
+
+    /// Whether the store has closed, so that it is no use to try again.
+    pub(crate) fn is_closing(&self) -> bool {
+        self.0.message == CLOSING
     }
 
     pub(crate) fn code(&self) -> StatusCode {
@@ -211,10 +218,11 @@ impl ApiError {
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Closed => {
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", "the server is shutting down")
+            Failure::Closed => Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", CLOSING),
+            Failure::Unreachable(_) | Failure::Replaced(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", failure).retry_soon()
             }
-            Failure::TooLarge(_) => Self::too_large(failure),
+            Failure::TooLarge(_) | Failure::TooLargeForEtcd(_) => Self::too_large(failure),
             _ => Self::internal(failure),
         }
     }

@@ -14,6 +14,7 @@ use crate::aggregation::{Aggregation, Aggregator};
 use crate::audit::{Audit, Auditor};
 use crate::authn::service_account::Issuer;
 use crate::authz::{Authorization, Nodes, Rbac};
+use crate::bootstrap::Presence;
 use crate::definitions::{self, Definitions};
 use crate::encryption::Encryption;
 use crate::error::ApiError;
@@ -41,7 +42,7 @@ pub struct Config {
     pub overload: Overload,
     /// How long an Event outlives its last write.
     pub event_ttl: Duration,
-    /// Where discovery says that the server is.
+    /// Where discovery and the `kubernetes` Service say that the server is.
     pub advertised: SocketAddr,
     /// The keys that objects are stored under.
     pub encryption: Encryption,
@@ -107,6 +108,7 @@ pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) config: Config,
     pub(crate) registry: Registry,
+    pub(crate) presence: Presence,
     pub(crate) definitions: Definitions,
     pub(crate) aggregator: Aggregator,
     pub(crate) rbac: Rbac,
@@ -142,6 +144,11 @@ impl ApiServer {
         definitions::keeper::start(&shared).await?;
         Ok(Self(shared))
     }
+
+    /// Tells the other servers of its store that this one is about to stop. It gives up after two seconds.
+    pub async fn leave(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(2), bootstrap::leave(&self.0)).await;
+    }
 }
 
 impl Shared {
@@ -164,6 +171,7 @@ impl Shared {
         Ok(Self {
             aggregator: Aggregator::new(registry.of::<APIService>().collection().clone(), &config.aggregation),
             definitions: Definitions::new(registry.of::<CustomResourceDefinition>().collection().clone()),
+            presence: Presence::load(&store, config.advertised)?,
             rbac: Rbac::new(&registry),
             nodes: Nodes::new(&registry),
             callers: Callers::new(&config.nodes),

@@ -4,14 +4,13 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use http::header::{CONTENT_TYPE, TE};
-use http::{HeaderMap, Request};
+use bytes::Bytes;
+use http::HeaderMap;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::client::conn::http2::{SendRequest, handshake};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use percent_encoding::percent_decode;
 use prost::Message;
+use setpoint_grpc::{frame, unframe};
 use setpoint_runtime::Error;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
@@ -69,8 +68,7 @@ impl Client {
     }
 
     async fn exchange(&self, url: String, body: Bytes) -> Result<Bytes, Status> {
-        let request = Request::post(url).header(CONTENT_TYPE, "application/grpc").header(TE, "trailers");
-        let request = request.body(Full::new(body)).map_err(|error| self.unavailable(error))?;
+        let request = setpoint_grpc::request(&url).body(Full::new(body)).map_err(|error| self.unavailable(error))?;
         let response = self.connect().await?.send_request(request).await.map_err(|error| self.unavailable(error))?;
         let (head, body) = response.into_parts();
         let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| {
@@ -102,30 +100,15 @@ impl Client {
     }
 }
 
-/// A message, after a byte that says it is not compressed and four that give its length.
-pub(crate) fn frame(message: &impl Message) -> Bytes {
-    let mut framed = BytesMut::new();
-    framed.put_u8(0);
-    framed.put_u32(message.encoded_len() as u32);
-    framed.put_slice(&message.encode_to_vec());
-    framed.freeze()
-}
-
-pub(crate) fn unframe<M: Message + Default>(framed: &[u8]) -> Option<M> {
-    let (length, message) = framed.strip_prefix(&[0])?.split_first_chunk()?;
-    M::decode(message).ok().filter(|_| u32::from_be_bytes(*length) as usize == message.len())
-}
-
 fn outcome(headers: &HeaderMap) -> Option<Result<(), Status>> {
-    let text = headers.get("grpc-message").map_or(&[][..], |text| text.as_bytes());
-    let message = percent_decode(text).decode_utf8_lossy().into_owned();
-    let code = match headers.get("grpc-status")?.as_bytes() {
-        b"0" => return Some(Ok(())),
-        b"3" => Code::InvalidArgument,
-        b"4" => Code::DeadlineExceeded,
-        b"5" => Code::NotFound,
-        b"12" => Code::Unimplemented,
-        b"14" => Code::Unavailable,
+    let (code, message) = setpoint_grpc::status(headers)?;
+    let code = match code {
+        0 => return Some(Ok(())),
+        3 => Code::InvalidArgument,
+        4 => Code::DeadlineExceeded,
+        5 => Code::NotFound,
+        12 => Code::Unimplemented,
+        14 => Code::Unavailable,
         // containerd listens before it has read its state.
         _ if message == "server is not initialized yet" => Code::Unavailable,
         _ => Code::Other,

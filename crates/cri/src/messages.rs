@@ -6,18 +6,6 @@ use crate::grpc::Call;
 
 pub(crate) type Map = BTreeMap<String, String>;
 
-macro_rules! messages {
-    ($($name:ident { $($field:ident: $type:ty = $tag:tt ($($form:tt)*)),* $(,)? })*) => {
-        $(
-            #[derive(Clone, PartialEq, prost::Message)]
-            pub(crate) struct $name { $(#[prost($($form)*, tag = $tag)] pub(crate) $field: $type),* }
-        )*
-        #[cfg(test)]
-        pub(crate) const FIELDS: &[(&str, &str, &str, u32)] =
-            &[$($((stringify!($name), stringify!($field), stringify!($type), $tag),)*)*];
-    };
-}
-
 macro_rules! calls {
     ($($service:ident.$method:ident($request:ident) -> $reply:ty;)*) => {
         $(impl Call for $request {
@@ -79,7 +67,7 @@ values! {
     "SupplementalGroupsPolicy" { MERGE = 0, STRICT = 1 }
 }
 
-messages! {
+setpoint_grpc::messages! { pub(crate),
     AttachRequest {
         container_id: String = 1 (string),
         stdin: bool = 2 (bool),

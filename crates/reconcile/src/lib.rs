@@ -58,7 +58,8 @@ mod write;
 
 pub use cache::{Cache, Cached, Caches, Index, Selectors, label_terms, selector_terms};
 pub use client::{
-    Client, ConnectError, Connection, Discovered, Discovery, Error, Query, RateLimit, Reply, RequestBody, Resource,
+    Client, ConnectError, Connection, Discovered, Discovery, Door, Error, Query, RateLimit, Readiness, Reply,
+    RequestBody, Resource, SHARED_NAME,
 };
 pub use decision::{Decision, Failure, HasStatus, Turn};
 pub use driver::Driver;

@@ -2,19 +2,22 @@
 
 use setpoint_reconcile::CancellationToken;
 
+use crate::files::blocking;
 use crate::flags::{self, Command, Roles};
 use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, console, envtest, node, remote, roles, up};
+use crate::{Error, backup, connect, console, doctor, envtest, migrate, node, remote, roles, up};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
     let (mut roles, mut server) = (Tasks::default(), None);
+    // Only what would otherwise run for ever has done its work when it is stopped.
+    let interrupted = if command.has_an_end() { Err(Error::Interrupted) } else { Ok(()) };
     let work = async {
         match command {
-            Command::Up(flags) => up::run(flags, &mut roles, &mut server).await,
-            Command::Apiserver(flags) => {
-                let server = server.insert(Server::start(flags, Admin::UnlessClientCa).await?);
+            Command::Up(flags) => up::run(*flags, &mut roles, &mut server).await,
+            Command::Apiserver { server: flags, .. } => {
+                let server = server.insert(Server::start(*flags, Admin::UnlessClientCa).await?);
                 server.announce("Setpoint's API server is ready.", &[]).await?;
                 Err(server.tasks.failure().await)
             }
@@ -33,6 +36,11 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 Err(roles.failure().await)
             }
             Command::Token(flags) => node::print_command(flags).await,
+            Command::Connect(flags) => match connect::run(flags).await? {},
+            Command::Migrate(flags) => migrate::run(flags).await,
+            Command::Doctor(flags) => doctor::run(flags).await,
+            Command::Backup(flags) => blocking(move || backup::take(&flags)).await,
+            Command::Restore(flags) => blocking(move || backup::restore(&flags)).await,
             Command::Reset(flags) => node::reset(flags).await,
             Command::Envtest { folder } => {
                 console::say(envtest::fill(&folder)?.display());
@@ -42,7 +50,7 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
             Command::Etcd(flags) => Err(envtest::serve_as_etcd(flags).await),
         }
     };
-    let outcome = signalled.run_until_cancelled(work).await.unwrap_or(Ok(()));
+    let outcome = signalled.run_until_cancelled(work).await.unwrap_or(interrupted);
     console::stopping();
     roles.stop().await;
     if let Some(server) = server {
@@ -60,11 +68,11 @@ async fn stand_in(flags: flags::KubeApiserver, roles: &mut Tasks, server: &mut O
     }
     let server = server.insert(Server::start_on(grounds).await?);
     if flags.roles != Roles::Apiserver {
-        let config = setpoint_controllers::Config::default();
-        let caches = roles::start_controllers(&server.api, config.clone(), roles);
+        let (config, access) = (setpoint_controllers::Config::default(), roles::Access::to(&server.api));
+        let caches = roles::start_controllers(&access, config.clone(), roles);
         if flags.roles == Roles::All {
-            roles::start_scheduler(&server.api, setpoint_scheduler::Config::default(), caches.clone(), roles);
-            roles::start_nodes(&server.api, 1, &config, &caches, roles);
+            roles::start_scheduler(&access, setpoint_scheduler::Config::default(), caches.clone(), roles);
+            roles::start_nodes(&access, 1, &config, &caches, roles);
         }
     }
     server.announce("Setpoint's API server is ready for envtest.", &[]).await?;

@@ -65,6 +65,15 @@ pub(crate) fn shell_word(word: &str) -> Cow<'_, str> {
     format!("'{}'", word.replace('\'', r"'\''")).into()
 }
 
+/// Flags of the form `--name=value`, as a shell must be given them.
+pub(crate) fn shell_flags(flags: impl IntoIterator<Item = String>) -> String {
+    let quoted = flags.into_iter().map(|flag| match flag.split_once('=') {
+        Some((name, value)) => format!("{}={}", shell_word(name), shell_word(value)),
+        None => shell_word(&flag).into(),
+    });
+    Vec::from_iter(quoted).join(" ")
+}
+
 /// Such as `1 node` or `3 nodes`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -7,7 +7,7 @@ use setpoint_apiserver::Encryption;
 use crate::Error;
 use crate::files::{self, Outlives};
 
-const FILE: &str = "encryption.yaml";
+pub(crate) const FILE: &str = "encryption.yaml";
 
 /// Adds the folder's keys, if it has any. With `makes_key` it gets one. The caller holds the folder's lock.
 pub(crate) fn add_own_keys(encryption: &mut Encryption, folder: &Path, makes_key: bool) -> Result<(), Error> {

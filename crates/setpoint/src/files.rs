@@ -15,6 +15,12 @@ pub(crate) struct WriteError {
     cause: io::Error,
 }
 
+impl WriteError {
+    pub(crate) fn new(path: &Path, cause: io::Error) -> Self {
+        Self { path: path.into(), cause }
+    }
+}
+
 /// What a new file must outlive. Either kind is whole or absent after the process is killed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outlives {
@@ -50,7 +56,7 @@ pub(crate) fn replace(path: &Path, content: &[u8], outlives: Outlives) -> Result
             _ => Ok(()),
         }
     };
-    write().map_err(|cause| WriteError { path: path.into(), cause })
+    write().map_err(|cause| WriteError::new(path, cause))
 }
 
 /// Runs `work` on a thread that may block.

@@ -11,6 +11,7 @@ use setpoint_schema::yaml;
 
 use crate::files::{self, Outlives};
 use crate::pki::{Authority, PkiError, given};
+use crate::{Error, flags, server};
 
 pub(crate) const FILE: &str = "kubeconfig";
 /// The name of its cluster, user and context.
@@ -71,6 +72,15 @@ impl Kubeconfig {
         let json = Value::from(file).to_string().into_bytes();
         Ok(files::replace(&self.path, &yaml::from_json(&json).unwrap_or(json), Outlives::Process)?)
     }
+}
+
+/// The kubeconfig that a command is to use.
+pub(crate) fn named_by(flags: &flags::Reach) -> Result<PathBuf, Error> {
+    if let Some(path) = &flags.kubeconfig {
+        return Ok(path.clone());
+    }
+    let folder = server::folder_or_default(flags.data_dir.as_deref())?;
+    Some(folder.join(FILE)).filter(|path| path.exists()).ok_or(Error::NoCluster(folder))
 }
 
 /// Where the kubeconfig in `folder`, and so every copy of it, expects the server.

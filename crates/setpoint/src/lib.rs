@@ -5,27 +5,38 @@
 // The rest is the command line and the wiring. `flags` reads the arguments, `server` starts the API server on its
 // folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, `node` makes this
 // machine a node, and `up` and `commands` put those together.
-// `apply` is one more client of the API, and `envtest` stands in for the programs that
-// controller-runtime's tests start.
+// `storage` and `notes` say which store a folder goes with, and `peers` adds servers. `backup` and `doctor` work on
+// the folder and the store. `apply`, `connect` and `migrate` are clients of the API, and `envtest` stands in for the
+// programs that controller-runtime's tests start.
 
 #![warn(missing_docs)]
 
 mod apply;
+mod backup;
 mod commands;
+mod connect;
 mod console;
+mod doctor;
+mod elected;
 mod encryption;
 mod envtest;
 mod files;
 mod flags;
+mod keys;
 mod kubeconfig;
 mod listen;
+mod migrate;
+mod moving;
 mod node;
+mod notes;
+mod peers;
 mod pki;
 mod program;
 mod remote;
 mod rest;
 mod roles;
 mod server;
+mod storage;
 mod tasks;
 mod test_cluster;
 mod threads;
@@ -44,6 +55,28 @@ enum Error {
     NoHome,
     #[error(transparent)]
     Store(#[from] setpoint_store::OpenError),
+    #[error(transparent)]
+    Storage(#[from] storage::StorageError),
+    #[error(transparent)]
+    Notes(#[from] notes::NotesError),
+    #[error(transparent)]
+    Records(#[from] setpoint_store::RecordsError),
+    #[error(transparent)]
+    Keys(#[from] keys::ReadError),
+    #[error(transparent)]
+    Backup(#[from] backup::BackupError),
+    #[error(transparent)]
+    Peer(#[from] peers::PeerError),
+    #[error(transparent)]
+    Relay(#[from] connect::ConnectError),
+    #[error(transparent)]
+    Migrate(#[from] migrate::MigrateError),
+    #[error(transparent)]
+    Doctor(#[from] doctor::DoctorError),
+    #[error(transparent)]
+    Moved(#[from] moving::Moved),
+    #[error("there is no cluster in {0}\n  Name the running cluster's folder with --data-dir, or give --kubeconfig.")]
+    NoCluster(std::path::PathBuf),
     #[error(transparent)]
     Listen(#[from] listen::ListenError),
     #[error(transparent)]
@@ -84,6 +117,8 @@ enum Error {
     Assets(#[from] envtest::AssetsError),
     #[error(transparent)]
     Etcd(#[from] envtest::EtcdError),
+    #[error("stopped by a signal before the work was done\n  Run the command again.")]
+    Interrupted,
     #[error(
         "{0} stopped unexpectedly\n  This is a bug in Setpoint. Start it again; all that it acknowledged is stored."
     )]

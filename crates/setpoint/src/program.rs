@@ -37,7 +37,11 @@ pub fn main() -> ExitCode {
     // For kube's connections, which take the process's own. Nothing has set one yet.
     let _ = (*setpoint_tls::crypto()).clone().install_default();
     crate::rest::watch();
-    match run(line.command) {
+    let outcome = run(line.command).map_err(|error| match error {
+        Error::Moved(moved) => moved.start_again(),
+        other => other,
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             console::error(error);

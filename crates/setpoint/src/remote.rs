@@ -1,5 +1,8 @@
 //! The roles that run alone, against the API server that a kubeconfig names.
 
+use std::env;
+use std::path::PathBuf;
+
 use setpoint_reconcile::{Caches, CancellationToken, Connection};
 
 use crate::flags::Remote;
@@ -41,6 +44,12 @@ pub(crate) async fn start_scheduler(
     .await
 }
 
+/// Where a program that has no data folder remembers a cluster's servers.
+pub(crate) fn state_folder() -> Option<PathBuf> {
+    let named = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("setpoint"))
+}
+
 #[derive(Clone, Copy)]
 struct Role {
     name: &'static str,
@@ -57,10 +66,11 @@ impl Role {
         tasks: &mut Tasks,
         run: impl FnOnce(Connection, CancellationToken) -> F + Send + 'static,
     ) -> Result<(), Error> {
-        let connection = Connection::from_kubeconfig(&remote.kubeconfig, remote.limit()).await?;
+        let connection =
+            Connection::from_kubeconfig(&remote.kubeconfig, remote.limit()).await?.following(state_folder());
         let (subject, file) = (self.subject, remote.kubeconfig.display());
         let running = format!("Setpoint's {subject} running, for the cluster in {file}.");
-        let Some(election) = remote.election.election(self.program) else {
+        let Some(election) = remote.election.election(self.program, true) else {
             console::say(running);
             tasks.spawn(self.name, run(connection, tasks.token()));
             return Ok(());

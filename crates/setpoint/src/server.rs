@@ -1,6 +1,6 @@
 //! The API server with all that it stands on: the data folder, the store, the socket and the certificates.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +14,18 @@ use setpoint_store::Store;
 
 use crate::files::blocking;
 use crate::kubeconfig::{self, Kubeconfig};
+use crate::notes::{Notes, Whereabouts};
 use crate::pki::{self, Authority, HostAddresses, PkiError, Serving};
+use crate::storage::Opened;
 use crate::tasks::Tasks;
 use crate::threads::Threads;
-use crate::{Error, console, flags, listen};
+use crate::{Error, console, flags, keys, listen, moving, storage};
 
 /// How often a running server gives its kubeconfig a new certificate, which is valid for a year.
 const KUBECONFIG_RENEWAL: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// How many of the machine's earlier addresses a flag may still name.
+const EARLIER_ADDRESSES: usize = 16;
 
 /// When the cluster's own authority is trusted for clients, and signs an administrator's kubeconfig.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +40,7 @@ pub(crate) enum Admin {
 pub(crate) struct Server {
     pub(crate) api: ApiServer,
     pub(crate) tasks: Tasks,
-    store: Store,
+    opened: Opened,
     place: Place,
     kubeconfig: Option<Kubeconfig>,
     _network: Threads,
@@ -47,6 +52,10 @@ struct Place {
     folder: Option<PathBuf>,
     bound: SocketAddr,
     advertised: SocketAddr,
+    /// Whether that is, or was, an address of this machine that can change.
+    is_followed: bool,
+    /// The members, if the objects are in etcd.
+    etcd: Option<String>,
 }
 
 /// What the certificate flags name.
@@ -71,7 +80,7 @@ pub(crate) struct Grounds {
     own: Option<Own>,
     given: Given,
     listener: TcpListener,
-    store: Store,
+    opened: Opened,
     place: Place,
 }
 
@@ -92,7 +101,7 @@ impl Server {
     }
 
     pub(crate) async fn start_on(grounds: Grounds) -> Result<Self, Error> {
-        let Grounds { flags, config, token_key, own, given, listener, store, place } = grounds;
+        let Grounds { flags, config, token_key, own, given, listener, opened, place } = grounds;
         // Each of these waits for the disk.
         let (saved, credentials, api) = tokio::join!(
             biased;
@@ -101,7 +110,7 @@ impl Server {
                 let place = place.clone();
                 move || credentials(&flags, given, &place, own)
             }),
-            ApiServer::start(store.clone(), config),
+            ApiServer::start(opened.store.clone(), config),
         );
         let ((tls, kubeconfig), api) = (credentials?, api?);
         saved?;
@@ -111,13 +120,17 @@ impl Server {
         let (serving, stop) = (api.clone(), tasks.token());
         tasks.try_spawn("the API server", async move { Ok(serving.serve(listener, tls, stop).await?) });
         drop(on_network);
-        Ok(Self { api, tasks, store, place, kubeconfig, _network: network })
+        if place.is_followed {
+            moving::follow(place.advertised.ip(), &mut tasks);
+        }
+        Ok(Self { api, tasks, opened, place, kubeconfig, _network: network })
     }
 
     /// Writes the kubeconfig, if there is to be one, and tells the user where things are. `details` adds lines.
     pub(crate) async fn announce(&mut self, title: &str, details: &[(&str, String)]) -> Result<(), Error> {
         let data = self.place.folder.as_ref().map_or("in memory".into(), |folder| folder.display().to_string());
-        let usual = [("API server", self.place.to_string()), ("Data", data)];
+        let mut usual = vec![("API server", self.place.to_string()), ("Data", data)];
+        usual.extend(self.place.etcd.clone().map(|members| ("etcd", members)));
         let mut text = format!("{title}\n");
         text.extend(usual.iter().chain(details).map(|(name, value)| format!("  {name:<12}{value}\n")));
         if let Some(kubeconfig) = self.kubeconfig.clone() {
@@ -128,6 +141,10 @@ impl Server {
         }
         console::say(text);
         Ok(())
+    }
+
+    pub(crate) fn is_one_of_several(&self) -> bool {
+        self.opened.store.is_shared()
     }
 
     /// The cluster's own authority as PEM, if the server uses it for a kubeconfig.
@@ -142,15 +159,23 @@ impl Server {
 
     /// Finishes open requests, then closes the store.
     pub(crate) async fn stop(self) {
+        self.api.leave().await;
         self.tasks.stop().await;
-        self.store.close().await;
+        self.opened.store.close().await;
     }
 }
 
 /// Takes the port and the folder. The folder comes last, so that no other mistake leaves one behind.
-fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
+fn acquire(mut flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     let now = Time::now();
+    let folder = match flags.data_dir.as_deref() {
+        None if admin == Admin::Never => None,
+        named => Some(folder_or_default(named)?),
+    };
+    let copied_keys = folder.as_ref().map(|folder| folder.join(keys::GIVEN)).filter(|path| path.exists());
+    flags.encryption_provider_config = flags.encryption_provider_config.or(copied_keys);
     let mut config = flags.config()?;
+    config.authentication.lapsed_nodes = admin == Admin::Always;
     let pair = flags.tls_cert_file.as_ref().zip(flags.tls_private_key_file.as_ref());
     let given = Given {
         serving: pair.map(|(chain, key)| pki::given::serving(chain, key, now)).transpose()?,
@@ -159,28 +184,40 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     if let Some(path) = &flags.client_ca_file {
         config.aggregation.client_authorities = pki::given::client_roots_text(path)?;
     }
-    let folder = match flags.data_dir.clone() {
-        None if admin != Admin::Never => Some(default_folder().ok_or(Error::NoHome)?),
-        named => named,
+    let earlier = folder.as_deref().map(Notes::read).transpose()?.unwrap_or_default();
+    let mut notes = earlier.clone();
+    let mut open_store = || match &folder {
+        Some(folder) => storage::open(folder, &mut notes, &flags.storage),
+        None => Ok(Opened { store: Store::in_memory(), _lock: None }),
     };
-    let open_store = || folder.as_ref().map_or_else(|| Ok(Store::in_memory()), Store::open);
     let address = listen::bind_address(flags.bind_address, flags.advertise_address);
     let last_port = folder.as_deref().and_then(kubeconfig::last_server).map(|server| server.port());
     let (listener, port) = match listen::listen(SocketAddr::new(address, flags.secure_port), last_port) {
         // If the last cluster here is still running, the store names its process.
         Err(error) if last_port.is_some() => {
-            return Err(open_store().map_or_else(Error::from, |_| error.into()));
+            return Err(open_store().err().unwrap_or(error.into()));
         }
         other => other?,
     };
-    let store = open_store()?;
+    let opened = open_store()?;
     if let Some(folder) = &folder {
-        let makes_key = admin == Admin::Always && flags.encryption_provider_config.is_none();
+        // In etcd, it would shut out every server that lacks this folder, Kubernetes' own among them.
+        let makes_key =
+            admin == Admin::Always && flags.encryption_provider_config.is_none() && !opened.store.is_shared();
         crate::encryption::add_own_keys(&mut config.encryption, folder, makes_key)?;
     }
     let advertised =
         listen::advertised_address(flags.advertise_address, address, || pki::host_addresses().unwrap_or_default());
+    let is_followed = note_address(&mut notes, advertised);
+    notes.keys = flags.encryption_provider_config.as_ref().map(path::absolute).transpose().map_err(Error::System)?;
+    notes.flags.clone_from(&flags.cluster_wide);
+    if let Some(folder) = folder.as_ref().filter(|_| notes != earlier) {
+        // A full disk must not keep the cluster from being read.
+        notes.write(folder).unwrap_or_else(console::warn);
+    }
     let place = Place {
+        is_followed,
+        etcd: if let Some(Whereabouts::Etcd(etcd)) = notes.store { Some(etcd.servers.join(",")) } else { None },
         folder: folder.map(path::absolute).transpose().map_err(Error::System)?,
         bound: SocketAddr::new(address, port),
         advertised: SocketAddr::new(advertised, port),
@@ -195,7 +232,17 @@ fn acquire(flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     // Nothing under `up` makes a cluster IP lead anywhere.
     config.aggregation.routes_to_endpoints |=
         admin == Admin::Always && flags.aggregation.enable_aggregator_routing.is_none();
-    Ok(Grounds { flags, config, token_key, own, given, listener, store, place })
+    Ok(Grounds { flags, config, token_key, own, given, listener, opened, place })
+}
+
+/// Whether `advertised` is or was the machine's own. One that never was may be a router's, and is left alone.
+fn note_address(notes: &mut Notes, advertised: IpAddr) -> bool {
+    if !advertised.is_loopback() && pki::host_addresses().is_ok_and(|held| held.contains(&advertised)) {
+        notes.addresses.retain(|earlier| *earlier != advertised);
+        notes.addresses.insert(0, advertised);
+        notes.addresses.truncate(EARLIER_ADDRESSES);
+    }
+    notes.addresses.contains(&advertised)
 }
 
 /// Loads or makes the authorities that no flag stands in for, and tells `config` of all that are trusted.
@@ -226,7 +273,11 @@ fn own_authorities(
     Ok(Some(Own { authority, unsaved, has_admin }))
 }
 
-pub(crate) fn default_folder() -> Option<PathBuf> {
+pub(crate) fn folder_or_default(named: Option<&Path>) -> Result<PathBuf, Error> {
+    named.map(Path::to_owned).or_else(default_folder).ok_or(Error::NoHome)
+}
+
+fn default_folder() -> Option<PathBuf> {
     let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     Some(named.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("setpoint"))
 }

@@ -1,19 +1,22 @@
 //! `setpoint up`: every role in one process.
 
 use setpoint_api::core::v1::Node;
-use setpoint_reconcile::{Client, Key};
+use setpoint_apiserver::ApiServer;
+use setpoint_reconcile::{Client, Election, Key};
 
 use crate::files::blocking;
 use crate::node::{self, Choice, Claim, Member, Obstacle};
+use crate::roles::{Access, CONTROLLER_MANAGER, SCHEDULER};
 use crate::server::{Admin, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console, flags, pki, roles};
+use crate::{Error, apply, console, elected, flags, peers, pki, roles};
 
 /// Leaves what it has started in `roles` and `server`, for the caller to stop however this ends.
 pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
     let paths = std::mem::take(&mut flags.apply);
     let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
     let choice = Choice::of(flags.runtime, flags.nodes.is_some(), Obstacle::here())?;
+    peers::join(&flags.join, &mut flags.server).await?;
     let real = claim_machine(choice, &mut flags)?;
     let mut controllers = flags.controllers.config()?;
     controllers.networking.service_ranges = flags.server.settings().service_ranges;
@@ -25,8 +28,13 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
     }
     server.issuer()?.inspect(|own| controllers.signing.fall_back_on(own));
 
-    let caches = roles::start_controllers(&server.api, controllers.clone(), roles);
-    roles::start_scheduler(&server.api, flags.scheduler.config(), caches.clone(), roles);
+    let elections = [CONTROLLER_MANAGER, SCHEDULER].map(|it| flags.election.election(it, server.is_one_of_several()));
+    if elections[0].is_none() && !flags.election_terms.is_empty() {
+        console::warn(format_args!("ignoring {}: there is no election", flags.election_terms.join(", ")));
+    }
+    let simulated = (real.is_none() && choice != Choice::None).then(|| flags.nodes.unwrap_or(1));
+    let grace_period = controllers.node_monitor_grace_period;
+    start_roles(&server.api, elections, (controllers, flags.scheduler.config()), simulated, roles);
     let admin = Client::in_process(roles::admin(&server.api), "setpoint");
     let nodes = match real {
         Some((name, mut claim)) => {
@@ -34,14 +42,11 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
             warn_of_simulated(&admin).await;
             let given = client_ca.as_deref().map(pki::given::client_roots_text).transpose()?.unwrap_or_default();
             let authorities = [&server.root_ca(), given.as_bytes()].join(&b'\n');
-            claim.report_within(controllers.node_monitor_grace_period);
-            claim.start(Member { client: roles::node(&server.api, &name), name, authorities }, None, roles).await?
+            claim.report_within(grace_period);
+            claim.start(Member { client: Access::to(&server.api).node(&name), name, authorities }, None, roles).await?
         }
-        None if choice == Choice::None => "none: pods stay Pending until a node joins".into(),
         None => {
-            let nodes = flags.nodes.unwrap_or(1);
-            roles::start_nodes(&server.api, nodes, &controllers, &caches, roles);
-            choice.describe_simulated(nodes)
+            simulated.map_or("none: pods stay Pending until a node joins".into(), |it| choice.describe_simulated(it))
         }
     };
     server.announce("Setpoint is ready.", &[("Nodes", nodes)]).await?;
@@ -55,6 +60,31 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
         error = roles.failure() => Err(error),
         error = server.tasks.failure() => Err(error),
     }
+}
+
+/// The `simulated` nodes go where the controllers do, since each server would give them the same names.
+fn start_roles(
+    api: &ApiServer,
+    elections: [Option<Election>; 2],
+    (controllers, scheduler): (setpoint_controllers::Config, setpoint_scheduler::Config),
+    simulated: Option<u16>,
+    tasks: &mut Tasks,
+) {
+    let start_controllers = move |access: &Access, tasks: &mut Tasks| {
+        let caches = roles::start_controllers(access, controllers.clone(), tasks);
+        simulated.inspect(|nodes| roles::start_nodes(access, *nodes, &controllers, &caches, tasks));
+        caches
+    };
+    let [Some(for_controllers), Some(for_scheduler)] = elections else {
+        let access = Access::to(api);
+        return roles::start_scheduler(&access, scheduler, start_controllers(&access, tasks), tasks);
+    };
+    elected::run(api, CONTROLLER_MANAGER, for_controllers, tasks, move |access, term| {
+        drop(start_controllers(access, term))
+    });
+    elected::run(api, SCHEDULER, for_scheduler, tasks, move |access, term| {
+        roles::start_scheduler(access, scheduler.clone(), access.schedulers_caches(term), term);
+    });
 }
 
 /// Pods would be given to the nodes of an earlier start, or stay on them, and never run.

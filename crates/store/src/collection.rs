@@ -1,5 +1,6 @@
 //! One resource's objects, and every way to read them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,7 +13,7 @@ use crate::mirror::Shared;
 use crate::ring::Ring;
 use crate::watch::Cursor;
 use crate::watchers::Watchers;
-use crate::{Change, Codec, Object, Revision, Scope, Snapshot, SnapshotError, TooOld, Watch, key};
+use crate::{Change, Codec, Failure, Object, Revision, Scope, Snapshot, SnapshotError, TooOld, Watch, key};
 
 /// Tells collections apart, in this process and for as long as their store lives.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +31,8 @@ struct Inner {
     changed_at: AtomicU64,
     state: RwLock<State>,
     tallies: Mutex<Tallies>,
+    /// The keys whose newest values could not be decoded, each with the error.
+    unreadable: RwLock<BTreeMap<Arc<str>, String>>,
 }
 
 pub(crate) struct State {
@@ -63,6 +66,7 @@ impl Collection {
             changed_at: changed_at.get().into(),
             state,
             tallies: Mutex::default(),
+            unreadable: RwLock::default(),
         }))
     }
 
@@ -74,6 +78,12 @@ impl Collection {
     /// The current version of one object. An object without a namespace has the empty one.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
         self.get_key(&key::join(namespace, name)?)
+    }
+
+    /// Fails if another server has stored that object in a form which this one cannot read, so that reads show an older
+    /// version or none. With the empty name it is about all objects.
+    pub fn check_readable(&self, namespace: &str, name: &str) -> Result<(), Failure> {
+        if self.0.unreadable.read().is_empty() { Ok(()) } else { self.check_key(key::join(namespace, name).as_deref()) }
     }
 
     /// The last revision that changed this collection, or zero if none has. It is one atomic load.
@@ -150,6 +160,29 @@ impl Collection {
         state.watchers.tell(change, self.changed_at(), sleepers);
         state.ring.push(change.clone());
         self.0.changed_at.store(change.revision.get(), Ordering::Release);
+    }
+
+    /// Makes `revision` the oldest to start from, under the same lock. The caller also drops what is returned.
+    pub(crate) fn forget_history(
+        &self,
+        state: &mut State,
+        revision: Revision,
+        sleepers: &mut Vec<Arc<Cursor>>,
+    ) -> Vec<Change> {
+        let reached = self.0.shared.revision();
+        sleepers.extend(state.watchers.all().filter(|cursor| cursor.miss(reached, revision)).cloned());
+        self.0.changed_at.store(revision.get(), Ordering::Release);
+        std::mem::replace(&mut state.ring, Ring::new(revision)).evict(usize::MAX)
+    }
+
+    pub(crate) fn check_key(&self, key: Option<&str>) -> Result<(), Failure> {
+        let unreadable = self.0.unreadable.read();
+        let why = key.map_or_else(|| unreadable.values().next(), |key| unreadable.get(key));
+        why.map_or(Ok(()), |why| Err(Failure::Unreadable(why.clone())))
+    }
+
+    pub(crate) fn unreadable(&self) -> &RwLock<BTreeMap<Arc<str>, String>> {
+        &self.0.unreadable
     }
 
     pub(crate) fn get_key(&self, key: &str) -> Option<Arc<Object>> {

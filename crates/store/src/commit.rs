@@ -125,7 +125,8 @@ impl Commit {
 
     /// Adds the operations of `next`, under a revision of their own, so that a watch can resume between the two.
     ///
-    /// The limits are those of one commit, and all expectations are about the state before it.
+    /// The limits are those of one commit, and all expectations are about the state before it. A store that is
+    /// [shared](crate::Store::is_shared) refuses it.
     pub fn then(mut self, next: Self) -> Self {
         self.mistake = self.mistake.or(next.mistake);
         for (position, mut operation) in next.operations.into_iter().enumerate() {

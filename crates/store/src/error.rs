@@ -1,10 +1,11 @@
 //! What can go wrong, by the call that reports it.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use crate::{CodecError, Revision};
 
-/// Why a data folder was refused. Each message names the folder and says what to do.
+/// Why a data folder or an etcd was refused. Each message says what to do.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     /// Another store has the folder open.
@@ -46,7 +47,7 @@ pub enum OpenError {
     /// The database is not whole, or is not a store's.
     #[error(
         "the database in the data folder {folder} is damaged: {cause}\n  \
-         Restore the folder from a backup, or pick another folder with --data-dir."
+         Put a backup in its place with `setpoint restore --force`, or pick another folder with --data-dir."
     )]
     Damaged {
         /// The folder, as it was given.
@@ -57,6 +58,30 @@ pub enum OpenError {
     /// The system refused to start a thread.
     #[error("cannot start a thread for the store: {0}")]
     Thread(std::io::Error),
+    /// No member answers, or they are not of one cluster.
+    #[error("cannot use etcd: {0}\n  Check --etcd-servers, that its members run, and the three flags for its TLS.")]
+    NoEtcd(String),
+    /// A member is too old.
+    #[error("the member {member} runs etcd {version}, on which reads could be stale\n  Upgrade it to 3.5.13 or later.")]
+    OldEtcd {
+        /// Its address.
+        member: String,
+        /// What it says.
+        version: String,
+    },
+    /// etcd holds part of a backup.
+    #[error("a restore into this etcd has not finished\n  Run `setpoint restore` again.")]
+    HalfRestored,
+}
+
+impl OpenError {
+    pub(crate) fn unwritable(folder: &Path, cause: impl Display) -> Self {
+        Self::Unwritable { folder: folder.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn damaged(folder: &Path, cause: impl Display) -> Self {
+        Self::Damaged { folder: folder.into(), cause: cause.to_string() }
+    }
 }
 
 /// Why a collection was not registered.
@@ -112,6 +137,24 @@ pub enum Failure {
     /// The commit is malformed, or the codec refused one of its objects.
     #[error("the write is invalid: {0}")]
     Invalid(String),
+    /// No member of etcd that has a leader answers.
+    #[error("etcd does not answer: {0}")]
+    Unreachable(String),
+    /// Reads and deletions go on.
+    #[error("etcd's database space is exceeded; compact and defragment it, and then disarm its alarm")]
+    EtcdFull,
+    /// The commit is over etcd's limit.
+    #[error("the write has about {0} bytes, and etcd says that the request is too large")]
+    TooLargeForEtcd(usize),
+    /// etcd refused for another reason.
+    #[error("etcd refused: {0}")]
+    Etcd(String),
+    /// Memory and etcd disagree until the store is opened again.
+    #[error("etcd no longer holds what this server has read from it, so the server must be restarted: {0}")]
+    Replaced(String),
+    /// Another server has stored something that this one's codec refuses.
+    #[error("{0}")]
+    Unreadable(String),
 }
 
 /// The changes that followed a revision are no longer all held.

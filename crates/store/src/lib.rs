@@ -19,7 +19,8 @@
 //! - A commit becomes visible in all its collections at once.
 //! - The revision never goes back, across restarts too.
 //! - A write wakes only the watches that it concerns, and a watch ends only by missing a change that concerns it.
-//! - An idle store does no work: its one thread sleeps until a commit comes or a lifetime ends.
+//! - An idle store in a folder does no work: its one thread sleeps until a commit comes or a lifetime ends.
+//! - On etcd, reads show other servers' writes a moment late, unless they begin with [`Store::barrier`].
 //!
 //! # Example
 //!
@@ -65,12 +66,15 @@ mod commit;
 mod contents;
 mod embedded;
 mod error;
+mod etcd;
+mod folder;
 mod index;
 mod kept;
 mod key;
 mod labels;
 mod mirror;
 mod object;
+mod records;
 mod revision;
 mod ring;
 mod snapshot;
@@ -83,11 +87,17 @@ mod watchers;
 
 pub use collection::{Collection, Difference};
 pub use commit::{Commit, Expect, Outcome};
+pub use embedded::FolderRecords;
 pub use error::{Ended, Failure, LoadError, OpenError, SnapshotError, TooOld};
+pub use etcd::EtcdSettings;
+pub use etcd::records::EtcdRecords;
+pub use folder::Folder;
 pub use index::Index;
 pub use object::{Codec, CodecError, Draft, Object};
+pub use records::{Record, RecordsError, SERVERS};
 pub use revision::Revision;
 pub use ring::Change;
+pub use setpoint_etcd::{Endpoint, Health};
 pub use snapshot::{Objects, Snapshot};
 pub use store::{Options, Store};
 pub use watch::{Scope, Watch};

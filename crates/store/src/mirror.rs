@@ -24,12 +24,22 @@ const USUAL_HISTORY: (usize, usize) = (12 << 20, 32 << 20);
 const LIVE_PER_HISTORY: usize = 24;
 
 /// A persisted object.
+#[derive(Clone)]
 pub(crate) struct Row {
     /// The key without the collection's prefix.
     pub(crate) key: Arc<str>,
     pub(crate) revision: Revision,
     pub(crate) expires_at: Option<u64>,
     pub(crate) value: Bytes,
+}
+
+impl Row {
+    pub(crate) fn decode(self, prefix: &str, codec: &dyn Codec) -> Result<Arc<Object>, LoadError> {
+        let whole_key = [prefix, &self.key].concat();
+        let draft = codec.decode(&whole_key, self.value).and_then(CheckedDraft::new);
+        let draft = draft.map_err(|cause| LoadError::Decode { key: whole_key, cause })?;
+        Ok(draft.into_object(self.key, self.revision, self.expires_at))
+    }
 }
 
 /// What all collections of a store have in common.
@@ -75,6 +85,7 @@ pub(crate) struct Mirror {
 
 #[derive(Default)]
 struct Registry {
+    /// Sorted by prefix.
     collections: Vec<Collection>,
     /// The sum over all their rings.
     history_bytes: usize,
@@ -130,14 +141,10 @@ impl Mirror {
     ) -> Result<Collection, LoadError> {
         let (mut objects, mut bytes) = (Contents::default(), 0);
         for row in rows {
-            let Row { key, revision, expires_at, value } = row?;
-            let whole_key = [prefix, &key].concat();
-            let draft = codec.decode(&whole_key, value).and_then(CheckedDraft::new);
-            let draft = draft.map_err(|cause| LoadError::Decode { key: whole_key, cause })?;
-            let object = draft.into_object(key, revision, expires_at);
+            let object = row?.decode(prefix, &*codec)?;
             bytes += object.footprint();
             setpoint_heap::apart(|| objects.replace(None, Some(&object)));
-            changed_at = changed_at.max(revision);
+            changed_at = changed_at.max(object.revision());
         }
 
         // Collections are never removed, so if none overlaps now, nobody wrote to these rows while they were read.
@@ -147,9 +154,21 @@ impl Mirror {
             return Err(LoadError::Overlap { prefix: prefix.into(), registered: other.into() });
         }
         let collection = Collection::new(prefix, codec, self.shared.clone(), objects, changed_at);
-        registry.collections.push(collection.clone());
+        let place = registry.collections.partition_point(|other| other.prefix() < prefix);
+        registry.collections.insert(place, collection.clone());
         registry.live_bytes += bytes;
         Ok(collection)
+    }
+
+    pub(crate) fn collections(&self) -> Vec<Collection> {
+        self.registry.lock().collections.clone()
+    }
+
+    /// The collection that a whole key belongs to.
+    pub(crate) fn holder_of(&self, key: &str) -> Option<Collection> {
+        let collections = &self.registry.lock().collections;
+        let before = &collections[..collections.partition_point(|collection| collection.prefix() <= key)];
+        before.last().filter(|collection| key.starts_with(collection.prefix())).cloned()
     }
 
     /// Shows `changes`, which are in order, and moves the store to `revision`, all in one step.
@@ -157,6 +176,17 @@ impl Mirror {
         &self,
         changes: impl Iterator<Item = (&'a Collection, &'a Change)> + Clone,
         revision: Revision,
+    ) {
+        self.publish_with_gaps(changes, revision, &[]);
+    }
+
+    /// The same, if the collections `with_gaps` have also had changes that cannot be shown. Their history is dropped,
+    /// and their watches end.
+    pub(crate) fn publish_with_gaps<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a Collection, &'a Change)> + Clone,
+        revision: Revision,
+        with_gaps: &'a [Collection],
     ) {
         self.make_room(changes.clone().map(|(_, change)| change));
 
@@ -167,8 +197,16 @@ impl Mirror {
             let state = locked.entry(collection.id()).or_insert_with(|| collection.state().write());
             collection.apply(state, change, &mut sleepers);
         }
+        let mut forgotten = Vec::new();
+        for collection in with_gaps {
+            let state = locked.entry(collection.id()).or_insert_with(|| collection.state().write());
+            forgotten.append(&mut collection.forget_history(state, revision, &mut sleepers));
+        }
         self.shared.revision.store(revision.get(), Ordering::Release);
         drop(locked);
+        if !forgotten.is_empty() {
+            self.registry.lock().history_bytes -= forgotten.iter().map(Change::cost).sum::<usize>();
+        }
 
         sleepers.iter().for_each(|cursor| cursor.wake());
         self.shared.moved.notify_waiters();

@@ -148,7 +148,7 @@ impl Object {
     /// The number that was last remembered, if that was under `topic`.
     pub fn recall(&self, topic: u32) -> Option<NonZeroU32> {
         let memo = self.memo.0.load(Ordering::Relaxed);
-        NonZeroU32::new(memo as u32).filter(|_| memo >> 32 == topic.into())
+        NonZeroU32::new(memo as u32).filter(|_| memo >> 32 == u64::from(topic))
     }
 
     pub(crate) fn shared_key(&self) -> &Arc<str> {

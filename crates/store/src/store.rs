@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use crate::clock::{self, Clock};
 use crate::embedded::{Disk, Embedded, NoDisk, Sqlite};
+use crate::etcd::Etcd;
 use crate::mirror::Mirror;
-use crate::{Change, Codec, Collection, Commit, Failure, LoadError, OpenError, Outcome, Revision};
+use crate::{Change, Codec, Collection, Commit, EtcdSettings, Failure, LoadError, OpenError, Outcome, Revision};
 
 /// A store's settings.
 #[derive(Clone, Debug)]
@@ -30,7 +31,12 @@ impl Default for Options {
 #[derive(Clone)]
 pub struct Store {
     mirror: Arc<Mirror>,
-    backend: Arc<Embedded>,
+    backend: Arc<Backend>,
+}
+
+enum Backend {
+    Embedded(Box<Embedded>),
+    Etcd(Etcd),
 }
 
 impl Store {
@@ -42,6 +48,17 @@ impl Store {
     /// [`Store::open`], with settings.
     pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self, OpenError> {
         Self::start(Box::new(Sqlite::open(folder.as_ref())?), options, clock::system())
+    }
+
+    /// Opens the store in etcd, and blocks for up to 20 s until that answers.
+    pub fn connect(settings: &EtcdSettings, options: Options) -> Result<Self, OpenError> {
+        let (etcd, mirror) = Etcd::connect(settings, &options)?;
+        Ok(Self { mirror, backend: Arc::new(Backend::Etcd(etcd)) })
+    }
+
+    /// Whether it is in etcd, where other servers write too.
+    pub fn is_shared(&self) -> bool {
+        matches!(*self.backend, Backend::Etcd(_))
     }
 
     /// A store that keeps nothing once it is dropped, and is the same in every other way.
@@ -63,13 +80,13 @@ impl Store {
     pub fn inline(witness: impl FnMut(&str, &Change) + Send + 'static) -> Self {
         let disk = Box::new(NoDisk(Some(Box::new(witness))));
         let mirror = Arc::new(Mirror::new(disk.opened_at(), Options::default().history_bytes, clock::system()));
-        Self { backend: Arc::new(Embedded::inline(disk, mirror.clone())), mirror }
+        Self { backend: Arc::new(Backend::Embedded(Embedded::inline(disk, mirror.clone()).into())), mirror }
     }
 
     pub(crate) fn start(disk: Box<dyn Disk>, options: Options, clock: Clock) -> Result<Self, OpenError> {
         let mirror = Arc::new(Mirror::new(disk.opened_at(), options.history_bytes, clock));
         let backend = Embedded::start(disk, mirror.clone()).map_err(OpenError::Thread)?;
-        Ok(Self { mirror, backend: Arc::new(backend) })
+        Ok(Self { mirror, backend: Arc::new(Backend::Embedded(backend.into())) })
     }
 
     /// Registers the collection under `prefix`, such as `/registry/pods/`, and blocks while it loads.
@@ -80,22 +97,30 @@ impl Store {
         if !prefix.ends_with('/') {
             return Err(LoadError::Prefix(prefix.into()));
         }
-        self.backend.load(prefix, codec)
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.load(prefix, codec),
+            Backend::Etcd(etcd) => etcd.load(prefix, codec),
+        }
     }
 
     /// Blocks until the database is known to be whole. A large one is checked while its collections load, so call this
     /// after loading them and before showing them to anyone.
     pub fn verify(&self) -> Result<(), OpenError> {
-        self.backend.verify()
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.verify(),
+            Backend::Etcd(_) => Ok(()),
+        }
     }
 
     /// Applies all of `commit` or none of it, and answers once that is durable and visible.
     ///
     /// It waits while the queue of writes is full. If the future is dropped, the commit may still take effect.
     pub async fn commit(&self, commit: Commit) -> Outcome {
-        match commit.into_operations(&self.mirror) {
-            Ok((operations, bytes)) => self.backend.commit(operations, bytes).await,
-            Err(failure) => Outcome::Failed(failure),
+        match (commit.into_operations(&self.mirror), &*self.backend) {
+            (Ok((operations, bytes)), Backend::Embedded(embedded)) => embedded.commit(operations, bytes).await,
+            // Boxed, so that writes to a folder are no larger for it.
+            (Ok((operations, bytes)), Backend::Etcd(etcd)) => Box::pin(etcd.commit(operations, bytes)).await,
+            (Err(failure), _) => Outcome::Failed(failure),
         }
     }
 
@@ -106,7 +131,10 @@ impl Store {
 
     /// Waits until reads show every write that was acknowledged before this call. A consistent read starts here.
     pub async fn barrier(&self) -> Result<(), Failure> {
-        self.backend.barrier()
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.barrier(),
+            Backend::Etcd(etcd) => Box::pin(etcd.barrier()).await,
+        }
     }
 
     /// Waits until reads show `revision`. It fails only if the store closes first.
@@ -115,14 +143,21 @@ impl Store {
     }
 
     /// Whether the store can write. After a refused write it tries the disk each second, and recovers by itself.
+    /// On etcd, it is whether the watch is alive.
     pub fn health(&self) -> Result<(), Failure> {
-        self.backend.health()
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.health(),
+            Backend::Etcd(etcd) => etcd.health(),
+        }
     }
 
     /// Refuses new commits, finishes the queued ones, folds the log into the database, unlocks the folder and ends
     /// all watches. Collections can still be read.
     pub async fn close(&self) {
-        self.backend.close().await;
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.close().await,
+            Backend::Etcd(etcd) => etcd.close().await,
+        }
     }
 }
 

@@ -59,6 +59,19 @@ impl Cursor {
         was_idle
     }
 
+    /// Marks as unread the changes between two revisions, which the ring does not have. False if it starts after them.
+    pub(crate) fn miss(&self, after: Revision, until: Revision) -> bool {
+        if self.start >= until {
+            return false;
+        }
+        let mut unread = self.unread.lock();
+        let missed = after.max(self.start).next();
+        let first = unread.first().map_or(missed, |first| first.min(missed));
+        *unread = Unread::default();
+        unread.put_back(Stretch { first, last: until });
+        true
+    }
+
     pub(crate) fn wake(&self) {
         self.ready.notify_one();
     }

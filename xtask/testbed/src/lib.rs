@@ -4,12 +4,14 @@
 //! this machine's files read-only, and serves [`IMAGE`] on its loopback. A [`Cluster`] is `setpoint up` on one of them.
 //! Dropping these leaves nothing behind.
 //!
-//! It needs root, util-linux, `ip`, `nft`, `kubectl` and a statically linked `busybox`.
+//! It needs root, util-linux, `ip`, `nft`, `kubectl` and a statically linked `busybox`. An [`Etcd`] needs only `etcd` and
+//! `etcdctl`.
 
 #![cfg(target_os = "linux")]
 
 mod cgroups;
 mod cluster;
+mod etcd;
 mod host;
 mod registry;
 
@@ -20,6 +22,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use cluster::{Cluster, pod};
+pub use etcd::Etcd;
 pub use host::{Daemon, Host};
 pub use registry::{IMAGE, PAUSE_IMAGE};
 use tempfile::TempDir;

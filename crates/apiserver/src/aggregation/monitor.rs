@@ -106,13 +106,18 @@ fn reason(why: &Unreachable) -> &'static str {
 
 /// Keeps `verdict` in the status, until the Service leads elsewhere.
 async fn uphold(server: &Weak<Shared>, backend: &Backend, verdict: &Verdict, addresses: &Addresses) -> Option<()> {
+    let mut may_report = true;
     loop {
         let server = server.upgrade()?;
         let (seen, concerns) = (server.store.revision(), concerns(&server, backend));
         if backend.service.healthy_addresses(&server) != *addresses {
             return Some(());
         }
-        api_services::report(&server, &backend.spec, verdict).await;
+        if may_report {
+            api_services::report(&server, &backend.spec, verdict).await;
+        }
+        // Two servers that disagree would otherwise overwrite each other without pause.
+        may_report = !server.store.is_shared();
         drop(server);
         any_change(concerns, seen).await?;
     }

@@ -1,5 +1,7 @@
 //! From what a client has shown to who it is.
 
+use std::time::Duration;
+
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use setpoint_api::Time;
@@ -16,7 +18,15 @@ const UID: Oid = oid!(1.3.6.1.4.1.57683.2);
 /// What a connection's client has shown.
 pub(crate) enum Credentials {
     None,
-    Trusted { user: User, expires: i64 },
+    Trusted {
+        user: User,
+        expires: i64,
+    },
+    /// It was trusted until this second, when it expired by itself.
+    Lapsed {
+        user: User,
+        since: i64,
+    },
     Refused(String),
 }
 
@@ -24,11 +34,22 @@ impl Credentials {
     /// Judges the chain that a client sent, leaf first.
     pub(crate) fn of(chain: &[CertificateDer<'_>], trust: &Trust) -> Self {
         let Some((leaf, intermediates)) = chain.split_first() else { return Self::None };
-        Self::verify(leaf, intermediates, trust).unwrap_or_else(|cause| Self::Refused(cause.to_string()))
+        Self::verify(leaf, intermediates, trust, UnixTime::now()).unwrap_or_else(|cause| {
+            Self::lapsed(leaf, intermediates, trust).unwrap_or_else(|| Self::Refused(cause.to_string()))
+        })
     }
 
-    fn verify(leaf: &CertificateDer, rest: &[CertificateDer], trust: &Trust) -> Result<Self, BoxError> {
-        let (certificate, expires) = trust.judge(leaf, rest, UnixTime::now())?;
+    fn lapsed(leaf: &CertificateDer, rest: &[CertificateDer], trust: &Trust) -> Option<Self> {
+        let since = x509_parser::parse_x509_certificate(leaf).ok()?.1.validity().not_after.timestamp();
+        let then = UnixTime::since_unix_epoch(Duration::from_secs(since.try_into().ok()?));
+        match Self::verify(leaf, rest, trust, Some(then).filter(|then| *then < UnixTime::now())?) {
+            Ok(Self::Trusted { user, .. }) => Some(Self::Lapsed { user, since }),
+            _ => None,
+        }
+    }
+
+    fn verify(leaf: &CertificateDer, rest: &[CertificateDer], trust: &Trust, at: UnixTime) -> Result<Self, BoxError> {
+        let (certificate, expires) = trust.judge(leaf, rest, at)?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
         let groups = subject.iter_organization().map(|group| group.as_str()).collect::<Result<Vec<_>, _>>()?;
@@ -48,7 +69,7 @@ impl Credentials {
     pub(crate) fn user(&self, now: Time) -> Result<Option<User>, ApiError> {
         match self {
             Self::Trusted { user, expires } if now.unix() <= *expires => Ok(Some(user.clone())),
-            Self::Trusted { .. } => {
+            Self::Trusted { .. } | Self::Lapsed { .. } => {
                 Err(ApiError::unauthorized("the client certificate, or its authority, has expired"))
             }
             Self::Refused(why) => Err(ApiError::unauthorized(format_args!("the client certificate is refused: {why}"))),

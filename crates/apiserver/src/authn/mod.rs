@@ -12,6 +12,7 @@ mod front_proxy;
 mod headers;
 pub(crate) mod impersonation;
 pub(crate) mod jwt;
+mod lapsed;
 mod oidc;
 pub(crate) mod service_account;
 mod token_file;
@@ -53,6 +54,8 @@ pub struct Authentication {
     pub service_accounts: ServiceAccountTokens,
     /// Whether the tokens that bootstrap Secrets describe are accepted.
     pub bootstrap_tokens: bool,
+    /// Whether a node that was off when its certificate expired may still ask for a new one with it.
+    pub lapsed_nodes: bool,
     /// Tokens from OpenID Connect issuers.
     pub oidc: Oidc,
     /// Who is asked about all other tokens.
@@ -68,6 +71,7 @@ impl Default for Authentication {
             token_file: TokenFile::default(),
             service_accounts: ServiceAccountTokens::default(),
             bootstrap_tokens: false,
+            lapsed_nodes: false,
             oidc: Oidc::default(),
             webhook: TokenWebhook::default(),
         }
@@ -104,6 +108,9 @@ pub(crate) async fn identify(server: &Arc<Shared>, inquiry: &Inquiry<'_>) -> Res
     }
     if let Some(user) = accepted(by_token(server, inquiry, bearer::in_subprotocol(headers)).await) {
         return Ok(user);
+    }
+    if let Some(node) = lapsed::node(server, inquiry, credentials) {
+        return Ok(node);
     }
     match refusal {
         Some(refusal) => Err(refusal),

@@ -73,7 +73,7 @@ impl Duty {
         let seen = server.store.revision();
         let Err(failed) = Box::pin(self.perform(server)).await else { return Due::OnChangeAfter(seen) };
         match failed.cause.code() {
-            StatusCode::SERVICE_UNAVAILABLE => Due::Never,
+            _ if failed.cause.is_closing() => Due::Never,
             StatusCode::CONFLICT | StatusCode::NOT_FOUND => Due::OnChangeAfter(seen),
             _ => {
                 tracing::warn!("{failed}; trying again in {RETRY:?}");
@@ -98,7 +98,9 @@ impl Duty {
         match self {
             Self::LeaseNamespace => vec![one::<Namespace>(server, "", LEASE_NAMESPACE)],
             Self::OwnService => {
-                [one::<Service>, one::<Endpoints>, one::<EndpointSlice>].map(|one| one(server, HOME, NAME)).into()
+                let objects =
+                    [one::<Service>, one::<Endpoints>, one::<EndpointSlice>].map(|one| one(server, HOME, NAME));
+                objects.into_iter().chain(server.presence.records.clone().map(|all| (all, Scope::default()))).collect()
             }
             Self::TokenTracking => vec![one::<ConfigMap>(server, legacy::TRACKING.0, legacy::TRACKING.1)],
             Self::ServiceRange => vec![one::<ServiceCIDR>(server, "", NAME)],

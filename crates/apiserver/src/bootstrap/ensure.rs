@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use http::StatusCode;
 use serde_json::{Value, json};
 use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_api::{Kind, Object, Time, json};
@@ -12,6 +13,9 @@ use crate::registry::Served;
 use crate::route::Verb;
 use crate::server::{Call, Shared};
 use crate::write::{self, Write};
+
+/// How many times a write may lose to another server's and be decided again.
+const RACES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write {what}: {cause}")]
@@ -30,17 +34,29 @@ pub(super) async fn ensure_all<K: Kind>(
     objects: impl IntoIterator<Item = K>,
     top_up: impl Fn(&mut K, &K),
 ) -> Result<(), Failed> {
+    let objects = Vec::from_iter(objects);
+    // Servers that start together race for the same objects.
+    for _ in 0..RACES {
+        match ensure_once(server, &objects, &top_up).await {
+            Err(failed) if failed.cause.code() == StatusCode::CONFLICT => {}
+            outcome => return outcome,
+        }
+    }
+    ensure_once(server, &objects, &top_up).await
+}
+
+async fn ensure_once<K: Kind>(server: &Arc<Shared>, objects: &[K], top_up: &impl Fn(&mut K, &K)) -> Result<(), Failed> {
     let served = server.registry.of::<K>();
-    let writes = objects.into_iter().filter_map(|wanted| {
+    let writes = objects.iter().filter_map(|wanted| {
         let write = match read::<K>(server, &wanted.metadata().namespace, &wanted.metadata().name) {
-            None => Write::internal(Verb::Create, &wanted),
+            None => Write::internal(Verb::Create, wanted),
             Some(found) => {
                 let mut topped = found.clone();
-                top_up(&mut topped, &wanted);
+                top_up(&mut topped, wanted);
                 (topped != found).then(|| Write::internal(Verb::Update, &topped))?
             }
         };
-        Some((call(server, served, &wanted), write))
+        Some((call(server, served, wanted), write))
     });
     send_all(writes.collect()).await
 }

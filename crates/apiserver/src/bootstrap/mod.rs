@@ -7,6 +7,7 @@ pub(crate) mod duty;
 mod ensure;
 mod flow_control;
 mod network;
+mod presence;
 mod trust;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use duty::Duty;
 use ensure::{Failed, ensure_all};
 use futures_util::{FutureExt, try_join};
 pub(crate) use network::added_ranges;
+pub(crate) use presence::Presence;
 use setpoint_api::Kind;
 use setpoint_api::core::v1::{Namespace, Service};
 use setpoint_api::meta::v1::ObjectMeta;
@@ -35,6 +37,8 @@ const AUTO_UPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 /// Writes go out in two waves, each of which shares a sync of the disk: what stands alone, then what needs it.
 pub(crate) async fn run(server: &Arc<Shared>) -> Result<(), StartError> {
     let policy = rbac::default_policy();
+    Presence::take_up(server).await;
+    network::warn_of_other_ranges(server);
     let in_namespaces = async {
         ensure_all(server, NAMESPACES.map(namespace), |_, _| {}).await?;
         try_join!(
@@ -66,6 +70,14 @@ pub(crate) async fn run(server: &Arc<Shared>) -> Result<(), StartError> {
     [Duty::LeaseNamespace, Duty::ApiServices].into_iter().for_each(|duty| duty.take_up_later(server));
     tokio::spawn(Claims::guard_addresses(Arc::downgrade(server), server.store.revision()));
     Ok(())
+}
+
+/// Takes this server out of the `kubernetes` Service, if there can be others.
+pub(crate) async fn leave(server: &Arc<Shared>) {
+    if server.store.is_shared() {
+        server.presence.leave(&server.store).await;
+        let _others_will_see_to_it = network::keep_service(server).await;
+    }
 }
 
 fn namespace(name: &str) -> Namespace {

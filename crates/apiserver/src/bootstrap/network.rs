@@ -1,5 +1,6 @@
 //! The Service through which pods find this server, and the range that Services' addresses come from.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -27,15 +28,24 @@ const RANGE_FINALIZER: &str = "networking.k8s.io/service-cidr-finalizer";
 pub(super) async fn keep_service(server: &Arc<Shared>) -> Result<(), Failed> {
     let Some(range) = server.config.settings.service_ranges.first() else { return Ok(()) };
     let Some(first) = range.hosts().find(|host| *host != range.network()) else { return Ok(()) };
-    let (advertised, port) = (server.config.advertised.ip(), server.config.advertised.port().into());
-    let address = (is_reachable(advertised) && advertised.is_ipv4() == first.is_ipv4()).then(|| advertised.to_string());
-    let (service, slice) = (service(first, port), slice(address.clone(), first, port));
+    let held = read::<Service>(server, HOME, NAME).filter(|_| server.store.is_shared());
+    let first = held.as_ref().and_then(|held| held.spec.cluster_ip.parse().ok()).unwrap_or(first);
+    let mut servers = server.presence.servers();
+    // A slice has one port. With no server left, the Service keeps its own.
+    let ports = servers.iter().map(|it| it.port());
+    let port = ports.max_by_key(|port| (servers.iter().filter(|it| it.port() == *port).count(), Reverse(*port)));
+    let last = || held.as_ref()?.spec.ports.first()?.target_port.to_string().parse().ok();
+    let port = port.or_else(last).unwrap_or(server.config.advertised.port());
+    servers.retain(|it| it.port() == port && is_reachable(it.ip()) && it.is_ipv4() == first.is_ipv4());
+    let (mut addresses, port) = (Vec::from_iter(servers.iter().map(|it| it.ip().to_string())), port.into());
+    addresses.sort();
+    let (service, slice) = (service(first, port), slice(&addresses, first, port));
 
     replace_if(server, HOME, |held: &Service| held.spec.cluster_ip != service.spec.cluster_ip).await?;
     replace_if(server, HOME, |held: &EndpointSlice| held.address_type != slice.address_type).await?;
     let outcomes = join!(
         ensure_all(server, [service], |held, wanted| held.spec.ports.clone_from(&wanted.spec.ports)),
-        ensure_all(server, [endpoints(address, port)], |held, wanted| held.subsets.clone_from(&wanted.subsets)),
+        ensure_all(server, [endpoints(&addresses, port)], |held, wanted| held.subsets.clone_from(&wanted.subsets)),
         ensure_all(server, [slice], |held, wanted| {
             (held.endpoints, held.ports) = (wanted.endpoints.clone(), wanted.ports.clone());
         }),
@@ -44,7 +54,9 @@ pub(super) async fn keep_service(server: &Arc<Shared>) -> Result<(), Failed> {
 }
 
 pub(super) async fn keep_range(server: &Arc<Shared>) -> Result<(), Failed> {
-    let cidrs = server.config.settings.service_ranges.iter().map(|range| range.trunc().to_string()).collect();
+    // Servers whose flags differ would replace each other's for ever.
+    let held = read::<ServiceCIDR>(server, "", NAME).filter(|_| server.store.is_shared());
+    let cidrs = held.map_or_else(|| own_ranges(server), |held| held.spec.cidrs);
     let wanted =
         ServiceCIDR { metadata: ObjectMeta::named("", NAME), spec: ServiceCIDRSpec { cidrs }, ..Default::default() };
     replace_if(server, "", |held: &ServiceCIDR| held.spec != wanted.spec).await?;
@@ -61,6 +73,20 @@ pub(super) async fn keep_range(server: &Arc<Shared>) -> Result<(), Failed> {
     let ready = json!({"type": "Ready", "status": "True", "message": "Services get their addresses from it"});
     let conditions = Vec::from_iter(is_new.then(|| (NAME.into(), ready)));
     apply_conditions::<ServiceCIDR>(server, "kubernetes-service-cidr-controller", conditions).await
+}
+
+fn own_ranges(server: &Shared) -> Vec<String> {
+    server.config.settings.service_ranges.iter().map(|range| range.trunc().to_string()).collect()
+}
+
+pub(super) fn warn_of_other_ranges(server: &Shared) {
+    let held = read::<ServiceCIDR>(server, "", NAME).map(|held| held.spec.cidrs);
+    if let Some(held) = held.filter(|held| server.store.is_shared() && *held != own_ranges(server)) {
+        tracing::warn!(
+            "this server's range for Services is not the cluster's; give it --service-cluster-ip-range={}",
+            held.join(",")
+        );
+    }
 }
 
 /// The ranges of the other ServiceCIDRs, unless they are being deleted or say that they are not ready.
@@ -86,7 +112,7 @@ async fn replace_if<K: Kind>(
 }
 
 /// Whether a pod could mean this server by it. If not, the Service has no endpoint.
-fn is_reachable(address: IpAddr) -> bool {
+pub(super) fn is_reachable(address: IpAddr) -> bool {
     let is_link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
@@ -122,23 +148,28 @@ fn service(address: IpAddr, target: i32) -> Service {
     }
 }
 
-fn endpoints(address: Option<String>, port: i32) -> Endpoints {
-    let subset = |ip| EndpointSubset {
-        addresses: vec![EndpointAddress { ip, ..EndpointAddress::default() }],
+fn endpoints(addresses: &[String], port: i32) -> Endpoints {
+    let subset = || EndpointSubset {
+        addresses: addresses.iter().map(|ip| EndpointAddress { ip: ip.clone(), ..Default::default() }).collect(),
         ports: vec![core::EndpointPort { name: PORT_NAME.into(), port, protocol: "TCP".into(), ..Default::default() }],
         ..EndpointSubset::default()
     };
     let metadata = labelled(&[("endpointslice.kubernetes.io/skip-mirror", "true")]);
-    Endpoints { metadata, subsets: Vec::from_iter(address.map(subset)), ..Endpoints::default() }
+    Endpoints { metadata, subsets: Vec::from_iter((!addresses.is_empty()).then(subset)), ..Endpoints::default() }
 }
 
-fn slice(address: Option<String>, family_of: IpAddr, port: i32) -> EndpointSlice {
+fn slice(addresses: &[String], family_of: IpAddr, port: i32) -> EndpointSlice {
     let conditions = EndpointConditions { ready: Some(true), ..EndpointConditions::default() };
+    let endpoint = |ip: &String| Endpoint {
+        addresses: Some(vec![ip.clone()]),
+        conditions: conditions.clone(),
+        ..Default::default()
+    };
     let (name, protocol) = (Some(PORT_NAME.into()), Some("TCP".into()));
     EndpointSlice {
         metadata: labelled(&[("kubernetes.io/service-name", NAME)]),
         address_type: if family_of.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
-        endpoints: address.map(|ip| vec![Endpoint { addresses: Some(vec![ip]), conditions, ..Endpoint::default() }]),
+        endpoints: (!addresses.is_empty()).then(|| addresses.iter().map(endpoint).collect()),
         ports: Some(vec![discovery::EndpointPort { name, protocol, port: Some(port), ..Default::default() }]),
         ..EndpointSlice::default()
     }

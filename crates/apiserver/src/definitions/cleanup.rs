@@ -31,7 +31,7 @@ pub(super) fn start_if_due(server: &Arc<Shared>, defined: &Arc<Defined>) {
 async fn keep_trying(server: Weak<Shared>, defined: Arc<Defined>) {
     while let Err(error) = clean(&server, &defined).await {
         match error.code() {
-            StatusCode::SERVICE_UNAVAILABLE => return,
+            _ if error.is_closing() => return,
             StatusCode::CONFLICT => continue,
             _ => tracing::warn!(name = defined.record.name(), %error, "cannot finish a deletion; trying again"),
         }

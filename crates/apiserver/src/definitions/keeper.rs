@@ -8,23 +8,26 @@ use futures_util::future::join_all;
 use http::StatusCode;
 use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionStatus};
 use setpoint_api::{Time, Untyped, json, table};
-use setpoint_store::{Collection, Ended, LoadError, Object, Revision, Scope, Snapshot};
+use setpoint_store::{Collection, Ended, Failure, LoadError, Object, Revision, Scope, Snapshot};
 
 use super::{Defined, Definitions, cleanup, status};
 use crate::BoxError;
 use crate::error::ApiError;
-use crate::registry::JsonCodec;
+use crate::registry::{Form, JsonCodec};
 use crate::route::Verb;
 use crate::server::{Call, Shared};
 
 /// The pause after a status could not be written.
 const RETRY: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 struct Keeper {
     /// By prefix. A collection outlives its definition, since the store cannot forget one.
     collections: HashMap<String, (Collection, Arc<JsonCodec>)>,
     /// Why some kind's objects could not be loaded.
     unloaded: Option<LoadError>,
+    /// The definitions whose objects those were. They are tried again, since the cause may pass.
+    unserved: BTreeSet<String>,
     /// The groups in which a status may be out of date.
     unsettled: BTreeSet<String>,
     /// The revision that the table shows, once it shows any.
@@ -33,7 +36,7 @@ struct Keeper {
 
 /// Serves the definitions that are stored, and then follows them until the store closes.
 pub(crate) async fn start(server: &Arc<Shared>) -> Result<(), LoadError> {
-    let mut keeper = Keeper { collections: HashMap::new(), unloaded: None, unsettled: BTreeSet::new(), mirrored: None };
+    let mut keeper = Keeper::default();
     let first = keeper.round(server).await;
     keeper.unloaded.take().map_or(Ok(()), Err)?;
     tokio::spawn(keeper.follow(Arc::downgrade(server), server.definitions.records.clone(), first));
@@ -44,6 +47,7 @@ impl Keeper {
     async fn follow(mut self, server: Weak<Shared>, records: Collection, mut last: Result<Revision, ApiError>) {
         loop {
             match last {
+                Ok(_) if !self.unserved.is_empty() => tokio::time::sleep(RETRY).await,
                 Ok(seen) => {
                     if let Ok(mut watch) = records.watch(seen, Scope::default())
                         && watch.next(&mut Vec::new(), 1).await == Err(Ended::Closed)
@@ -51,7 +55,7 @@ impl Keeper {
                         return;
                     }
                 }
-                Err(error) if error.code() == StatusCode::SERVICE_UNAVAILABLE => return,
+                Err(error) if error.is_closing() => return,
                 Err(error) => {
                     tracing::warn!(%error, "cannot write the status of a CustomResourceDefinition; trying again");
                     tokio::time::sleep(RETRY).await;
@@ -81,11 +85,12 @@ impl Keeper {
     /// Makes the table show `snapshot`.
     async fn mirror(&mut self, server: &Arc<Shared>, snapshot: &Snapshot) {
         let table = &server.definitions.table;
-        for name in self.changed(&server.definitions, snapshot) {
+        let unserved = std::mem::take(&mut self.unserved);
+        for name in self.changed(&server.definitions, snapshot).union(&unserved) {
             // A definition's name is its plural, which has no dot, and then its group.
             let Some((plural, group)) = name.split_once('.') else { continue };
             let earlier = table.read().get(group).and_then(|group| group.get(plural)).cloned();
-            let Some(record) = snapshot.get("", &name) else {
+            let Some(record) = snapshot.get("", name) else {
                 let Some(gone) = earlier else { continue };
                 let mut table = table.write();
                 if table.get_mut(group).is_some_and(|members| members.remove(plural).is_some() && members.is_empty()) {
@@ -95,7 +100,8 @@ impl Keeper {
                 self.unsettled.insert(group.into());
                 continue;
             };
-            if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.record, record)) {
+            if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.record, record)) && !unserved.contains(name)
+            {
                 continue;
             }
             let Some(defined) = self.define(server, record, earlier.as_deref()).await else { continue };
@@ -134,6 +140,8 @@ impl Keeper {
                 Ok((collection, codec)) => defined.serve(&collection, &codec),
                 Err(cause) => {
                     complain(cause.to_string().into());
+                    let may_pass = matches!(&cause, LoadError::Read { cause: Failure::Unreachable(_), .. });
+                    self.unserved.extend(may_pass.then(|| record.name().into()));
                     self.unloaded = Some(cause);
                 }
             }
@@ -151,7 +159,8 @@ impl Keeper {
         if let Some(known) = self.collections.get(&prefix) {
             return Ok(known.clone());
         }
-        let codec = Arc::new(JsonCodec::of_type::<Untyped>().under(server.config.encryption.of(group, plural)));
+        let codec = JsonCodec::of_type::<Untyped>().under(server.config.encryption.of(group, plural));
+        let codec = Arc::new(codec.persisted_as(Form::for_writing(&server.store, None)));
         let (store, loading) = (server.store.clone(), (prefix.clone(), codec.clone()));
         let loaded = tokio::task::spawn_blocking(move || store.collection(&loading.0, loading.1)).await;
         let loaded = loaded.map_err(|cause| LoadError::Decode { key: prefix.clone(), cause: cause.into() })??;

@@ -139,7 +139,7 @@ impl Seal {
             for key in keys.iter().copied().chain(own).flatten().filter(|key| key.is_named_by(&stored)) {
                 // The reader's own error could quote a value.
                 match key.open(place, &stored).and_then(|plain| read(plain.into()).ok()) {
-                    Some(draft) => return Ok(Draft { stamp: key.stamp, ..draft }),
+                    Some(draft) => return Ok(Draft { stamp: key.stamp ^ draft.stamp, ..draft }),
                     None => error = SealError::WrongKey(name.clone()),
                 }
             }

@@ -6,38 +6,49 @@ use bytes::Bytes;
 use memchr::memmem;
 use setpoint_api::Object;
 use setpoint_api::json::{self, DecodeError};
-use setpoint_api::reflect::Room;
-use setpoint_kinds::Endpoint;
+use setpoint_api::meta::v1::TypeMeta;
+use setpoint_api::reflect::{self, Room};
+use setpoint_kinds::BuiltIn;
 use setpoint_store::{Codec, CodecError, Draft, Index};
 
+use super::Form;
 use crate::encryption::Seal;
+
+/// For the records that Kubernetes stores without a `uid`.
+pub(crate) const NO_UID: &str = "00000000-0000-0000-0000-000000000000";
 
 /// The codec of one collection.
 pub(crate) struct JsonCodec {
     content: Content,
     seal: Seal,
+    form: Form,
 }
 
 enum Content {
-    /// For the kind behind an endpoint.
-    Served { endpoint: Arc<dyn Endpoint>, node_field: Option<u8> },
+    /// For a kind, by its own endpoint.
+    Served { endpoint: Arc<dyn BuiltIn>, node_field: Option<u8> },
     /// For records that have no selectable fields.
     Plain(fn() -> Box<dyn Object>),
 }
 
 impl JsonCodec {
-    pub(crate) fn of_endpoint(endpoint: Arc<dyn Endpoint>) -> Self {
+    pub(crate) fn of_endpoint(endpoint: Arc<dyn BuiltIn>) -> Self {
         let node_field = endpoint.stored().field_position("spec.nodeName").and_then(|at| at.try_into().ok());
-        Self { content: Content::Served { endpoint, node_field }, seal: Seal::default() }
+        Self { content: Content::Served { endpoint, node_field }, seal: Seal::default(), form: Form::Own }
     }
 
     pub(crate) fn of_type<T: Object + Default>() -> Self {
-        Self { content: Content::Plain(|| Box::<T>::default()), seal: Seal::default() }
+        Self { content: Content::Plain(|| Box::<T>::default()), seal: Seal::default(), form: Form::Own }
     }
 
     /// The same, for a resource that may be encrypted.
     pub(crate) fn under(self, seal: Seal) -> Self {
         Self { seal, ..self }
+    }
+
+    /// The same, for a store that may be etcd.
+    pub(crate) fn persisted_as(self, form: Form) -> Self {
+        Self { form, ..self }
     }
 
     fn blank(&self) -> Box<dyn Object> {
@@ -60,6 +71,27 @@ impl JsonCodec {
         Ok(Draft { stamp: self.seal.stamp(), ..self.describe(object, text.into())? })
     }
 
+    /// Reads what Kubernetes may have written, and makes of it what a write here would have stored.
+    fn adopt(&self, form: Form, persisted: &[u8]) -> Result<Draft, CodecError> {
+        let mut object = self.blank();
+        match &self.content {
+            Content::Served { endpoint, .. } => {
+                let expected = TypeMeta::new(endpoint.stored_as().api_version, endpoint.stored_as().kind);
+                form.read(persisted, &mut *object, Some(&expected))?;
+                endpoint.apply_defaults(&mut *object);
+                reflect::normalize(&mut *object);
+            }
+            Content::Plain(_) => form.read(persisted, &mut *object, None)?,
+        }
+        let metadata = object.metadata_mut();
+        (metadata.resource_version, metadata.self_link) = Default::default();
+        if metadata.uid.is_empty() {
+            metadata.uid = NO_UID.into();
+        }
+        // With another stamp, even a write that changes nothing brings it into this store's form.
+        Ok(Draft { stamp: (form != self.form).into(), ..self.draft(&*object)? })
+    }
+
     fn describe(&self, object: &dyn Object, json: Bytes) -> Result<Draft, CodecError> {
         let labels = &object.metadata().labels;
         let index = match &self.content {
@@ -76,6 +108,10 @@ impl JsonCodec {
 impl Codec for JsonCodec {
     fn decode(&self, key: &str, persisted: Bytes) -> Result<Draft, CodecError> {
         self.seal.open(key, persisted, |json| {
+            let form = Form::of(&json);
+            if (form, self.form) != (Form::Own, Form::Own) {
+                return self.adopt(form, &json);
+            }
             // Lists are most of an object, and no index needs them.
             let mut object = self.blank();
             json::skim_into_blank(&json, &mut *object)?;
@@ -84,7 +120,7 @@ impl Codec for JsonCodec {
     }
 
     fn encode(&self, key: &str, draft: &Draft) -> Result<Bytes, CodecError> {
-        self.seal.close(key, &draft.json)
+        self.seal.close(key, &self.form.write(&draft.json, || Ok(self.read(&draft.json)?))?)
     }
 }
 

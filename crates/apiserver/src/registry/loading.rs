@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use setpoint_kinds::BuiltIn;
 use setpoint_store::{LoadError, Store};
 
-use super::{JsonCodec, Names, Storage};
+use super::{Form, JsonCodec, Names, Storage};
 use crate::Encryption;
 
 /// Pods and Events are nearly all of a large cluster, and one thread at a time reads the disk.
@@ -19,14 +19,14 @@ pub(super) fn prefix_of(endpoint: &dyn BuiltIn) -> &'static str {
     endpoint.stored_as().key_prefix.unwrap_or_default()
 }
 
-/// By prefix. The first of `endpoints` that has a prefix gives it its codec.
+/// By prefix.
 pub(super) fn load<'a>(
     endpoints: impl Iterator<Item = &'a Arc<dyn BuiltIn>>,
     store: &Store,
     keys: &Encryption,
 ) -> Result<HashMap<&'static str, Storage>, LoadError> {
     let mut distinct = BTreeMap::new();
-    for endpoint in endpoints {
+    for endpoint in endpoints.filter(|it| it.subresource().is_none() && is_stored_as_shown(&***it)) {
         distinct.entry(prefix_of(&**endpoint)).or_insert(endpoint);
     }
     let (waiting, loaded) = (Mutex::new(distinct.into_iter()), Mutex::new(BTreeMap::new()));
@@ -44,9 +44,15 @@ pub(super) fn load<'a>(
     loaded.into_inner().into_iter().map(|(prefix, storage)| Ok((prefix, storage?))).collect()
 }
 
+fn is_stored_as_shown(endpoint: &dyn BuiltIn) -> bool {
+    let (shown, stored) = (endpoint.resource(), endpoint.stored_as());
+    (shown.api_version, shown.plural) == (stored.api_version, stored.plural)
+}
+
 fn open(store: &Store, prefix: &str, endpoint: &Arc<dyn BuiltIn>, keys: &Encryption) -> Result<Storage, LoadError> {
     let seal = keys.of(endpoint.stored_as().group, endpoint.stored_as().plural);
-    let codec = Arc::new(JsonCodec::of_endpoint(endpoint.clone()).under(seal));
+    let form = Form::for_writing(store, Some(endpoint.stored_as().group));
+    let codec = Arc::new(JsonCodec::of_endpoint(endpoint.clone()).under(seal).persisted_as(form));
     let collection = store.collection(prefix, codec.clone())?;
     Ok(Storage { resource: Arc::new(Names::of(endpoint.stored_as())), collection, codec })
 }

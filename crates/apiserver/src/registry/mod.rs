@@ -1,6 +1,7 @@
 //! What is served at which URL, and where its objects are kept. [`crate::definitions`] adds the custom kinds.
 
 mod codec;
+mod form;
 mod loading;
 mod place;
 mod served;
@@ -9,7 +10,8 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-pub(crate) use codec::JsonCodec;
+pub(crate) use codec::{JsonCodec, NO_UID};
+pub(crate) use form::Form;
 pub(crate) use place::{Names, Place};
 pub(crate) use served::{Served, Storage};
 use setpoint_api::Kind;
@@ -65,8 +67,7 @@ impl Registry {
         let specials: HashMap<_, _> =
             special::catalog().into_iter().map(|(resource, part, answer)| (address(resource, part), answer)).collect();
         let mut registry = Self { places: Vec::new(), built_in: HashMap::new() };
-        let own_endpoints = table::resources().filter_map(|resource| endpoints.get(&address(resource, "")));
-        let storages = loading::load(own_endpoints.chain(endpoints.values()), store, encryption)?;
+        let storages = loading::load(endpoints.values(), store, encryption)?;
         for resource in table::resources() {
             let names = Arc::new(Names::of(resource));
             for part in std::iter::once(None).chain(resource.subresources.iter().map(Some)) {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use setpoint_api::{Untyped, json};
+use setpoint_store::Revision;
 
 use super::cache::Product;
 use super::{Item, open_object};
@@ -19,7 +20,9 @@ pub(super) fn needs_presenting(call: &Call, mut items: impl Iterator<Item = Item
 }
 
 fn staleness(call: &Call, custom: &Custom) -> impl Fn(&Item) -> bool + use<> {
-    let (names, since, mut opening) = (call.served.resource(), custom.era.since, Vec::new());
+    let (names, mut opening) = (call.served.resource(), Vec::new());
+    // Others who write to etcd may not have seen the present schema.
+    let since = if call.server.store.is_shared() { Revision::new(u64::MAX) } else { custom.era.since };
     open_object((&names.api_version, &names.kind), &mut opening);
     move |item| !item.json.starts_with(&opening) || item.version.is_some_and(|version| version.written < since)
 }

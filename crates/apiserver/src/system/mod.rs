@@ -1,7 +1,7 @@
 //! The URLs that are about the server and not about objects.
 
 mod discovery;
-mod health;
+pub(crate) mod health;
 mod openapi;
 
 use std::sync::Arc;

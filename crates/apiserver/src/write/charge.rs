@@ -56,7 +56,9 @@ pub(super) fn turn_key(namespace: &str) -> String {
 async fn take_turn(server: Arc<Shared>, namespace: String) {
     let _turn = server.turns.take(turn_key(&namespace)).await;
     let waiting = server.charges.0.lock().remove(&namespace).unwrap_or_default();
-    let mut line = Line { server: &server, namespace: &namespace, waiting: waiting.into(), most: MOST_JOINED };
+    // In etcd they would share a revision too, and a watch could not resume between them.
+    let most = if server.store.is_shared() { 1 } else { MOST_JOINED };
+    let mut line = Line { server: &server, namespace: &namespace, waiting: waiting.into(), most };
     while !line.waiting.is_empty() {
         if let Err(error) = line.advance().await {
             line.waiting.drain(..).for_each(|write| write.answer(Err(ApiError(error.0.clone()))));

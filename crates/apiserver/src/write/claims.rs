@@ -16,7 +16,7 @@ use setpoint_store::{Collection, Commit, Draft, Ended, Expect, LoadError, Outcom
 
 use super::WriteOptions;
 use crate::error::ApiError;
-use crate::registry::{JsonCodec, Registry, Served};
+use crate::registry::{Form, JsonCodec, Registry, Served};
 use crate::server::Shared;
 
 const PORTS_RECORD: &str = "servicenodeports";
@@ -29,9 +29,10 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub(crate) fn load(store: &Store, registry: &Registry, port_range: RangeInclusive<u16>) -> Result<Self, LoadError> {
+        let codec = JsonCodec::of_type::<RangeAllocation>().persisted_as(Form::for_writing(store, Some("")));
         Ok(Self {
             addresses: registry.of::<IPAddress>().collection().clone(),
-            ranges: store.collection("/registry/ranges/", Arc::new(JsonCodec::of_type::<RangeAllocation>()))?,
+            ranges: store.collection("/registry/ranges/", Arc::new(codec))?,
             port_range,
         })
     }
@@ -51,7 +52,7 @@ impl Claims {
             Commit::new().put(&self.ranges, "", PORTS_RECORD, Expect::At(record.revision()), bits.draft()?, None);
         match store.commit(commit).await {
             Outcome::Committed { .. } => Ok(()),
-            Outcome::Conflict { .. } => Err(ApiError::internal("another writer changed them")),
+            Outcome::Conflict { .. } => Box::pin(self.follow_port_range(store, services)).await,
             Outcome::Failed(failure) | Outcome::Unknown(failure) => Err(failure.into()),
         }
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use setpoint_runtime::{ContainerSpec, Error, Images, Resources, Runtime, SandboxSpec, Security, State};
 
 use super::mock::Mock;
+use crate::Cri;
 use crate::configs::{POD_UID, selector};
 use crate::messages::*;
-use crate::{Cri, grpc};
 
 fn listed(id: &str, created_at: i64, state: i32) -> Container {
     Container { id: id.into(), created_at, state, labels: selector(Some("uid")), ..Container::default() }
@@ -165,8 +165,8 @@ fn a_frame_is_read_back_whole_or_not_at_all() {
     for _ in 0..500 {
         let stdout = (0..random.usize(..300)).map(|_| random.u8(..)).collect();
         let message = ExecSyncResponse { stdout, stderr: Vec::new(), exit_code: random.i32(..) };
-        let framed = grpc::frame(&message);
-        assert_eq!(grpc::unframe(&framed), Some(message));
-        assert_eq!(grpc::unframe::<ExecSyncResponse>(&framed[..random.usize(..framed.len())]), None);
+        let framed = setpoint_grpc::frame(&message);
+        assert_eq!(setpoint_grpc::unframe(&framed), Some(message));
+        assert_eq!(setpoint_grpc::unframe::<ExecSyncResponse>(&framed[..random.usize(..framed.len())]), None);
     }
 }

@@ -12,11 +12,12 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
+use setpoint_grpc::{frame, unframe};
 use tempfile::TempDir;
 use tokio::net::UnixListener;
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::grpc::{Call, frame, unframe};
+use crate::grpc::Call;
 use crate::{CgroupDriver, Cri};
 
 /// gRPC's code, and a message as it is sent.

@@ -17,7 +17,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder};
 
-use super::{Client, Error, RateLimit, Resource, Shared, Transport};
+use super::doors::{self, Door, Doors, Readiness};
+use super::{Client, Error, RateLimit, Resource, Shared, Transport, through};
 use crate::{Fence, Key, Write};
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
@@ -36,14 +37,29 @@ pub struct ConnectError {
     cause: Box<dyn std::error::Error + Send + Sync>,
 }
 
-/// The way to one API server over TLS. Its clients share connections, and each has the rate limit to itself.
+/// The way to an API server over TLS. Its clients share connections, and each has the rate limit to itself.
 #[derive(Clone)]
 pub struct Connection {
-    user: kube::Client,
-    /// Without the user's certificate, which the server would prefer to a token.
-    anonymous: kube::Client,
+    config: Arc<kube::Config>,
+    transports: Transports,
+    doors: Option<Arc<Doors>>,
     limit: Option<RateLimit>,
     fence: Option<Fence>,
+}
+
+#[derive(Clone)]
+pub(super) struct Transports {
+    pub(super) user: kube::Client,
+    /// Without the user's certificate, which the server would prefer to a token.
+    anonymous: kube::Client,
+}
+
+impl Transports {
+    pub(super) fn to(mut config: kube::Config) -> Result<Self, kube::Error> {
+        let user = transport(&config)?;
+        config.auth_info = AuthInfo::default();
+        Ok(Self { user, anonymous: transport(&config)? })
+    }
 }
 
 impl Connection {
@@ -64,15 +80,39 @@ impl Connection {
         if clusters.flat_map(|cluster| &cluster.proxy_url).any(|url| !url.is_empty()) {
             return Err("proxy-url is not supported".into());
         }
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        let user = transport(&config)?;
-        config.auth_info = AuthInfo::default();
-        Ok(Self { user, anonymous: transport(&config)?, limit, fence: None })
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        Ok(Self { transports: Transports::to(config.clone())?, config: config.into(), doors: None, limit, fence: None })
+    }
+
+    /// The same way, but it learns the cluster's other servers, and moves to one of them when its own fails. With a
+    /// `folder`, it remembers them there for the next start.
+    #[must_use]
+    pub fn following(self, folder: Option<PathBuf>) -> Self {
+        let doors = Doors::start(kube::Config::clone(&self.config), self.transports, folder);
+        let through = |pick| through::client(&doors, pick, &self.config.default_namespace);
+        let transports = Transports { user: through(|it| it.user), anonymous: through(|it| it.anonymous) };
+        Self { transports, doors: Some(doors), ..self }
+    }
+
+    /// The server that is in use, if this is [following](Self::following).
+    pub fn door(&self) -> Option<Door> {
+        self.doors.as_ref().map(|doors| doors.current())
+    }
+
+    /// Says that the server in use may have failed, so that it is checked at once.
+    pub fn doubt(&self) {
+        self.doors.iter().for_each(|doors| doors.doubt());
+    }
+
+    /// Asks the kubeconfig's server whether it is ready, and then the others that it names. If it names none, those
+    /// are asked that are remembered in `folder`.
+    pub async fn survey(&self, folder: Option<&Path>) -> Vec<(String, Readiness)> {
+        doors::survey(kube::Config::clone(&self.config), self.transports.clone(), folder).await
     }
 
     /// What carries the requests of the kubeconfig's user.
     pub fn transport(&self) -> kube::Client {
-        self.user.clone()
+        self.transports.user.clone()
     }
 
     /// The same way, for clients whose writes wait at `fence`.
@@ -85,14 +125,14 @@ impl Connection {
     pub fn client(&self, component: &str) -> Client {
         Client(Arc::new(Shared {
             fence: self.fence.clone(),
-            ..Shared::new(Transport::over(self.user.clone()), component, self.limit)
+            ..Shared::new(Transport::over(self.transport()), component, self.limit)
         }))
     }
 
     /// A client that acts as the ServiceAccount `account` in `kube-system`. On first use the kubeconfig's user creates
     /// the account if it is missing and asks for a token, which is renewed before it expires.
     pub fn service_account(&self, component: &str, account: &str) -> Client {
-        Client::with_token(self.anonymous.clone(), component, self.limit, self.client(component), account)
+        Client::with_token(self.transports.anonymous.clone(), component, self.limit, self.client(component), account)
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod connect;
 mod discovery;
+mod doors;
 mod error;
 mod limit;
 mod path;
 mod reply;
+mod through;
 mod transport;
 mod watch;
 
@@ -15,6 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use connect::{ConnectError, Connection};
 pub use discovery::{Discovered, Discovery};
+pub use doors::{Door, Readiness, SHARED_NAME};
 pub use error::Error;
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};

@@ -11,9 +11,9 @@ use super::values;
 #[command(next_help_heading = "Leader election")]
 #[group(skip)]
 pub(crate) struct ElectionFlags {
-    /// Work only while holding a Lease, so that other copies can stand by
-    #[arg(long, action = ArgAction::Set, default_value_t = true)]
-    leader_elect: bool,
+    /// Work only while holding a Lease, so that other copies can stand by [default: true, but for `up` only on etcd]
+    #[arg(long, action = ArgAction::Set)]
+    leader_elect: Option<bool>,
     /// How long a standby waits for a silent leader
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "15s")]
     leader_elect_lease_duration: Duration,
@@ -25,7 +25,7 @@ pub(crate) struct ElectionFlags {
     leader_elect_retry_period: Duration,
     /// The Lease's name [default: kube-controller-manager or kube-scheduler]
     #[arg(long, value_name = "NAME", value_parser = values::object_name)]
-    leader_elect_resource_name: Option<String>,
+    pub(super) leader_elect_resource_name: Option<String>,
     /// The Lease's namespace
     #[arg(long, value_name = "NAME", value_parser = values::object_name, default_value = "kube-system")]
     leader_elect_resource_namespace: String,
@@ -42,7 +42,7 @@ pub(crate) struct DurationsOutOfOrder(&'static str, &'static str);
 impl ElectionFlags {
     /// Otherwise two could lead at once, or a leader would stall between renewals.
     pub(super) fn check(&self) -> Result<(), DurationsOutOfOrder> {
-        if !self.leader_elect {
+        if self.leader_elect == Some(false) {
             Ok(())
         } else if self.leader_elect_lease_duration <= self.leader_elect_renew_deadline {
             Err(DurationsOutOfOrder("lease-duration", "renew-deadline"))
@@ -54,10 +54,10 @@ impl ElectionFlags {
     }
 
     /// The terms for a new candidate, if there is to be an election. `program` is the Lease's usual name.
-    pub(crate) fn election(&self, program: &str) -> Option<Election> {
+    pub(crate) fn election(&self, program: &str, by_default: bool) -> Option<Election> {
         let name = self.leader_elect_resource_name.as_deref().unwrap_or(program);
         let host = rustix::system::uname();
-        self.leader_elect.then(|| Election {
+        self.leader_elect.unwrap_or(by_default).then(|| Election {
             lease: Key::new(&self.leader_elect_resource_namespace, name),
             identity: format!("{}_{:016x}", host.nodename().to_string_lossy(), fastrand::u64(..)),
             lease_duration: self.leader_elect_lease_duration,

@@ -7,6 +7,7 @@ mod authentication;
 mod authorization;
 mod autoscaler;
 mod election;
+mod etcd;
 mod front_proxy;
 mod housekeeping;
 mod issuers;
@@ -19,13 +20,16 @@ mod signing;
 mod stand_ins;
 mod token_secrets;
 mod unbuilt;
+mod upkeep;
 mod values;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
+pub(crate) use etcd::{EtcdAccess, Storage};
 pub(crate) use networking::PodRangeError;
 pub(crate) use node::{Agent, Node, PortFlags, Reset, Runtime, Token};
 pub(crate) use server::Server;
@@ -33,10 +37,34 @@ use setpoint_controllers::{Selection, UnknownController};
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
 pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
+pub(crate) use upkeep::{Backup, Connect, Doctor, Join, Migrate, Reach, Restore};
 
 use crate::node::{Choice, Obstacle};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (Kubernetes 1.34)");
+/// Servers that differ in these would give different answers. None of them names a file.
+const CLUSTER_WIDE: &[&str] = &[
+    "allocate-node-cidrs",
+    "allow-privileged",
+    "api-audiences",
+    "authorization-mode",
+    "cluster-cidr",
+    "cluster-dns",
+    "cluster-domain",
+    "controllers",
+    "disable-admission-plugins",
+    "enable-admission-plugins",
+    "event-ttl",
+    "node-cidr-mask-size",
+    "node-cidr-mask-size-ipv4",
+    "node-cidr-mask-size-ipv6",
+    "scheduler-name",
+    "secure-port",
+    "service-account-issuer",
+    "service-cluster-ip-range",
+    "service-node-port-range",
+    "tls-san",
+];
 
 /// Kubernetes, rewritten in Rust as one small binary.
 #[derive(Debug, Parser)]
@@ -53,9 +81,14 @@ pub(crate) struct CommandLine {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Run a whole cluster in this process
-    Up(Up),
+    Up(Box<Up>),
     /// Run the API server and its store alone
-    Apiserver(Server),
+    Apiserver {
+        #[command(flatten)]
+        server: Box<Server>,
+        #[command(flatten)]
+        storage: Storage,
+    },
     /// Run the controllers alone, against any Kubernetes 1.34 API server
     Controllers {
         #[command(flatten)]
@@ -80,6 +113,16 @@ pub(crate) enum Command {
     Node(Box<Node>),
     /// Print the command that joins another machine to this cluster
     Token(Token),
+    /// Give kubectl a local address that leads to whichever server of a cluster is ready
+    Connect(Connect),
+    /// Write a cluster's objects and keys to a file, while it runs or not
+    Backup(Backup),
+    /// Fill a data folder, or an etcd, from a backup
+    Restore(Restore),
+    /// Check a data folder's store, certificates, addresses and servers, and say what to do
+    Doctor(Doctor),
+    /// Store all objects of a resource again, in the current version and under the current key
+    Migrate(Migrate),
     /// Remove this machine's node: its containers, mounts, images, links and packet rules
     Reset(Reset),
     /// Fill a folder for controller-runtime's envtest, and print the path to set KUBEBUILDER_ASSETS to
@@ -97,6 +140,14 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    /// Whether it is a job that can be left half done.
+    pub(crate) fn has_an_end(&self) -> bool {
+        matches!(
+            self,
+            Self::Backup(_) | Self::Restore(_) | Self::Doctor(_) | Self::Migrate(_) | Self::Token(_) | Self::Reset(_)
+        )
+    }
+
     /// Whether a test starts it, in place of another program.
     pub(crate) fn is_stand_in(&self) -> bool {
         matches!(self, Self::KubeApiserver(_) | Self::Etcd(_))
@@ -117,6 +168,15 @@ pub(crate) struct Up {
     #[command(flatten)]
     pub(crate) server: Server,
     #[command(flatten)]
+    storage: Storage,
+    #[command(flatten)]
+    pub(crate) join: Join,
+    #[command(flatten)]
+    pub(crate) election: election::ElectionFlags,
+    /// The flags of elections that were given, other than `--leader-elect`.
+    #[arg(skip)]
+    pub(crate) election_terms: Vec<String>,
+    #[command(flatten)]
     pub(crate) controllers: Box<Controllers>,
     #[command(flatten)]
     pub(crate) scheduler: Scheduler,
@@ -128,6 +188,21 @@ pub(crate) struct Up {
     pub(crate) kubelet_port: u16,
     #[command(flatten)]
     pub(crate) agent: Box<Agent>,
+}
+
+impl Up {
+    /// Also gives what to warn of.
+    fn check(&self) -> Result<Option<String>, FlagError> {
+        if self.nodes.is_some() && ![Runtime::Auto, Runtime::Simulated].contains(&self.runtime) {
+            return Err(FlagError::NodesWithoutRuntime);
+        }
+        if self.election.leader_elect_resource_name.is_some() {
+            return Err(FlagError::OneLease);
+        }
+        self.election.check()?;
+        let lacks_node = self.runtime != Runtime::None && !self.server.authorizers.serve_nodes();
+        Ok(lacks_node.then(|| "--authorization-mode lacks Node, so nodes have only the rights you give".into()))
+    }
 }
 
 #[derive(Debug, Args)]
@@ -245,6 +320,8 @@ pub(crate) enum FlagError {
     NodesWithoutRuntime,
     #[error("--runtime=none leaves `setpoint node` nothing to run\n  Pick another, or remove the flag.")]
     NodeWithoutRuntime,
+    #[error("--leader-elect-resource-name names one Lease, and `setpoint up` has two\n  Remove the flag.")]
+    OneLease,
 }
 
 /// Reads the arguments, the first of which is the program. Also returns what the user should be warned of.
@@ -263,14 +340,20 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         None => Vec::new(),
     };
     match &line.command {
-        Command::Up(Up { runtime: Runtime::None | Runtime::Embedded | Runtime::Cri, nodes: Some(_), .. }) => {
-            return Err(FlagError::NodesWithoutRuntime);
-        }
-        Command::Up(Up { runtime, server, .. }) if *runtime != Runtime::None && !server.authorizers.serve_nodes() => {
-            warnings.push("--authorization-mode lacks Node, so nodes have only the rights you give".into());
-        }
+        Command::Up(up) => warnings.extend(up.check()?),
         Command::Node(node) if node.runtime == Runtime::None => return Err(FlagError::NodeWithoutRuntime),
         Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } => remote.election.check()?,
+        _ => {}
+    }
+    let cluster_wide = spelled(&given, |name| CLUSTER_WIDE.contains(&name));
+    match &mut line.command {
+        Command::Up(up) => {
+            (up.server.storage, up.server.cluster_wide) = (up.storage.clone(), cluster_wide);
+            up.election_terms = spelled(&given, |name| name.starts_with("leader-elect-"));
+        }
+        Command::Apiserver { server, storage } => {
+            (server.storage, server.cluster_wide) = (storage.clone(), cluster_wide)
+        }
         _ => {}
     }
     let choice = match &line.command {
@@ -283,7 +366,12 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         (Some(Choice::Simulated(_) | Choice::None), _) => warnings.extend(node::warn_of_unread(&definition, &given)),
         _ => {}
     }
-    if let Command::Up(Up { controllers, .. }) | Command::Controllers { controllers, .. } = &line.command {
+    let controllers = match &line.command {
+        Command::Up(up) => Some(&up.controllers),
+        Command::Controllers { controllers, .. } => Some(controllers),
+        _ => None,
+    };
+    if let Some(controllers) = controllers {
         controllers.networking.config()?;
         warnings.extend(controllers.networking.warning());
         let selection = controllers.selection()?;
@@ -291,6 +379,16 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
             .extend(selection.unbuilt().iter().map(|name| format!("ignoring --controllers={name}: it is not built")));
     }
     Ok((line, warnings))
+}
+
+/// The flags on the command line whose names are `wanted`, each as `--name=value`.
+fn spelled(given: &ArgMatches, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let Some((_, given)) = given.subcommand() else { return Vec::new() };
+    let ids = given.ids().map(|id| id.as_str()).filter(|id| given.value_source(id) == Some(ValueSource::CommandLine));
+    let flags = ids.map(|id| (id, id.replace('_', "-"))).filter(|(_, name)| wanted(name)).flat_map(|(id, name)| {
+        given.get_raw(id).into_iter().flatten().map(move |value| format!("--{name}={}", value.display()))
+    });
+    flags.collect()
 }
 
 fn definition() -> clap::Command {

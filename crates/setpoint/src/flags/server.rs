@@ -76,6 +76,12 @@ pub(crate) struct Server {
     audit: super::audit::AuditFlags,
     #[command(flatten)]
     overload: super::overload::OverloadFlags,
+    /// Not flattened here, since the stand-in for kube-apiserver has an `--etcd-servers` of its own.
+    #[arg(skip)]
+    pub(crate) storage: super::Storage,
+    /// Those of the command's flags that every server of a cluster must have, each as `--name=value`.
+    #[arg(skip)]
+    pub(crate) cluster_wide: Vec<String>,
 }
 
 impl Server {

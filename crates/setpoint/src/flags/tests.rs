@@ -8,7 +8,7 @@ fn read(line: &str) -> Result<(CommandLine, Vec<String>), FlagError> {
 
 fn up(flags: &str) -> Up {
     let Command::Up(up) = read(format!("up {flags}").trim()).unwrap().0.command else { panic!("{flags}") };
-    up
+    *up
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_control_plane_as_kubeadm_sets_it_up_is_warned_only_of_what_is_not_built() {
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let cases = [
-        ("up --etcd-servers=http://127.0.0.1:1", "--etcd-servers"),
+        ("up --etcd-servers-overrides=/events#http://127.0.0.1:1", "--etcd-servers-overrides"),
         ("up --authorization-mode=RBAC --authorization-config=c", "--authorization-config"),
         ("up --authorization-policy-file=p", "--authorization-policy-file"),
         ("up --admission-control=PodSecurity", "--admission-control"),

@@ -30,8 +30,7 @@ const SCHEDULER: &[&str] = &["up", "scheduler"];
 const REMOTE: &[&str] = &["controllers", "scheduler"];
 const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
 
-const ALONE: &str = "one process has the data folder, so there is no one to elect";
-const NO_ETCD: &str = "Setpoint has its own store, and nothing would be read from etcd or written to it";
+const NO_ETCD: &str = "this stand-in has its own store, and nothing would be read from etcd or written to it";
 const NO_VOLUME_PLUGINS: &str = "there are no in-tree volume plugins; storage is left to external provisioners";
 const NO_ATTACHMENT: &str = "no controller attaches volumes";
 const NO_ENDPOINTS: &str = "this role serves no health or metrics endpoints yet";
@@ -75,8 +74,10 @@ impl Unbuilt {
 }
 
 const UNBUILT: &[Unbuilt] = &[
-    refuse(&["up", "apiserver"], &["etcd-servers"], NO_ETCD),
-    refuse(SERVER, &["etcd-servers-overrides", "etcd-prefix", "etcd-cafile", "etcd-certfile", "etcd-keyfile"], NO_ETCD),
+    refuse(&[KUBE_APISERVER], &["etcd-cafile", "etcd-certfile", "etcd-keyfile"], NO_ETCD),
+    refuse(SERVER, &["etcd-servers-overrides"], "one revision orders all objects, so they are in one etcd"),
+    refuse(SERVER, &["etcd-prefix"], "all keys are under /registry")
+        .unless(Values::Items(&["/registry", "/registry/"])),
     // envtest looks for these in the help, and would pass them if they were there.
     refuse(&[KUBE_APISERVER], &["insecure-port"], ONLY_HTTPS).unless(Values::Items(&["0"])),
     warn(&[KUBE_APISERVER], &["insecure-bind-address"], ONLY_HTTPS),
@@ -178,8 +179,6 @@ const UNBUILT: &[Unbuilt] = &[
         "pod ranges come from --cluster-cidr, and would clash with a cloud's",
     )
     .unless(Values::Items(&["RangeAllocator"])),
-    warn(&["up"], &["leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"], ALONE),
-    warn(&["up"], &["leader-elect"], ALONE).unless(Values::Switch(false)),
     warn(
         &["up"],
         &["kubeconfig"],

@@ -22,10 +22,10 @@ use std::path::{self, Path, PathBuf};
 
 pub(crate) use choice::{Choice, Obstacle};
 pub(crate) use equip::equip_soon;
-pub(crate) use join::{BootstrapToken, JoinError, ServerUrl};
+pub(crate) use join::{BootstrapToken, JoinError, ServerUrl, as_bearer, pin_of_pem};
 #[cfg(not(target_os = "linux"))]
 pub(crate) use real::reset;
-pub(crate) use real::{Claim, NodeError};
+pub(crate) use real::{Claim, NodeError, usual_address};
 #[cfg(target_os = "linux")]
 pub(crate) use reset::reset;
 use setpoint_api::names;
@@ -55,7 +55,7 @@ pub(crate) async fn start_alone(flags: flags::Node, tasks: &mut Tasks) -> Result
     };
     let member = match &flags.kubeconfig {
         Some(path) => {
-            let client = Connection::from_kubeconfig(path, None).await?.client(NODE);
+            let client = Connection::from_kubeconfig(path, None).await?.following(Some(folder.clone())).client(NODE);
             let authorities = kubeconfig::trusted_in(path).unwrap_or_default();
             Member { name: name_or_hosts(flags.hostname_override.as_deref())?, client, authorities }
         }
@@ -80,7 +80,7 @@ pub(crate) async fn start_alone(flags: flags::Node, tasks: &mut Tasks) -> Result
 
 /// The node's own folder.
 pub(crate) fn folder_in(data_dir: Option<&Path>) -> Result<PathBuf, Error> {
-    let data = data_dir.map(Path::to_owned).or_else(server::default_folder).ok_or(Error::NoHome)?;
+    let data = server::folder_or_default(data_dir)?;
     Ok(path::absolute(data).map_err(Error::System)?.join("node"))
 }
 

@@ -74,6 +74,11 @@ pub(super) fn cannot<E: Into<Box<dyn std::error::Error + Send + Sync>>>(step: &'
     move |cause| NodeError::Part(step, cause.into())
 }
 
+/// The address that a node would pick if no flag named one.
+pub(crate) fn usual_address() -> Option<IpAddr> {
+    host::addresses(&[]).ok()?.pop()
+}
+
 /// What a node takes from the machine before it meets its cluster, so that a mistake in it is reported first.
 pub(crate) struct Claim {
     lock: Lock,
@@ -168,6 +173,7 @@ impl Claim {
         };
         let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::System)?;
         let parts = agent::Parts { caches, runtime, images, rules: network.pod_rules(), listener };
+        crate::moving::follow(address, tasks);
         tasks.spawn("the node's network", network.run(tasks.token()));
         let running = agent::run(config, parts, tasks.token());
         tasks.try_spawn("the node", async move {

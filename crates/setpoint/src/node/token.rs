@@ -1,7 +1,6 @@
 //! `setpoint token`: the command that joins another machine.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
 
 use setpoint_api::core::v1::Secret;
 use setpoint_api::discovery::v1::EndpointSlice;
@@ -12,7 +11,8 @@ use setpoint_tls::Pin;
 
 use super::equip;
 use super::join::{self, BootstrapToken, JoinError, ServerUrl, pin_of_pem};
-use crate::{Error, console, flags, kubeconfig, server};
+use crate::peers::Invitation;
+use crate::{Error, console, flags, kubeconfig};
 
 /// Past this a token is as good as permanent, and a certificate is the better credential.
 const MOST_DAYS: u64 = 365;
@@ -21,8 +21,6 @@ const MOST_DAYS: u64 = 365;
 pub(crate) enum TokenError {
     #[error("--ttl is more than {MOST_DAYS} days\n  Give a shorter one, and make a new token when you need it.")]
     TooLong,
-    #[error("there is no cluster in {0}\n  Name the running cluster's folder with --data-dir, or give --kubeconfig.")]
-    NoCluster(PathBuf),
     #[error("cannot make a token: {0}\n  Check that the cluster runs, and that the kubeconfig is an administrator's.")]
     Api(#[from] setpoint_reconcile::Error),
     #[error("the kubeconfig names no authority to pin\n  Use the one in the cluster's data folder.")]
@@ -42,33 +40,55 @@ pub(crate) async fn print_command(flags: flags::Token) -> Result<(), Error> {
     if flags.ttl.as_secs() > MOST_DAYS * 24 * 3600 {
         return Err(TokenError::TooLong.into());
     }
-    let path = match flags.kubeconfig {
-        Some(path) => path,
-        None => {
-            let folder = flags.data_dir.or_else(server::default_folder).ok_or(Error::NoHome)?;
-            Some(folder.join(kubeconfig::FILE)).filter(|path| path.exists()).ok_or(TokenError::NoCluster(folder))?
-        }
-    };
+    let path = kubeconfig::named_by(&flags.reach)?;
+    let folder = path.parent().filter(|_| flags.reach.kubeconfig.is_none());
+    let invitation = (flags.server == Some(None)).then(|| Invitation::from_folder(folder)).transpose()?;
     let admin = Connection::from_kubeconfig(&path, None).await?.client("setpoint");
     let pin = kubeconfig::trusted_in(&path).as_deref().and_then(pin_of_pem).ok_or(TokenError::NoAuthority)?;
     let token = BootstrapToken::random().map_err(Error::System)?;
     let ends = Time::now().plus_seconds(flags.ttl.as_secs_f64().ceil() as i64);
-    let server = issue(&admin, flags.server, pin, &token, ends).await?;
-    console::note(format_args!("Run this as root on the new machine. It joins until {ends}.\n"));
+    let mut secret = secret_of(&token, ends);
+    let mut named = flags.server.flatten();
+    if let Some(invitation) = &invitation {
+        invitation.put_in(&mut secret);
+        // A server that serves only its own machine can still be joined there.
+        let own = folder.and_then(kubeconfig::last_server);
+        match advertised(&admin).await? {
+            None => named = own.map(Into::into),
+            Some(_) if invitation.is_local => {
+                console::warn("etcd is on loopback; on another machine, add --etcd-servers")
+            }
+            Some(_) => {}
+        }
+    }
+    let (server, secret) = issue(&admin, named, pin, &token, secret).await?;
+    if invitation.is_some() {
+        Invitation::allow(&admin, &secret, &token).await.map_err(TokenError::Api)?;
+    }
     let (server, token) = (server.to_string(), token.reveal());
     let server = if server.contains('[') { console::shell_word(&server) } else { server.as_str().into() };
-    console::say(format_args!("setpoint node --server={server} --token={token} --ca-hash={pin}"));
+    let words = format!("{server} --token={token} --ca-hash={pin}");
+    if let Some(invitation) = invitation {
+        console::note(format_args!(
+            "Run this on the new server, with any flags of this one that name files. It joins until {ends}, and\n\
+             until then whoever has it can take over the cluster.\n"
+        ));
+        console::say(format_args!("setpoint up --join={words} {}", invitation.last_words()));
+    } else {
+        console::note(format_args!("Run this as root on the new machine. It joins until {ends}.\n"));
+        console::say(format_args!("setpoint node --server={words}"));
+    }
     Ok(())
 }
 
-/// Stores the token, and returns the address to join at.
+/// Stores the token's `secret`, and returns it with the address to join at.
 async fn issue(
     admin: &Client,
     named: Option<ServerUrl>,
     pin: Pin,
     token: &BootstrapToken,
-    ends: Time,
-) -> Result<ServerUrl, TokenError> {
+    secret: Secret,
+) -> Result<(ServerUrl, Secret), TokenError> {
     // An address that was named may lead to the server only from outside, so only the advertised one is tried.
     let (server, trusted) = match named {
         Some(server) => (server, None),
@@ -79,14 +99,14 @@ async fn issue(
     };
     equip::equip(admin).await?;
     equip::allow_joining(admin).await?;
-    let secret: Secret = admin.write(&Write::create(secret_of(token, ends))).await?.decode()?;
+    let secret: Secret = admin.write(&Write::create(secret)).await?.decode()?;
     if let Some(trusted) = trusted
         && !join::accepts(&trusted, token).await?
     {
         admin.write(&Write::delete(&secret)).await?;
         return Err(TokenError::Disabled);
     }
-    Ok(server)
+    Ok((server, secret))
 }
 
 async fn advertised(admin: &Client) -> Result<Option<ServerUrl>, TokenError> {
@@ -107,7 +127,7 @@ fn secret_of(token: &BootstrapToken, ends: Time) -> Secret {
         ("auth-extra-groups", equip::JOINERS),
     ];
     Secret {
-        metadata: ObjectMeta::named("kube-system", &format!("bootstrap-token-{}", token.id())),
+        metadata: ObjectMeta::named("kube-system", &token.secret_name()),
         type_: "bootstrap.kubernetes.io/token".into(),
         data: fields.into_iter().map(|(name, value)| (name.into(), ByteString(value.into()))).collect(),
         ..Secret::default()

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore};
 use setpoint_api::Time;
 use setpoint_controllers::Issuer;
 
@@ -70,6 +70,19 @@ pub(crate) fn serving(chain: &Path, key: &Path, now: Time) -> Result<CertifiedKe
         return Err(chain.error("it has no subjectAltName, so no client could verify it"));
     }
     pair(certificates, &chain, &key)
+}
+
+/// From `--etcd-cafile`, and `--etcd-certfile` with `--etcd-keyfile`.
+pub(crate) fn for_etcd(authorities: &Path, own: Option<(&Path, &Path)>) -> Result<ClientConfig, PkiError> {
+    let (now, mut roots) = (Time::now(), RootCertStore::empty());
+    let source = Source { flag: "--etcd-cafile", path: authorities, wanted: "the authorities of etcd's certificates" };
+    source.certificates(now)?.into_iter().try_for_each(|root| roots.add(root)).map_err(|cause| source.error(cause))?;
+    let builder = ClientConfig::builder_with_provider(setpoint_tls::crypto()).with_safe_default_protocol_versions()?;
+    let builder = builder.with_root_certificates(roots);
+    let Some((chain, key)) = own else { return Ok(builder.with_no_client_auth()) };
+    let chain = Source { flag: "--etcd-certfile", path: chain, wanted: "a client's certificate, then its issuers'" };
+    let pair = pair(chain.certificates(now)?, &chain, &Source { flag: "--etcd-keyfile", path: key, wanted: ITS_KEY })?;
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair))))
 }
 
 /// An authority from the flags `PREFIX-cert-file` and `PREFIX-key-file`. It reads the files again for each signature.

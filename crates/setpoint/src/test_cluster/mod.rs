@@ -116,10 +116,10 @@ async fn boot(store: Store, tasks: &mut Tasks) -> Result<kube::Client, Error> {
     config.aggregation.routes_to_endpoints = true;
     config.authentication.anonymous = false;
     let api = ApiServer::start(store, config).await?;
-    let controllers = setpoint_controllers::Config::default();
-    let caches = roles::start_controllers(&api, controllers.clone(), tasks);
-    roles::start_scheduler(&api, setpoint_scheduler::Config::default(), caches.clone(), tasks);
-    roles::start_nodes(&api, 1, &controllers, &caches, tasks);
+    let (controllers, access) = (setpoint_controllers::Config::default(), roles::Access::to(&api));
+    let caches = roles::start_controllers(&access, controllers.clone(), tasks);
+    roles::start_scheduler(&access, setpoint_scheduler::Config::default(), caches.clone(), tasks);
+    roles::start_nodes(&access, 1, &controllers, &caches, tasks);
     tokio::select! {
         () = default_account(&caches) => Ok(bridge::client(roles::admin(&api))),
         error = tasks.failure() => Err(error),

@@ -6,10 +6,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::api::CONFIG_MAPS;
+use crate::api::{CONFIG_MAPS, SECRETS};
 use crate::process::Home;
 
-const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 /// "sesame".
 const VALUE: &str = "c2VzYW1l";
 

@@ -83,3 +83,24 @@ async fn a_join_that_cannot_work_says_why_and_leaves_nothing() {
     assert!(home.spawn("token --data-dir=data").refusal().await.contains("--advertise-address"));
     assert!(home.spawn("token --data-dir=none").refusal().await.contains("there is no cluster in none"));
 }
+
+#[tokio::test]
+async fn a_certificate_that_expired_while_its_node_was_off_is_renewed_at_the_start_and_opens_nothing_else() {
+    let home = Home::new();
+    let (_cluster, api, port) = cluster(&home, "--cluster-signing-duration=12s").await;
+    let mut node =
+        home.spawn(&format!("{} --data-dir=edge --hostname-override=edge", invitation(&home, port, "").await));
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/edge";
+    eventually("its Lease", async || (api.status(lease).await == Some(200)).then_some(())).await;
+    node.stop(Signal::KILL).await;
+    let (old, requests) = (
+        crate::api::Api::connect(&home.path("edge/node/kubeconfig")).await,
+        "/apis/certificates.k8s.io/v1/certificatesigningrequests",
+    );
+    eventually("its end", async || (old.status("/api/v1/nodes/edge").await == Some(401)).then_some(())).await;
+    assert_eq!(old.status(requests).await, Some(200));
+
+    let mut node = home.spawn("node --runtime=simulated --data-dir=edge");
+    assert_eq!(node.says("Setpoint's node ").await, "edge is running.");
+    eventually("the old one to be useless", async || (old.status(requests).await == Some(401)).then_some(())).await;
+}

@@ -12,11 +12,15 @@ mod api;
 mod apply;
 mod at_rest;
 mod authorizers;
+mod backup;
 mod certificates;
 mod crashes;
 mod daemons;
 mod envtest;
+#[cfg(target_os = "linux")]
+mod etcd;
 mod first_run;
+mod formats;
 mod housekeeping;
 mod identity;
 mod jobs;

@@ -47,6 +47,13 @@ impl Home {
         Process::spawn(self.command(env!("CARGO_BIN_EXE_setpoint")).args(line.split_whitespace()))
     }
 
+    /// The same, to a successful end. Gives its standard output.
+    pub(crate) async fn run(&self, line: &str) -> String {
+        let mut process = self.spawn(line);
+        assert!(process.exit().await.success(), "{line}");
+        process.stdout()
+    }
+
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
@@ -115,8 +122,12 @@ impl Process {
         self.says("https://127.0.0.1:").await.split(',').next().unwrap().parse().unwrap()
     }
 
-    pub(crate) async fn stop(&mut self, signal: Signal) -> ExitStatus {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) async fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         self.exit().await
     }
 

@@ -8,6 +8,7 @@
 
 mod changing;
 mod cri;
+mod doors;
 mod embedded;
 mod joining;
 mod lasting;

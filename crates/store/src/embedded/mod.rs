@@ -6,7 +6,6 @@
 mod batch;
 mod disk;
 mod expiry;
-mod folder;
 mod sqlite;
 mod writer;
 
@@ -21,6 +20,7 @@ pub(crate) use self::disk::{Disk, NoDisk};
 #[cfg(test)]
 pub(crate) use self::disk::{Write, WriteError};
 pub(crate) use self::sqlite::Sqlite;
+pub use self::sqlite::records::FolderRecords;
 use self::writer::{Message, Writer};
 use crate::commit::Operation;
 use crate::mirror::{Mirror, Row};

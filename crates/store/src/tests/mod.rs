@@ -1,6 +1,8 @@
 //! The store's tests, and what they share. `contract` holds the promises that every back end keeps.
 
 mod contract;
+#[cfg(target_os = "linux")]
+mod etcd;
 mod labels;
 mod lifetimes;
 mod reopening;

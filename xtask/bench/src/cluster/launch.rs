@@ -81,7 +81,7 @@ impl Cluster {
         }
         let [client, peer] = etcd_ports.map(|port| format!("http://127.0.0.1:{port}"));
         let mut etcd = Command::new("etcd");
-        etcd.args([path_flag("data-dir", &self.data()), format!("--initial-cluster=default={peer}")]);
+        etcd.args([path_flag("data-dir", &self.data().join("etcd")), format!("--initial-cluster=default={peer}")]);
         etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
         etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
         self.spawn_upstream(etcd)?;
@@ -91,8 +91,12 @@ impl Cluster {
             self.processes.iter_mut().try_for_each(Process::check)?;
             thread::sleep(Duration::from_millis(5));
         }
+        flags.push(format!("--etcd-servers={client}"));
+        if let Stack::SetpointOnEtcd(binary) = stack {
+            return self.spawn_setpoint(binary, "apiserver", &flags);
+        }
         let mut server = Command::new("kube-apiserver");
-        server.args(flags).args([format!("--etcd-servers={client}"), format!("--secure-port={}", self.port)]);
+        server.args(flags).arg(format!("--secure-port={}", self.port));
         // It refuses to advertise loopback. This address is one for documentation, and is only written in Endpoints.
         server.arg("--advertise-address=192.0.2.10");
         self.spawn_upstream(server)

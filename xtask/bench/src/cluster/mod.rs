@@ -26,6 +26,8 @@ const START_LIMIT: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy)]
 pub(crate) enum Stack<'a> {
     Setpoint(&'a Path),
+    /// Only for the API server alone.
+    SetpointOnEtcd(&'a Path),
     Upstream,
 }
 

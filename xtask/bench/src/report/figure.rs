@@ -76,6 +76,11 @@ impl Figure {
         Self { in_chart: true, ..self }
     }
 
+    /// With no target, and not in the chart.
+    pub(crate) fn aside(self) -> Self {
+        Self { in_chart: false, ..self.target(None) }
+    }
+
     /// How many times better than Kubernetes it is, or how many times larger than in a smaller cluster.
     pub(super) fn ratio(&self) -> Option<f64> {
         let better = |upstream| if self.more_is_better { self.value / upstream } else { upstream / self.value };

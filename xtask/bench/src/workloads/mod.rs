@@ -34,9 +34,18 @@ impl Plan {
 
     /// Does the same work on each stack, one after the other.
     async fn side_by_side(&self, report: &mut Report, measure: impl AsyncFn(Stack) -> Result<Vec<Figure>>) -> Result {
+        self.beside(self.setpoint(), report, measure).await
+    }
+
+    async fn beside(
+        &self,
+        ours: Stack<'_>,
+        report: &mut Report,
+        measure: impl AsyncFn(Stack) -> Result<Vec<Figure>>,
+    ) -> Result {
         let upstream = if self.upstream { measure(Stack::Upstream).await } else { Ok(Vec::new()) };
         let upstream = upstream.map_err(|error| format!("on Kubernetes: {error}"))?;
-        report.add_beside(&upstream, measure(self.setpoint()).await?);
+        report.add_beside(&upstream, measure(ours).await?);
         Ok(())
     }
 }
@@ -45,6 +54,8 @@ impl Plan {
 pub(crate) enum Workload {
     /// Create, get, list, apply and watch, in JSON and protobuf, beside Kubernetes
     Requests,
+    /// The same requests in protobuf, with Setpoint on etcd too
+    Etcd,
     /// The first start, beside Kubernetes
     Start,
     /// Memory, CPU and disk writes with nothing to do, beside Kubernetes
@@ -75,7 +86,7 @@ impl Workload {
     }
 
     pub(crate) fn is_side_by_side(self) -> bool {
-        matches!(self, Self::Requests | Self::Start | Self::Idle | Self::Converge)
+        matches!(self, Self::Requests | Self::Etcd | Self::Start | Self::Idle | Self::Converge)
     }
 
     /// Whether it does all the work that its targets speak of.
@@ -90,6 +101,7 @@ impl Workload {
     pub(crate) async fn run(self, plan: &Plan, report: &mut Report) -> Result {
         match self {
             Self::Requests => requests::run(plan, report).await,
+            Self::Etcd => requests::run_on_etcd(plan, report).await,
             Self::Start => plan.side_by_side(report, footprint::start).await,
             Self::Idle => plan.side_by_side(report, footprint::idle).await,
             Self::Converge => plan.side_by_side(report, async |stack| converge::measure(stack, plan.size).await).await,

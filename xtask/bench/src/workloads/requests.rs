@@ -39,6 +39,15 @@ pub(super) async fn run(plan: &Plan, report: &mut Report) -> Result {
     Ok(())
 }
 
+/// Both sides have the same etcd, whose cost is counted. The targets and the chart are for Setpoint's own store.
+pub(super) async fn run_on_etcd(plan: &Plan, report: &mut Report) -> Result {
+    let measure = async |stack: Stack<'_>| {
+        let figures = measure(stack, Encoding::Protobuf, plan.size).await?;
+        Ok(figures.into_iter().map(Figure::aside).collect())
+    };
+    plan.beside(Stack::SetpointOnEtcd(&plan.binary), report, measure).await
+}
+
 async fn measure(stack: Stack<'_>, encoding: Encoding, size: Size) -> Result<Vec<Figure>> {
     let cluster = Cluster::api_only(stack).await?;
     add_service_account(&cluster.connect().await?).await?;

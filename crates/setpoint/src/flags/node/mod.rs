@@ -88,18 +88,14 @@ pub(crate) struct Node {
 
 #[derive(Debug, Args)]
 pub(crate) struct Token {
-    /// The data folder of the cluster to join [default: ~/.local/share/setpoint]
-    #[arg(long, value_name = "FOLDER")]
-    pub(crate) data_dir: Option<PathBuf>,
-    /// An administrator's kubeconfig, instead of the one in the data folder
-    #[arg(long, value_name = "FILE", conflicts_with = "data_dir")]
-    pub(crate) kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) reach: super::Reach,
     /// How long the command works
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
     pub(crate) ttl: Duration,
-    /// Where the new machine reaches the API server [default: its advertised address]
+    /// Alone: make the command for another server, not for a node. With a URL: where a new node reaches the API server
     #[arg(long, value_name = "URL")]
-    pub(crate) server: Option<ServerUrl>,
+    pub(crate) server: Option<Option<ServerUrl>>,
 }
 
 #[derive(Debug, Args)]

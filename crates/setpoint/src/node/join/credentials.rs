@@ -64,6 +64,11 @@ impl Credentials {
         connect(self.kubeconfig()).await
     }
 
+    /// To any of the cluster's servers, which are remembered beside the file at `path`.
+    pub(super) async fn connect_from(&self, path: &Path) -> Result<Connection, JoinError> {
+        Ok(self.connect().await?.following(path.parent().map(Into::into)))
+    }
+
     fn kubeconfig(&self) -> Value {
         let [certificate, key] = [&self.certificate, &self.key].map(|pem| BASE64_STANDARD.encode(pem));
         kubeconfig(&self.trusted, json!({"client-certificate-data": certificate, "client-key-data": key}))

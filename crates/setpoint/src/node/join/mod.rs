@@ -18,7 +18,8 @@ use std::time::Duration;
 pub(super) use pin::recognise;
 use setpoint_api::Time;
 use setpoint_api::core::v1::Node;
-use setpoint_reconcile::{Key, Method};
+use setpoint_reconcile::{Client, Key, Method};
+use setpoint_tls::Pin;
 pub(crate) use words::{BootstrapToken, ServerUrl, pin_of_pem};
 
 use self::credentials::Credentials;
@@ -73,7 +74,7 @@ pub(crate) enum JoinError {
 /// Joins, unless the node has. So the command that joined can stay in a service's definition after its token ends.
 pub(super) async fn member(flags: &flags::Node, folder: &Path, tasks: &mut Tasks) -> Result<Member, Error> {
     let path = folder.join(kubeconfig::FILE);
-    let stored = Credentials::read(&path)?;
+    let mut stored = Credentials::read(&path)?;
     if let Some(stored) = &stored {
         if flags.ca_hash.is_some_and(|pin| pin_of_pem(stored.trusted.authority.as_bytes()) != Some(pin)) {
             return Err(JoinError::OtherCluster.into());
@@ -83,14 +84,20 @@ pub(super) async fn member(flags: &flags::Node, folder: &Path, tasks: &mut Tasks
         }
     }
     let invitation = flags.server.clone().zip(flags.ca_hash).zip(flags.token.as_ref());
-    let credentials = match (stored, invitation) {
-        (Some(mut stored), _) if Time::now() < stored.expires => {
-            if let Some(server) = flags.server.clone().filter(|server| *server != stored.trusted.server) {
-                stored.trusted.server = server;
-                stored.write(&path).await?;
-            }
-            stored
+    if let Some((stored, server)) = stored.as_mut().zip(flags.server.clone())
+        && server != stored.trusted.server
+    {
+        stored.trusted.server = server;
+        stored.write(&path).await?;
+    }
+    if let Some(expired) = stored.as_mut().filter(|stored| stored.expires <= Time::now()) {
+        match Renewal::revive(&path, expired.clone()).await {
+            Err(JoinError::Expired(_)) => {}
+            revived => *expired = revived?,
         }
+    }
+    let credentials = match (stored, invitation) {
+        (Some(stored), _) if Time::now() < stored.expires => stored,
         (Some(expired), None) => return Err(JoinError::Expired(expired.expires).into()),
         (None, None) => return Err(JoinError::NotJoined.into()),
         (expired, Some(((server, pin), token))) => {
@@ -137,6 +144,11 @@ async fn refuse_twin(credentials: &Credentials) -> Result<(), JoinError> {
 #[cfg(target_os = "linux")]
 pub(super) fn has_joined(folder: &Path) -> bool {
     matches!(Credentials::read(&folder.join(kubeconfig::FILE)), Ok(Some(_)))
+}
+
+/// A client that shows `token`, to a server that has shown the pinned authority.
+pub(crate) async fn as_bearer(server: ServerUrl, pin: Pin, token: &BootstrapToken) -> Result<Client, JoinError> {
+    Ok(credentials::connect_with_token(&recognise(server, pin).await?, token).await?.client("setpoint"))
 }
 
 /// Whether the server knows who holds `token`.

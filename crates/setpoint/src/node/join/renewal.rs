@@ -1,6 +1,6 @@
 //! Replaces a joined node's certificate before it expires, while the node runs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(super) struct Renewal {
 
 impl Renewal {
     pub(super) async fn new(path: PathBuf, credentials: Credentials) -> Result<Self, JoinError> {
-        let transport = Arc::new(Mutex::new(credentials.connect().await?.transport()));
+        let transport = Arc::new(Mutex::new(credentials.connect_from(&path).await?.transport()));
         Ok(Self { path, credentials, transport })
     }
 
@@ -35,6 +35,23 @@ impl Renewal {
             async move { current.send(request).await }
         });
         Client::in_process(service, NODE)
+    }
+
+    /// For a certificate that has expired already. The server allows it if this node has been silent since.
+    pub(super) async fn revive(path: &Path, credentials: Credentials) -> Result<Credentials, JoinError> {
+        let (mut renewal, mut failures) = (Self::new(path.into(), credentials).await?, 0);
+        loop {
+            match renewal.renew().await {
+                Ok(()) => return Ok(renewal.credentials),
+                Err(JoinError::Api(error)) if error.code() == Some(401) => {
+                    return Err(JoinError::Expired(renewal.credentials.expires));
+                }
+                // After a power cut, the servers may be starting too.
+                Err(error) => tracing::warn!("cannot renew the node's expired certificate: {error}"),
+            }
+            tokio::time::sleep(pause_after(failures.min(4))).await;
+            failures += 1;
+        }
     }
 
     /// Returns only if the certificate has expired.
@@ -67,7 +84,7 @@ impl Renewal {
 
     async fn renew(&mut self) -> Result<(), JoinError> {
         let renewed = request::certify(&self.client(), &self.credentials.trusted, &self.credentials.name).await?;
-        let transport = renewed.connect().await?.transport();
+        let transport = renewed.connect_from(&self.path).await?.transport();
         renewed.write(&self.path).await?;
         tracing::info!(expires = %renewed.expires, "renewed the node's certificate");
         (*self.transport.lock(), self.credentials) = (transport, renewed);

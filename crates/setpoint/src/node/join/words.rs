@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::str::FromStr;
 
 use ring::rand::{SecureRandom, SystemRandom};
@@ -16,6 +16,15 @@ pub(crate) struct ServerUrl {
     /// Without brackets.
     pub(super) host: String,
     pub(super) port: u16,
+}
+
+impl ServerUrl {
+    /// This machine's address on the route to the server. Nothing is sent, but a name is looked up, which blocks.
+    pub(crate) fn local_address(&self) -> Option<IpAddr> {
+        let server = (self.host.as_str(), self.port).to_socket_addrs().ok()?.next()?;
+        let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+        socket.connect(server).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+    }
 }
 
 impl From<SocketAddr> for ServerUrl {
@@ -96,6 +105,11 @@ impl BootstrapToken {
 
     pub(crate) fn secret(&self) -> &str {
         &self.secret
+    }
+
+    /// Of its Secret in `kube-system`.
+    pub(crate) fn secret_name(&self) -> String {
+        format!("bootstrap-token-{}", self.id)
     }
 
     pub(crate) fn reveal(&self) -> String {

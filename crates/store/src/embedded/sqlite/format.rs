@@ -8,17 +8,19 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::check::{self, Check};
-use crate::embedded::folder::{Folder, open_private};
+use crate::folder::{Folder, open_private};
 use crate::{OpenError, Revision};
 
-const DATABASE: &str = "store.db";
-const LOG: &str = "store.db-wal";
+pub(super) const DATABASE: &str = "store.db";
+pub(super) const LOG: &str = "store.db-wal";
 const UNFINISHED: &str = "store.db.new";
 
 /// The format that this release writes, kept in SQLite's `user_version`.
 pub(super) const VERSION: u32 = 1;
 /// "SETP", kept in SQLite's `application_id`.
 const APPLICATION: u32 = 0x5345_5450;
+/// In `collections`, the mark of a restore, which has changed them all.
+pub(super) const EVERY_PREFIX: &str = "";
 
 /// `objects` has row ids, since a table without them is slow for values this large. `collections` remembers what
 /// `objects` cannot, the revision of a deletion; its greatest `changed_at` is the store's revision.
@@ -58,33 +60,46 @@ pub(super) fn open(folder: &Folder, large: u64) -> Result<(Connection, Revision,
         Err(_) if fs::metadata(folder.join(LOG)).is_ok_and(|log| log.len() > 0) => {
             return Err(folder.damaged(format!("{DATABASE} is missing, though its log {LOG} is there")));
         }
-        Err(_) => create(folder).map_err(|cause| folder.unwritable(cause))?,
+        Err(_) => {
+            Draft::begin(folder).and_then(|draft| draft.finish(folder)).map_err(|cause| folder.unwritable(cause))?
+        }
     }
 
-    let refused = |error| refusal(folder, error);
+    let refused = |error| refusal(folder.given(), error);
     let connection = connect(&path).map_err(refused)?;
     // A database that is refused stays as it was found.
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(refused)?;
-    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map_err(refused);
-    match (header("application_id")?, header("user_version")?) {
-        (APPLICATION, VERSION) => {}
-        (APPLICATION, found) if found > VERSION => return Err(folder.newer(found, VERSION)),
-        _ => return Err(folder.damaged(format!("{DATABASE} was not written by setpoint"))),
-    }
+    recognise(&connection, folder.given())?;
     connection.execute_batch(SETTINGS).map_err(refused)?;
     let is_large = fs::metadata(&path).is_ok_and(|file| file.len() >= large);
     if !is_large {
         check::run(&connection).map_err(refused)?.map_err(|cause| folder.damaged(cause))?;
     }
-    let newest = connection.query_row("SELECT coalesce(max(changed_at), 0) FROM collections", [], |row| {
-        super::unsigned(row.get(0)?).map(Revision::new)
-    });
-    let revision = newest.map_err(refused)?.max(Revision::FIRST);
+    let revision = revision(&connection).map_err(refused)?;
     if is_large {
         return Ok((connection, revision, Check::start(&path).map_err(OpenError::Thread)?));
     }
     accept(&connection).map_err(refused)?;
     Ok((connection, revision, Check::passed()))
+}
+
+/// Whether the header is that of this format.
+pub(super) fn recognise(connection: &Connection, folder: &Path) -> Result<(), OpenError> {
+    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    let header = |name| header(name).map_err(|error| refusal(folder, error));
+    match (header("application_id")?, header("user_version")?) {
+        (APPLICATION, VERSION) => Ok(()),
+        (APPLICATION, found) if found > VERSION => {
+            Err(OpenError::NewerFormat { folder: folder.into(), found, supported: VERSION })
+        }
+        _ => Err(OpenError::damaged(folder, format!("{DATABASE} was not written by setpoint"))),
+    }
+}
+
+pub(super) fn revision(connection: &Connection) -> rusqlite::Result<Revision> {
+    connection.query_row("SELECT coalesce(max(changed_at), 0) FROM collections", [], |row| {
+        Ok(Revision::new(super::unsigned(row.get(0)?)?).max(Revision::FIRST))
+    })
 }
 
 /// For a database that has passed its checks, and may be changed from now on.
@@ -102,39 +117,51 @@ pub(super) fn checkpoint(connection: &Connection) {
     }
 }
 
-/// Builds the database under another name and then moves it into place, so that a crash leaves none or a whole one.
+/// A database that is built under another name and then moved into place, so that a crash leaves none or a whole one.
 /// That also needs no journal, and a single sync of the file.
-fn create(folder: &Folder) -> Result<(), Box<dyn Error>> {
-    let path = folder.join(UNFINISHED);
-    // SQLite gives the log the permissions of the database.
-    let file = open_private(&path)?;
-    file.set_len(0)?;
-    let connection = connect(&path)?;
-    connection.execute_batch(&format!(
-        "PRAGMA synchronous = OFF;
-         PRAGMA journal_mode = OFF;
-         PRAGMA auto_vacuum = INCREMENTAL;
-         PRAGMA application_id = {APPLICATION};
-         PRAGMA user_version = {VERSION};
-         {TABLES}
-         PRAGMA journal_mode = WAL;"
-    ))?;
-    connection.close().map_err(|(_, error)| error)?;
-    file.sync_all()?;
-    fs::rename(path, folder.join(DATABASE))?;
-    Ok(folder.sync()?)
+pub(super) struct Draft {
+    pub(super) connection: Connection,
+    file: fs::File,
+}
+
+impl Draft {
+    pub(super) fn begin(folder: &Folder) -> Result<Self, Box<dyn Error>> {
+        let path = folder.join(UNFINISHED);
+        // SQLite gives the log the permissions of the database.
+        let file = open_private(&path)?;
+        file.set_len(0)?;
+        let connection = connect(&path)?;
+        connection.execute_batch(&format!(
+            "PRAGMA synchronous = OFF;
+             PRAGMA journal_mode = OFF;
+             PRAGMA auto_vacuum = INCREMENTAL;
+             PRAGMA application_id = {APPLICATION};
+             PRAGMA user_version = {VERSION};
+             BEGIN;
+             {TABLES}"
+        ))?;
+        Ok(Self { connection, file })
+    }
+
+    pub(super) fn finish(self, folder: &Folder) -> Result<(), Box<dyn Error>> {
+        self.connection.execute_batch("COMMIT; PRAGMA journal_mode = WAL;")?;
+        self.connection.close().map_err(|(_, error)| error)?;
+        self.file.sync_all()?;
+        fs::rename(folder.join(UNFINISHED), folder.join(DATABASE))?;
+        Ok(folder.sync()?)
+    }
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)
 }
 
-fn refusal(folder: &Folder, error: rusqlite::Error) -> OpenError {
+pub(super) fn refusal(folder: &Path, error: rusqlite::Error) -> OpenError {
     use ErrorCode::{CannotOpen, DatabaseBusy, DiskFull, PermissionDenied, ReadOnly, SystemIoFailure};
     match error.sqlite_error_code() {
         Some(CannotOpen | DatabaseBusy | DiskFull | PermissionDenied | ReadOnly | SystemIoFailure) => {
-            folder.unwritable(error)
+            OpenError::unwritable(folder, error)
         }
-        _ => folder.damaged(error),
+        _ => OpenError::damaged(folder, error),
     }
 }

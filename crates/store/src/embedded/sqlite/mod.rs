@@ -2,16 +2,17 @@
 
 mod check;
 mod format;
+pub(super) mod records;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
+use rusqlite::{Connection, ErrorCode, ffi, params};
 
 use super::disk::{Disk, Write, WriteError};
-use super::folder::Folder;
+use crate::folder::Folder;
 use crate::mirror::Row;
 use crate::{Failure, OpenError, Revision};
 
@@ -126,9 +127,9 @@ impl Disk for Sqlite {
     fn changed_at(&self, prefix: &str) -> Result<Revision, Failure> {
         let found = self
             .connection
-            .prepare_cached("SELECT changed_at FROM collections WHERE prefix = ?1")
-            .and_then(|mut statement| statement.query_row([prefix], |row| unsigned(row.get(0)?)).optional());
-        Ok(Revision::new(found.map_err(failure)?.unwrap_or(0)))
+            .prepare_cached("SELECT coalesce(max(changed_at), 0) FROM collections WHERE prefix IN (?1, ?2)")
+            .and_then(|mut statement| statement.query_row([prefix, format::EVERY_PREFIX], |row| unsigned(row.get(0)?)));
+        found.map(Revision::new).map_err(failure)
     }
 
     fn page(&self, prefix: &str, after: &str) -> Result<Vec<Row>, Failure> {

@@ -89,6 +89,10 @@ async fn joined_commits_keep_their_own_revisions_and_share_their_fate(open: Open
     let before = nodes.put("n", "1").await;
     let part = |key, expect| pods.putting(key, "1", None).check(&nodes.collection, "", "n", expect);
     let joined = |key, expect| Commit::new().then(part("a/b", Expect::At(before))).then(part(key, expect));
+    if store.is_shared() {
+        let outcome = store.commit(joined("a/c", Expect::At(before))).await;
+        return assert!(matches!(outcome, Outcome::Failed(Failure::Invalid(_))) && store.revision() == before);
+    }
     assert_eq!(store.commit(joined("a/c", Expect::Absent)).await, Outcome::Conflict { operation: 3 });
     assert!(matches!(store.commit(joined("a/b", Expect::At(before))).await, Outcome::Failed(Failure::Invalid(_))));
     assert_eq!(store.revision(), before);

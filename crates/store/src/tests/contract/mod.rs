@@ -17,21 +17,33 @@ struct Fixture {
     store: Store,
     pods: Table,
     nodes: Table,
-    _folder: Option<TempDir>,
+    /// The folder or the etcd.
+    _ground: Box<dyn Send + Sync>,
 }
 
 impl Fixture {
-    fn new(store: Store, folder: Option<TempDir>) -> Self {
-        Self { pods: Table::new(&store, "pods"), nodes: Table::new(&store, "minions"), store, _folder: folder }
+    fn new(store: Store, ground: impl Send + Sync + 'static) -> Self {
+        Self {
+            pods: Table::new(&store, "pods"),
+            nodes: Table::new(&store, "minions"),
+            store,
+            _ground: Box::new(ground),
+        }
     }
 
     fn memory(options: Options) -> Self {
-        Self::new(Store::in_memory_with(options), None)
+        Self::new(Store::in_memory_with(options), ())
     }
 
     fn file(options: Options) -> Self {
         let folder = TempDir::new().unwrap();
-        Self::new(Store::open_with(&folder, options).unwrap(), Some(folder))
+        Self::new(Store::open_with(&folder, options).unwrap(), folder)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn etcd(options: Options) -> Self {
+        let etcd = testbed::Etcd::start(1, &["--election-timeout=100", "--heartbeat-interval=10"]).unwrap();
+        Self::new(Store::connect(&super::etcd::settings(&etcd.urls()), options).unwrap(), etcd)
     }
 }
 
@@ -40,10 +52,13 @@ macro_rules! on_every_back_end {
     ($($case:ident),* $(,)?) => {
         $crate::tests::contract::on_every_back_end!(@one memory $($case)*);
         $crate::tests::contract::on_every_back_end!(@one file $($case)*);
+        #[cfg(target_os = "linux")]
+        $crate::tests::contract::on_every_back_end!(@one etcd $(#[ignore = "needs etcd"] $case)*);
     };
-    (@one $back_end:ident $($case:ident)*) => {
+    (@one $back_end:ident $($(#[$mark:meta])? $case:ident)*) => {
         mod $back_end {
             $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            $(#[$mark])?
             async fn $case() {
                 super::$case($crate::tests::contract::Fixture::$back_end).await;
             })*

@@ -137,7 +137,8 @@ impl Run<'_> {
     async fn commit(&mut self) {
         let store = &self.tables[0].store;
         let mut queued = Vec::new();
-        for _ in 0..self.random.usize(1..4) {
+        // etcd takes those that are sent together in any order.
+        for _ in 0..self.random.usize(1..if store.is_shared() { 2 } else { 4 }) {
             let (commit, expected) = self.plan_commit();
             let mut future = Box::pin(store.commit(commit));
             queued.push((poll_once(pin!(&mut future)), future, expected));

@@ -11,7 +11,7 @@ use crate::OpenError;
 const LOCK: &str = "lock";
 
 /// Holds the folder's lock until it is dropped, or the process ends in any way.
-pub(super) struct Folder {
+pub struct Folder {
     /// As the user wrote it, for messages.
     given: PathBuf,
     /// SQLite would read a relative path that starts with `file:` as a URI.
@@ -20,8 +20,9 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn lock(given: &Path) -> Result<Self, OpenError> {
-        let unwritable = |cause: io::Error| OpenError::Unwritable { folder: given.into(), cause: cause.to_string() };
+    /// Creates it if need be.
+    pub fn lock(given: &Path) -> Result<Self, OpenError> {
+        let unwritable = |cause: io::Error| OpenError::unwritable(given, cause);
         let absolute = path::absolute(given).map_err(unwritable)?;
         DirBuilder::new().recursive(true).mode(0o700).create(&absolute).map_err(unwritable)?;
         let mut lock = open_private(&absolute.join(LOCK)).map_err(unwritable)?;
@@ -38,12 +39,12 @@ impl Folder {
         Ok(Self { given: given.into(), absolute, lock })
     }
 
-    pub(super) fn join(&self, name: &str) -> PathBuf {
+    pub(crate) fn join(&self, name: &str) -> PathBuf {
         self.absolute.join(name)
     }
 
     /// Makes the folder's entries, and the folder's own, survive a power cut.
-    pub(super) fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         File::open(&self.absolute)?.sync_all()?;
         // A parent that cannot be read was not made by this store.
         match self.absolute.parent().map(File::open) {
@@ -52,16 +53,16 @@ impl Folder {
         }
     }
 
-    pub(super) fn unwritable(&self, cause: impl Display) -> OpenError {
-        OpenError::Unwritable { folder: self.given.clone(), cause: cause.to_string() }
+    pub(crate) fn given(&self) -> &Path {
+        &self.given
     }
 
-    pub(super) fn damaged(&self, cause: impl Display) -> OpenError {
-        OpenError::Damaged { folder: self.given.clone(), cause: cause.to_string() }
+    pub(crate) fn unwritable(&self, cause: impl Display) -> OpenError {
+        OpenError::unwritable(&self.given, cause)
     }
 
-    pub(super) fn newer(&self, found: u32, supported: u32) -> OpenError {
-        OpenError::NewerFormat { folder: self.given.clone(), found, supported }
+    pub(crate) fn damaged(&self, cause: impl Display) -> OpenError {
+        OpenError::damaged(&self.given, cause)
     }
 }
 
@@ -73,6 +74,6 @@ impl Drop for Folder {
 }
 
 /// Opens a file for writing as it is, or creates it for its owner alone.
-pub(super) fn open_private(path: &Path) -> io::Result<File> {
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
