@@ -1,7 +1,7 @@
 //! One connection's part in an account. It belongs to the user of its latest request.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::Request;
@@ -31,6 +31,8 @@ pub(crate) struct Link {
     activity: Mutex<Activity>,
     /// The bytes of its replies that are made and not yet sent.
     pub(super) unsent: Tally,
+    /// Whether a stream has just handed much to the connection's task.
+    pub(super) has_output: AtomicBool,
     /// Closes the connection at once.
     pub(crate) hang_up: CancellationToken,
 }
@@ -61,6 +63,7 @@ impl Link {
             account: Mutex::new(accounts.newcomers.clone()),
             activity: Mutex::new(Activity { open: 0, ever: 0, idle_since: Instant::now() }),
             unsent: Tally::default(),
+            has_output: AtomicBool::new(false),
             hang_up: CancellationToken::new(),
         };
         link.join(&accounts.newcomers);

@@ -20,6 +20,9 @@ use super::Link;
 
 /// Short beside a request's patience, and long beside the system call that a yield costs.
 const SLICE: Duration = Duration::from_millis(1);
+/// A stream that leaves this many bytes to be sent lends its turn to its connection. Otherwise a crowd of watchers
+/// would all encode before any is sent, and so count as unread and be given small pieces.
+const WORTH_SENDING: usize = 8 << 10;
 
 /// One user's.
 pub(super) struct Pace {
@@ -59,13 +62,19 @@ impl Pace {
 pub(crate) struct Paced<F> {
     work: Pin<Box<F>>,
     link: Arc<Link>,
+    /// A stream of HTTP/2, and not the connection's own task.
+    is_stream: bool,
     has_run: bool,
     turn: Option<BoxFuture<'static, ()>>,
 }
 
 impl<F> Paced<F> {
     pub(crate) fn new(work: F, link: Arc<Link>) -> Self {
-        Self { work: Box::pin(work), link, has_run: false, turn: None }
+        Self { work: Box::pin(work), link, is_stream: false, has_run: false, turn: None }
+    }
+
+    pub(crate) fn stream(work: F, link: Arc<Link>) -> Self {
+        Self { is_stream: true, ..Self::new(work, link) }
     }
 }
 
@@ -75,7 +84,9 @@ impl<F: Future> Future for Paced<F> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let account = self.link.account();
         let (pace, has_run) = (&account.pace, self.has_run);
-        if self.turn.is_none() && (pace.is_spent() || pace.line(has_run).available_permits() == 0) {
+        if !self.is_stream && self.link.has_output.swap(false, Ordering::Relaxed) {
+            self.turn = None;
+        } else if self.turn.is_none() && (pace.is_spent() || pace.line(has_run).available_permits() == 0) {
             let account = account.clone();
             self.turn = Some(async move { account.pace.turn(has_run).await }.boxed());
         }
@@ -84,9 +95,12 @@ impl<F: Future> Future for Paced<F> {
             self.turn = None;
         }
         self.has_run = true;
-        let start = Instant::now();
+        let (start, unsent) = (Instant::now(), self.link.unsent.get());
         let outcome = self.work.as_mut().poll(context);
         pace.spent.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        if self.is_stream && self.link.unsent.get() >= unsent + WORTH_SENDING {
+            self.link.has_output.store(true, Ordering::Relaxed);
+        }
         outcome
     }
 }
@@ -120,5 +134,14 @@ mod tests {
         assert_eq!(tokio::spawn(Paced::new(async move { seen.load(Ordering::Relaxed) }, quiet)).await.unwrap(), 1);
         tasks.join_all().await;
         assert_eq!(done.load(Ordering::Relaxed), 20);
+    }
+
+    #[tokio::test]
+    async fn a_connection_skips_the_line_once_for_what_its_stream_has_made() {
+        let link = Link::new(&Accounts::default());
+        let _unsent = Paced::stream(async { link.unsent.add(WORTH_SENDING) }, link.clone()).await;
+        link.account().pace.line(false).forget_permits(usize::MAX);
+        let runs_at_once = || Paced::new(async {}, link.clone()).now_or_never().is_some();
+        assert_eq!([runs_at_once(), runs_at_once()], [true, false]);
     }
 }

@@ -74,7 +74,7 @@ struct InTurn(Arc<Link>);
 
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for InTurn {
     fn execute(&self, stream: F) {
-        tokio::spawn(Paced::new(stream, self.0.clone()));
+        tokio::spawn(Paced::stream(stream, self.0.clone()));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Work whose controllers look at many objects for each that they write: Services, and a DaemonSet.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -10,6 +12,10 @@ use crate::load::{each, poll};
 use crate::population::{App, LIMIT, apps};
 use crate::report::Figure;
 use crate::{Result, objects};
+
+/// The controllers look at each Service again a second after they have written for it. That is a part of its cost, and
+/// would otherwise be charged to whatever is measured next.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 struct Slices {
@@ -39,6 +45,11 @@ impl Loaded {
             })
             .await
         });
+        let work = async {
+            work.await?;
+            tokio::time::sleep(SECOND_LOOK).await;
+            Ok(())
+        };
         self.cpu("A Service for each Deployment, CPU per pod", self.pods.len(), work).await
     }
 
