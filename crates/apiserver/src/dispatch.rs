@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
 use percent_encoding::percent_decode_str;
 use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
+use setpoint_store::Failure;
 
 use crate::aggregation::proxy::Passage;
 use crate::audit::{self, Trail};
@@ -97,6 +98,17 @@ pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request
     trail.close(&inquiry, response, has_panicked).await
 }
 
+/// A stranger is not told where etcd is.
+async fn explain(server: &Arc<Shared>, inquiry: &Inquiry<'_>, failure: Failure) -> ApiError {
+    let is_known = authn::identify(server, inquiry).await.is_ok_and(|user| user.is_in("system:authenticated"));
+    if is_known || !server.store.is_shared() {
+        failure
+    } else {
+        Failure::Unreachable("the server's log has more".into())
+    }
+    .into()
+}
+
 /// The checks that every request passes, in their order.
 async fn pass_the_door(
     server: Arc<Shared>,
@@ -105,8 +117,10 @@ async fn pass_the_door(
     body: &mut RequestBody,
 ) -> Result<Response, ApiError> {
     // First, so that tokens, roles and definitions also count from the moment that any server acknowledged them.
-    if inquiry.must_be_current() {
-        server.store.barrier().await?;
+    if inquiry.must_be_current()
+        && let Err(failure) = server.store.barrier().await
+    {
+        return Err(Box::pin(explain(&server, inquiry, failure)).await);
     }
     let caller = authn::identify(&server, inquiry).await?;
     trail.open(inquiry, &caller).await?;
@@ -164,7 +178,10 @@ impl Inquiry<'_> {
     /// The others are answered from memory even while etcd is away.
     fn must_be_current(&self) -> bool {
         match &self.route {
-            Some(route) => !matches!(route.verb, Verb::Get | Verb::List) || self.query.text("resourceVersion") != "0",
+            Some(route) => {
+                let is_plain_read = matches!(route.verb, Verb::Get | Verb::List) && route.subresource.is_empty();
+                !is_plain_read || self.query.text("resourceVersion") != "0"
+            }
             None => self.path.starts_with("/api") || self.path.starts_with("/openapi"),
         }
     }
@@ -202,6 +219,7 @@ async fn serve(
         built_in => built_in,
     };
     let Some(handler) = handler.filter(|handler| handler.place().fits(route)) else {
+        server.definitions.check_loaded(route.group, route.resource)?;
         // A custom kind answers for a subresource that it lacks as it does for a missing object.
         let owner = server.definitions.find([route.group, route.version, route.resource, ""], false).await;
         return match owner.filter(|_| !route.subresource.is_empty()) {

@@ -17,6 +17,7 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
         match command {
             Command::Up(flags) => up::run(*flags, &mut roles, &mut server).await,
             Command::Apiserver { server: flags, .. } => {
+                crate::moving::catch_up(&flags, &[])?;
                 let server = server.insert(Server::start(*flags, Admin::UnlessClientCa).await?);
                 server.announce("Setpoint's API server is ready.", &[]).await?;
                 Err(server.tasks.failure().await)

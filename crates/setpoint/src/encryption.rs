@@ -3,11 +3,34 @@
 use std::path::Path;
 
 use setpoint_apiserver::Encryption;
+use setpoint_store::Record;
 
-use crate::Error;
 use crate::files::{self, Outlives};
+use crate::notes::Notes;
+use crate::{Error, keys};
 
 pub(crate) const FILE: &str = "encryption.yaml";
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{object} is encrypted with {key}, which the data folder does not have\n  \
+     Put {FILE} back, or start the server with --encryption-provider-config."
+)]
+pub(crate) struct MissingKey {
+    object: String,
+    key: String,
+}
+
+/// The keys that the server in `folder` last started with.
+pub(crate) fn of_folder(folder: &Path, notes: &Notes) -> Result<Encryption, Error> {
+    let given = notes.keys.clone().or_else(|| Some(folder.join(keys::GIVEN)).filter(|copy| copy.exists()));
+    let mut encryption = given.map(|path| Encryption::from_file(&path, false)).transpose()?.unwrap_or_default();
+    add_own_keys(&mut encryption, folder, false).map(|()| encryption)
+}
+
+pub(crate) fn check(keys: &Encryption, record: &Record) -> Result<(), MissingKey> {
+    keys.missing_key(&record.value).map_or(Ok(()), |key| Err(MissingKey { object: record.key.clone(), key }))
+}
 
 /// Adds the folder's keys, if it has any. With `makes_key` it gets one. The caller holds the folder's lock.
 pub(crate) fn add_own_keys(encryption: &mut Encryption, folder: &Path, makes_key: bool) -> Result<(), Error> {

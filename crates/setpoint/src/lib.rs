@@ -51,6 +51,10 @@ pub use test_cluster::{StartError, TestCluster};
 /// Why a command ended before it was told to.
 #[derive(Debug, thiserror::Error)]
 enum Error {
+    #[error(transparent)]
+    MissingKey(#[from] encryption::MissingKey),
+    #[error("{0}")]
+    StoreEnded(setpoint_store::Failure),
     #[error("there is no home folder to keep the cluster's data in\n  Name a folder with --data-dir.")]
     NoHome,
     #[error(transparent)]

@@ -25,6 +25,8 @@ pub(crate) enum MigrateError {
     Unknown(String),
     #[error("{0:?} could be any of {1}\n  Give it with its group.")]
     Ambiguous(String, String),
+    #[error("its storage version {0} is not served\n  Serve it for the time of the migration.")]
+    Unserved(String),
     #[error("{count} could not be stored again:\n{causes}  Mend or delete them, and run this again.")]
     Left { count: String, causes: String },
     #[error("the definition of {0} changed meanwhile, so its storedVersions were left as they are\n  Run this again.")]
@@ -37,12 +39,19 @@ pub(crate) async fn run(flags: flags::Migrate) -> Result<(), Error> {
 }
 
 async fn migrate(client: &Client, name: &str) -> Result<(), MigrateError> {
-    let resource = choose(&client.discover().await?.resources, name)?;
+    let mut resource = choose(&client.discover().await?.resources, name)?;
     // Read first: whatever is written from here on is in this definition's storage version.
     let definition = match resource.group.contains('.') {
         true => client.get::<CustomResourceDefinition>(&Key::cluster(&resource.to_string())).await?,
         false => None,
     };
+    // Through any other version, an object would lose the fields which that one lacks.
+    if let Some(storage) = definition.iter().flat_map(|it| it.spec.versions()).find(|version| version.storage) {
+        if !storage.served {
+            return Err(MigrateError::Unserved(storage.name.clone()));
+        }
+        resource.version = storage.name.clone().into();
+    }
     let objects = client.list_metadata(&resource, &Query::default()).await?;
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left");
     let bar = ProgressBar::new(objects.len() as u64).with_message(resource.to_string());

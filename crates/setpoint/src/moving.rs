@@ -13,11 +13,14 @@ use std::time::Duration;
 use tokio::io::unix::AsyncFd;
 
 use crate::files::blocking;
+use crate::notes::{Link, Notes};
 use crate::tasks::Tasks;
-use crate::{Error, console, pki};
+use crate::{Error, console, flags, node, server};
 
 /// An address that is renewed may be gone for a moment, and a new one comes before its routes.
 const SETTLING: Duration = Duration::from_secs(2);
+/// How many of the machine's earlier addresses a flag may still name.
+const EARLIER_ADDRESSES: usize = 16;
 const FLAGS: [&str; 3] = ["--advertise-address", "--bind-address", "--node-ip"];
 
 /// The machine has lost the address `from`.
@@ -28,15 +31,44 @@ pub(crate) struct Moved {
     to: IpAddr,
 }
 
-/// Fails `tasks` with [`Moved`] once the machine lacks `address`, and has another of its family.
-pub(crate) fn follow(address: IpAddr, tasks: &mut Tasks) {
+/// `None` for loopback, and for an address that the machine does not have.
+pub(crate) fn link_of(address: IpAddr) -> Option<Link> {
+    let (name, _) = held().into_iter().find(|(_, held)| *held == address && !held.is_loopback())?;
+    Some(Link { has_default_route: node::default_link().as_ref() == Some(&name), name })
+}
+
+/// Notes where `advertised` is. Gives its link if it is or was the machine's own; one that never was may be a router's.
+pub(crate) fn note(notes: &mut Notes, advertised: IpAddr) -> Option<Link> {
+    if let Some(link) = link_of(advertised) {
+        notes.addresses.retain(|earlier| *earlier != advertised);
+        notes.addresses.insert(0, advertised);
+        notes.addresses.truncate(EARLIER_ADDRESSES);
+        notes.link = Some(link);
+    }
+    notes.link.clone().filter(|_| notes.addresses.contains(&advertised))
+}
+
+/// Fails with [`Moved`] if a flag names an address that the machine has lost since the last start.
+pub(crate) fn catch_up(server: &flags::Server, node_addresses: &[IpAddr]) -> Result<(), Error> {
+    let notes = Notes::read(&server::folder_or_default(server.data_dir.as_deref())?)?;
+    let named = server.bind_address.iter().chain(&server.advertise_address).chain(node_addresses);
+    let mut own = named.filter(|address| notes.addresses.contains(address));
+    own.find_map(|address| Moved::find(*address, notes.link.as_ref()?)).map_or(Ok(()), |moved| Err(moved.into()))
+}
+
+/// Fails `tasks` with [`Moved`] once the machine has another address in the place of this one.
+pub(crate) fn follow(address: IpAddr, link: Link, tasks: &mut Tasks) {
+    let find = move || {
+        let link = link.clone();
+        blocking(move || Moved::find(address, &link))
+    };
     let watching = tasks.token().run_until_cancelled_owned(async move {
         let mut changes = Changes::new();
         loop {
-            if blocking(move || successor(address)).await.is_some() {
+            if find().await.is_some() {
                 tokio::time::sleep(SETTLING).await;
-                if let Some(to) = blocking(move || successor(address)).await {
-                    return Moved { from: address, to };
+                if let Some(moved) = find().await {
+                    return moved;
                 }
             }
             changes.next().await;
@@ -46,14 +78,29 @@ pub(crate) fn follow(address: IpAddr, tasks: &mut Tasks) {
         .try_spawn("the watch on this machine's address", async { watching.await.map_or(Ok(()), |it| Err(it.into())) });
 }
 
-fn successor(address: IpAddr) -> Option<IpAddr> {
-    if pki::host_addresses().ok()?.contains(&address) {
-        return None;
-    }
-    crate::node::usual_address().filter(|new| new.is_ipv4() == address.is_ipv4() && *new != address)
+/// Each address with the name of its link.
+fn held() -> Vec<(String, IpAddr)> {
+    if_addrs::get_if_addrs().into_iter().flatten().map(|link| (link.name.clone(), link.ip())).collect()
+}
+
+/// Only on the same link, or on the one that has taken its default route. Any other may be a bridge for containers, or
+/// the public side of a machine that was to serve its VPN.
+fn successor(address: IpAddr, link: &Link, held: &[(String, IpAddr)], default: Option<&str>) -> Option<IpAddr> {
+    let is_local = |it: &IpAddr| match it {
+        IpAddr::V4(it) => it.is_loopback() || it.is_link_local(),
+        IpAddr::V6(it) => it.is_loopback() || it.is_unicast_link_local(),
+    };
+    let on =
+        |name: &str| held.iter().find(|(its, it)| its == name && it.is_ipv4() == address.is_ipv4() && !is_local(it));
+    let (_, found) = on(&link.name).or_else(|| on(default.filter(|_| link.has_default_route)?))?;
+    held.iter().all(|(_, it)| *it != address).then_some(*found)
 }
 
 impl Moved {
+    fn find(from: IpAddr, link: &Link) -> Option<Self> {
+        successor(from, link, &held(), node::default_link().as_deref()).map(|to| Self { from, to })
+    }
+
     /// Returns only if the program cannot be started.
     pub(crate) fn start_again(&self) -> Error {
         console::warn(format_args!("{self}; starting again"));
@@ -124,6 +171,21 @@ fn subscribe() -> io::Result<std::os::fd::OwnedFd> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_is_followed_on_its_link_or_with_the_default_route_and_nowhere_else() {
+        let next = |has_default_route, held: &[(&str, &str)], default| {
+            let held = Vec::from_iter(held.iter().map(|(name, it)| (name.to_string(), it.parse().unwrap())));
+            let link = Link { name: "eth0".into(), has_default_route };
+            successor("192.0.2.1".parse().unwrap(), &link, &held, default).map(|it| it.to_string())
+        };
+        let (bridge, new, wifi) = (("docker0", "172.17.0.1"), ("eth0", "192.0.2.9"), ("wlan0", "192.0.2.7"));
+        assert_eq!(next(false, &[bridge, new], None).unwrap(), new.1);
+        assert_eq!(next(true, &[bridge, wifi], Some("wlan0")).unwrap(), wifi.1);
+        assert_eq!(next(true, &[bridge, ("eth0", "169.254.1.1"), ("eth0", "2001:db8::1")], None), None);
+        assert_eq!(next(false, &[wifi], Some("wlan0")), None);
+        assert_eq!(next(true, &[new, ("eth0", "192.0.2.1")], Some("eth0")), None);
+    }
 
     #[test]
     fn only_the_flags_that_name_this_machine_get_its_new_address() {

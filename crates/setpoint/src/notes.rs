@@ -19,8 +19,20 @@ pub(crate) struct Notes {
     pub(crate) keys: Option<PathBuf>,
     /// Those that every server of the cluster must have, each as `--name=value`.
     pub(crate) flags: Vec<String>,
+    /// The flags that named files which neither a backup nor a new server gets.
+    pub(crate) files: Vec<String>,
     /// Addresses that the server has advertised and that were the machine's own, newest first.
     pub(crate) addresses: Vec<IpAddr>,
+    /// Where the newest of those was.
+    pub(crate) link: Option<Link>,
+}
+
+/// A network interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Link {
+    pub(crate) name: String,
+    pub(crate) has_default_route: bool,
 }
 
 /// Where the objects are.

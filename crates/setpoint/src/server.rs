@@ -1,6 +1,6 @@
 //! The API server with all that it stands on: the data folder, the store, the socket and the certificates.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +10,11 @@ use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use setpoint_api::Time;
 use setpoint_apiserver::{ApiServer, Config, Tls};
-use setpoint_store::Store;
+use setpoint_store::{Failure, Store};
 
 use crate::files::blocking;
 use crate::kubeconfig::{self, Kubeconfig};
-use crate::notes::{Notes, Whereabouts};
+use crate::notes::{Link, Notes, Whereabouts};
 use crate::pki::{self, Authority, HostAddresses, PkiError, Serving};
 use crate::storage::Opened;
 use crate::tasks::Tasks;
@@ -23,9 +23,6 @@ use crate::{Error, console, flags, keys, listen, moving, storage};
 
 /// How often a running server gives its kubeconfig a new certificate, which is valid for a year.
 const KUBECONFIG_RENEWAL: Duration = Duration::from_secs(30 * 24 * 3600);
-
-/// How many of the machine's earlier addresses a flag may still name.
-const EARLIER_ADDRESSES: usize = 16;
 
 /// When the cluster's own authority is trusted for clients, and signs an administrator's kubeconfig.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,8 +49,8 @@ struct Place {
     folder: Option<PathBuf>,
     bound: SocketAddr,
     advertised: SocketAddr,
-    /// Whether that is, or was, an address of this machine that can change.
-    is_followed: bool,
+    /// Its link, if that is or was an address of this machine that can change.
+    link: Option<Link>,
     /// The members, if the objects are in etcd.
     etcd: Option<String>,
 }
@@ -82,6 +79,8 @@ pub(crate) struct Grounds {
     listener: TcpListener,
     opened: Opened,
     place: Place,
+    /// Unless they are as they were.
+    notes: Option<Notes>,
 }
 
 impl Grounds {
@@ -101,7 +100,7 @@ impl Server {
     }
 
     pub(crate) async fn start_on(grounds: Grounds) -> Result<Self, Error> {
-        let Grounds { flags, config, token_key, own, given, listener, opened, place } = grounds;
+        let Grounds { flags, config, token_key, own, given, listener, opened, place, notes } = grounds;
         // Each of these waits for the disk.
         let (saved, credentials, api) = tokio::join!(
             biased;
@@ -114,14 +113,23 @@ impl Server {
         );
         let ((tls, kubeconfig), api) = (credentials?, api?);
         saved?;
+        // Only now, so that a start which lacks a key does not make the folder forget where that is.
+        if let Some((notes, folder)) = notes.zip(place.folder.clone()) {
+            // A full disk must not keep the cluster from being read.
+            blocking(move || notes.write(&folder)).await.unwrap_or_else(console::warn);
+        }
         let (network, mut tasks) = (Threads::start("network").map_err(Error::System)?, Tasks::default());
         let on_network = network.handle().enter();
         let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::System)?;
         let (serving, stop) = (api.clone(), tasks.token());
         tasks.try_spawn("the API server", async move { Ok(serving.serve(listener, tls, stop).await?) });
         drop(on_network);
-        if place.is_followed {
-            moving::follow(place.advertised.ip(), &mut tasks);
+        if let Some(link) = place.link.clone() {
+            moving::follow(place.advertised.ip(), link, &mut tasks);
+        }
+        if opened.store.is_shared() {
+            let watching = tasks.token().run_until_cancelled_owned(until_replaced(opened.store.clone()));
+            tasks.try_spawn("the watch on etcd", async { watching.await.unwrap_or(Ok(())) });
         }
         Ok(Self { api, tasks, opened, place, kubeconfig, _network: network })
     }
@@ -134,7 +142,11 @@ impl Server {
         let mut text = format!("{title}\n");
         text.extend(usual.iter().chain(details).map(|(name, value)| format!("  {name:<12}{value}\n")));
         if let Some(kubeconfig) = self.kubeconfig.clone() {
-            write(&kubeconfig).await?;
+            match write(&kubeconfig).await {
+                // As on a full disk.
+                Err(error) if kubeconfig.path.is_file() => console::warn(error),
+                outcome => outcome?,
+            }
             text += &format!("\nexport KUBECONFIG={}\n", console::shell_word(&kubeconfig.path.to_string_lossy()));
             let renewal = self.tasks.token().run_until_cancelled_owned(renew(kubeconfig));
             self.tasks.spawn("the renewal of the kubeconfig", async { _ = renewal.await });
@@ -187,7 +199,10 @@ fn acquire(mut flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     let earlier = folder.as_deref().map(Notes::read).transpose()?.unwrap_or_default();
     let mut notes = earlier.clone();
     let mut open_store = || match &folder {
-        Some(folder) => storage::open(folder, &mut notes, &flags.storage),
+        Some(folder) => {
+            let makes_authority = given.serving.is_none() && !folder.join("ca.key").exists();
+            storage::open(folder, &mut notes, &flags.storage, makes_authority)
+        }
         None => Ok(Opened { store: Store::in_memory(), _lock: None }),
     };
     let address = listen::bind_address(flags.bind_address, flags.advertise_address);
@@ -202,22 +217,21 @@ fn acquire(mut flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     let opened = open_store()?;
     if let Some(folder) = &folder {
         // In etcd, it would shut out every server that lacks this folder, Kubernetes' own among them.
-        let makes_key =
-            admin == Admin::Always && flags.encryption_provider_config.is_none() && !opened.store.is_shared();
-        crate::encryption::add_own_keys(&mut config.encryption, folder, makes_key)?;
+        let wants_key = admin == Admin::Always && flags.encryption_provider_config.is_none();
+        crate::encryption::add_own_keys(&mut config.encryption, folder, wants_key && !opened.store.is_shared())?;
+        if wants_key && !folder.join(crate::encryption::FILE).exists() {
+            console::warn("Secrets are stored in etcd unencrypted\n  Give all servers --encryption-provider-config.");
+        }
     }
     let advertised =
         listen::advertised_address(flags.advertise_address, address, || pki::host_addresses().unwrap_or_default());
-    let is_followed = note_address(&mut notes, advertised);
+    let link = moving::note(&mut notes, advertised);
     notes.keys = flags.encryption_provider_config.as_ref().map(path::absolute).transpose().map_err(Error::System)?;
     notes.flags.clone_from(&flags.cluster_wide);
-    if let Some(folder) = folder.as_ref().filter(|_| notes != earlier) {
-        // A full disk must not keep the cluster from being read.
-        notes.write(folder).unwrap_or_else(console::warn);
-    }
+    notes.files.clone_from(&flags.naming_files);
     let place = Place {
-        is_followed,
-        etcd: if let Some(Whereabouts::Etcd(etcd)) = notes.store { Some(etcd.servers.join(",")) } else { None },
+        link,
+        etcd: if let Some(Whereabouts::Etcd(etcd)) = &notes.store { Some(etcd.servers.join(",")) } else { None },
         folder: folder.map(path::absolute).transpose().map_err(Error::System)?,
         bound: SocketAddr::new(address, port),
         advertised: SocketAddr::new(advertised, port),
@@ -232,17 +246,19 @@ fn acquire(mut flags: flags::Server, admin: Admin) -> Result<Grounds, Error> {
     // Nothing under `up` makes a cluster IP lead anywhere.
     config.aggregation.routes_to_endpoints |=
         admin == Admin::Always && flags.aggregation.enable_aggregator_routing.is_none();
-    Ok(Grounds { flags, config, token_key, own, given, listener, opened, place })
+    let notes = Some(notes).filter(|notes| *notes != earlier);
+    Ok(Grounds { flags, config, token_key, own, given, listener, opened, place, notes })
 }
 
-/// Whether `advertised` is or was the machine's own. One that never was may be a router's, and is left alone.
-fn note_address(notes: &mut Notes, advertised: IpAddr) -> bool {
-    if !advertised.is_loopback() && pki::host_addresses().is_ok_and(|held| held.contains(&advertised)) {
-        notes.addresses.retain(|earlier| *earlier != advertised);
-        notes.addresses.insert(0, advertised);
-        notes.addresses.truncate(EARLIER_ADDRESSES);
+/// A restart decides what to make of an etcd that has been replaced.
+async fn until_replaced(store: Store) -> Result<(), Error> {
+    while let Some(silence) = store.silence() {
+        silence.await;
+        if let Err(failure @ Failure::Replaced(_)) = store.health() {
+            return Err(Error::StoreEnded(failure));
+        }
     }
-    notes.addresses.contains(&advertised)
+    Ok(())
 }
 
 /// Loads or makes the authorities that no flag stands in for, and tells `config` of all that are trusted.

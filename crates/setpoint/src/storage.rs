@@ -3,12 +3,16 @@
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use setpoint_store::{Endpoint, EtcdSettings, Folder, FolderRecords, OpenError, Options, Store};
+use setpoint_store::{Endpoint, EtcdRecords, EtcdSettings, Folder, FolderRecords, OpenError, Options, Store};
 
 use crate::flags::{self, EtcdAccess};
 use crate::notes::{self, Etcd, Notes, Whereabouts};
 use crate::{Error, console, pki};
 
+/// Every cluster has this key.
+const SIGN_OF_LIFE: &str = "/registry/namespaces/kube-system";
+/// A cluster has this key once its controllers have an authority.
+const PUBLISHED_AUTHORITY: &str = "/registry/configmaps/kube-system/kube-root-ca.crt";
 const USUAL_COMPACTION: Duration = Duration::from_mins(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +22,12 @@ pub(crate) enum StorageError {
          Move it with `setpoint backup` and `setpoint restore --etcd-servers`, or pick another folder with --data-dir."
     )]
     OwnStore(PathBuf),
+    #[error(
+        "the etcd at {0} holds no cluster, though this data folder belongs to one\n  \
+         Check --etcd-servers, or fill it with `setpoint restore`. To begin again, remove {file} from the folder.",
+        file = notes::FILE
+    )]
+    EmptyEtcd(String),
     #[error("a restore into the data folder {0} has not finished\n  Run `setpoint restore` again.")]
     HalfRestored(PathBuf),
     #[error("{0:?} in {file} is no address of etcd\n  Give --etcd-servers again.", file = notes::FILE)]
@@ -53,8 +63,16 @@ pub(crate) fn locate(folder: &Path, notes: &Notes, flags: &EtcdAccess) -> Result
     }
 }
 
-/// Records in `notes` which it was.
-pub(crate) fn open(folder: &Path, notes: &mut Notes, flags: &flags::Storage) -> Result<Opened, Error> {
+/// Records in `notes` which it was. `makes_authority` is whether the server will serve under a new one.
+pub(crate) fn open(
+    folder: &Path,
+    notes: &mut Notes,
+    flags: &flags::Storage,
+    makes_authority: bool,
+) -> Result<Opened, Error> {
+    if flags.etcd.etcd_servers.as_ref().is_some_and(|members| members.0.is_empty()) {
+        console::warn("ignoring --etcd-servers: it is empty");
+    }
     let Some(etcd) = locate(folder, notes, &flags.etcd)? else {
         if flags.etcd_compaction_interval.is_some() {
             return Err(StorageError::NeedsEtcd("--etcd-compaction-interval").into());
@@ -64,10 +82,16 @@ pub(crate) fn open(folder: &Path, notes: &mut Notes, flags: &flags::Storage) -> 
     };
     let compaction_interval = flags.etcd_compaction_interval.unwrap_or(USUAL_COMPACTION);
     let (settings, lock) = (EtcdSettings { compaction_interval, ..etcd.settings()? }, Folder::lock(folder)?);
-    if let Some(Whereabouts::Etcd(earlier)) = &notes.store
-        && !earlier.servers.iter().any(|member| etcd.servers.contains(member))
-    {
-        console::warn(format_args!("this data folder last used the etcd at {}", earlier.servers.join(",")));
+    if let Some(Whereabouts::Etcd(earlier)) = &notes.store {
+        if !earlier.servers.iter().any(|member| etcd.servers.contains(member)) {
+            console::warn(format_args!("this data folder last used the etcd at {}", earlier.servers.join(",")));
+        }
+        etcd.records_of_cluster()?;
+    } else if makes_authority && EtcdRecords::connect(&settings)?.holds(PUBLISHED_AUTHORITY)? {
+        console::warn(
+            "the cluster in this etcd has an authority, and this server makes another, which its pods will not trust\n  \
+             Start it with the command from `setpoint token --server`, or put ca.crt, ca.key and sa.key in its folder.",
+        );
     }
     let store = Store::connect(&settings, Options::default())?;
     notes.store = Some(Whereabouts::Etcd(etcd));
@@ -86,6 +110,17 @@ impl Etcd {
             certfile: absolute(&flags.etcd_certfile)?,
             keyfile: absolute(&flags.etcd_keyfile)?,
         }))
+    }
+
+    /// Refuses an etcd that has lost its data.
+    pub(crate) fn records_of_cluster(&self) -> Result<EtcdRecords, Error> {
+        let records = EtcdRecords::connect(&self.settings()?)?;
+        records.revision()?;
+        if records.holds(SIGN_OF_LIFE)? {
+            Ok(records)
+        } else {
+            Err(StorageError::EmptyEtcd(self.servers.join(",")).into())
+        }
     }
 
     /// Reads the files that it names.

@@ -9,13 +9,14 @@ use crate::node::{self, Choice, Claim, Member, Obstacle};
 use crate::roles::{Access, CONTROLLER_MANAGER, SCHEDULER};
 use crate::server::{Admin, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console, elected, flags, peers, pki, roles};
+use crate::{Error, apply, console, elected, flags, moving, peers, pki, roles};
 
 /// Leaves what it has started in `roles` and `server`, for the caller to stop however this ends.
 pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
     let paths = std::mem::take(&mut flags.apply);
     let manifests = if paths.is_empty() { None } else { Some(blocking(move || apply::read(&paths)).await?) };
     let choice = Choice::of(flags.runtime, flags.nodes.is_some(), Obstacle::here())?;
+    moving::catch_up(&flags.server, &flags.agent.node_ip)?;
     peers::join(&flags.join, &mut flags.server).await?;
     let real = claim_machine(choice, &mut flags)?;
     let mut controllers = flags.controllers.config()?;

@@ -81,9 +81,17 @@ impl Collection {
     }
 
     /// Fails if another server has stored that object in a form which this one cannot read, so that reads show an older
-    /// version or none. With the empty name it is about all objects.
+    /// version or none. With the empty name it is about all objects in `namespace`, if that is not empty too.
     pub fn check_readable(&self, namespace: &str, name: &str) -> Result<(), Failure> {
-        if self.0.unreadable.read().is_empty() { Ok(()) } else { self.check_key(key::join(namespace, name).as_deref()) }
+        let is_meant = |key: &str| {
+            let (its_namespace, its_name) = key::split(key);
+            (namespace.is_empty() || namespace == its_namespace) && (name.is_empty() || name == its_name)
+        };
+        let unreadable = self.0.unreadable.read();
+        unreadable
+            .iter()
+            .find(|(key, _)| is_meant(key))
+            .map_or(Ok(()), |(_, why)| Err(Failure::Unreadable(why.clone())))
     }
 
     /// The last revision that changed this collection, or zero if none has. It is one atomic load.
@@ -175,10 +183,8 @@ impl Collection {
         std::mem::replace(&mut state.ring, Ring::new(revision)).evict(usize::MAX)
     }
 
-    pub(crate) fn check_key(&self, key: Option<&str>) -> Result<(), Failure> {
-        let unreadable = self.0.unreadable.read();
-        let why = key.map_or_else(|| unreadable.values().next(), |key| unreadable.get(key));
-        why.map_or(Ok(()), |why| Err(Failure::Unreadable(why.clone())))
+    pub(crate) fn check_key(&self, key: &str) -> Result<(), Failure> {
+        self.0.unreadable.read().get(key).map_or(Ok(()), |why| Err(Failure::Unreadable(why.clone())))
     }
 
     pub(crate) fn unreadable(&self) -> &RwLock<BTreeMap<Arc<str>, String>> {

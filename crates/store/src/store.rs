@@ -151,6 +151,14 @@ impl Store {
         }
     }
 
+    /// Ends when etcd has been silent for some seconds, so that memory may be out of date. `None` without etcd.
+    pub fn silence(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
+        match &*self.backend {
+            Backend::Embedded(_) => None,
+            Backend::Etcd(etcd) => Some(etcd.silence()),
+        }
+    }
+
     /// Refuses new commits, finishes the queued ones, folds the log into the database, unlocks the folder and ends
     /// all watches. Collections can still be read.
     pub async fn close(&self) {

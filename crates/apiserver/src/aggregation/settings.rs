@@ -5,6 +5,8 @@ use std::path::Path;
 use crate::config_file::{ConfigError, ConfigFile};
 use crate::outbound::{Credentials, Source};
 
+const CERTIFICATE_FLAG: &str = "--proxy-client-cert-file";
+
 /// How the server reaches aggregated APIs, and webhooks behind Services.
 #[derive(Clone, Debug)]
 pub struct Aggregation {
@@ -28,9 +30,16 @@ impl Aggregation {
     /// Shows aggregated APIs this PEM certificate, so that they believe who the user is. The files may be replaced
     /// while the server runs.
     pub fn show_certificate(&mut self, certificate: &Path, key: &Path) -> Result<(), ConfigError> {
-        let certificate = Source::File(ConfigFile::new("--proxy-client-cert-file", certificate));
+        let certificate = Source::File(ConfigFile::new(CERTIFICATE_FLAG, certificate));
         let key = Source::File(ConfigFile::new("--proxy-client-key-file", key));
         self.credentials = Credentials::default().with_certificate(certificate, key)?;
+        Ok(())
+    }
+
+    /// The same, for a certificate that is kept only in memory.
+    pub fn show_issued(&mut self, certificate: String, key: String) -> Result<(), ConfigError> {
+        let source = |pem: String| Source::Within(ConfigFile::new(CERTIFICATE_FLAG, Path::new("")), pem.into());
+        self.credentials = Credentials::default().with_certificate(source(certificate), source(key))?;
         Ok(())
     }
 }

@@ -30,13 +30,13 @@ pub(super) async fn keep_service(server: &Arc<Shared>) -> Result<(), Failed> {
     let Some(first) = range.hosts().find(|host| *host != range.network()) else { return Ok(()) };
     let held = read::<Service>(server, HOME, NAME).filter(|_| server.store.is_shared());
     let first = held.as_ref().and_then(|held| held.spec.cluster_ip.parse().ok()).unwrap_or(first);
-    let mut servers = server.presence.servers();
-    // A slice has one port. With no server left, the Service keeps its own.
-    let ports = servers.iter().map(|it| it.port());
-    let port = ports.max_by_key(|port| (servers.iter().filter(|it| it.port() == *port).count(), Reverse(*port)));
-    let last = || held.as_ref()?.spec.ports.first()?.target_port.to_string().parse().ok();
-    let port = port.or_else(last).unwrap_or(server.config.advertised.port());
-    servers.retain(|it| it.port() == port && is_reachable(it.ip()) && it.is_ipv4() == first.is_ipv4());
+    let mut servers = server.presence.servers(server);
+    servers.retain(|it| is_reachable(it.ip()) && it.is_ipv4() == first.is_ipv4());
+    // A slice has one port. It keeps that while any server has it, or none is left.
+    let last = target_port(server).filter(|_| server.store.is_shared());
+    let port = servers.iter().map(|it| it.port()).max_by_key(|port| (Some(*port) == last, Reverse(*port)));
+    let port = port.or(last).unwrap_or(server.config.advertised.port());
+    servers.retain(|it| it.port() == port);
     let (mut addresses, port) = (Vec::from_iter(servers.iter().map(|it| it.ip().to_string())), port.into());
     addresses.sort();
     let (service, slice) = (service(first, port), slice(&addresses, first, port));
@@ -51,6 +51,11 @@ pub(super) async fn keep_service(server: &Arc<Shared>) -> Result<(), Failed> {
         }),
     );
     outcomes.0.and(outcomes.1).and(outcomes.2)
+}
+
+/// Of the Service as it is stored.
+pub(super) fn target_port(server: &Shared) -> Option<u16> {
+    read::<Service>(server, HOME, NAME)?.spec.ports.first()?.target_port.to_string().parse().ok()
 }
 
 pub(super) async fn keep_range(server: &Arc<Shared>) -> Result<(), Failed> {

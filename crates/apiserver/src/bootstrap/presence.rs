@@ -11,7 +11,7 @@ use setpoint_api::meta::v1::{ObjectMeta, TypeMeta};
 use setpoint_store::{Collection, Commit, Expect, Failure, LoadError, Object, Outcome, SERVERS, Store};
 use tokio::sync::Mutex;
 
-use super::network::is_reachable;
+use super::network::{is_reachable, target_port};
 use crate::registry::{Form, JsonCodec, NO_UID};
 use crate::server::Shared;
 
@@ -34,12 +34,13 @@ impl Presence {
     }
 
     /// The addresses of the servers that are alive. Every server of a store gives the same answer.
-    pub(crate) fn servers(&self) -> BTreeSet<SocketAddr> {
+    pub(crate) fn servers(&self, server: &Shared) -> BTreeSet<SocketAddr> {
         let Some(records) = &self.records else { return [self.own].into() };
         let mut found = Vec::from_iter(records.snapshot().iter().filter_map(|record| address_in(&record)));
-        // Kubernetes records no port, and expects all servers to have the same.
-        let usual = found.iter().map(SocketAddr::port).filter(|port| *port != 0).min().unwrap_or(self.own.port());
-        found.iter_mut().filter(|address| address.port() == 0).for_each(|address| address.set_port(usual));
+        // Kubernetes records no port, and puts its own in the Service.
+        for address in found.iter_mut().filter(|address| address.port() == 0) {
+            address.set_port(target_port(server).unwrap_or(self.own.port()));
+        }
         found.into_iter().collect()
     }
 

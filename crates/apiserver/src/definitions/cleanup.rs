@@ -21,7 +21,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// The work ends with the definition's era, and the next era starts it again.
 pub(super) fn start_if_due(server: &Arc<Shared>, defined: &Arc<Defined>) {
     let metadata = &defined.outline.metadata;
-    let is_due = metadata.is_deleting() && metadata.has_finalizer(CLEANUP_FINALIZER);
+    let is_due = metadata.is_deleting() && metadata.has_finalizer(CLEANUP_FINALIZER) && defined.unloaded.is_none();
     if is_due && !defined.era.is_cleaning.swap(true, Ordering::Relaxed) {
         let work = keep_trying(Arc::downgrade(server), defined.clone());
         tokio::spawn(defined.era.ended.clone().run_until_cancelled_owned(work));

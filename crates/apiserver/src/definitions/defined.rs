@@ -9,7 +9,7 @@ use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDe
 use setpoint_api::json::{self, DecodeError};
 use setpoint_api::meta::v1::TypeMeta;
 use setpoint_kinds::custom::{Definition, Part};
-use setpoint_store::{Collection, Object};
+use setpoint_store::{Collection, Failure, Object};
 
 use super::convert::{Custom, Era};
 use super::status;
@@ -30,6 +30,8 @@ pub(crate) struct Defined {
     pub(crate) served: Vec<Arc<Served>>,
     /// The storage version's own endpoint, whether or not that is served.
     pub(super) storage: Option<Arc<Served>>,
+    /// Why its objects could not be loaded.
+    pub(super) unloaded: Option<Failure>,
 }
 
 impl Defined {
@@ -43,7 +45,7 @@ impl Defined {
         outline.spec.versions_mut().iter_mut().for_each(|version| version.schema = None);
         outline.metadata.managed_fields = Vec::new();
         outline.metadata.annotations.retain(|key, _| key == status::APPROVAL);
-        Ok(Self { record, outline, era, served: Vec::new(), storage: None })
+        Ok(Self { record, outline, era, served: Vec::new(), storage: None, unloaded: None })
     }
 
     /// Whether objects look the same under `later`, whose descriptions this may erase.

@@ -142,6 +142,8 @@ impl Keeper {
                     complain(cause.to_string().into());
                     let may_pass = matches!(&cause, LoadError::Read { cause: Failure::Unreachable(_), .. });
                     self.unserved.extend(may_pass.then(|| record.name().into()));
+                    let failure = if may_pass { Failure::Unreachable } else { Failure::Unreadable };
+                    defined.unloaded = Some(failure(cause.to_string()));
                     self.unloaded = Some(cause);
                 }
             }

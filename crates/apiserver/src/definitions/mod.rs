@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub(crate) use convert::Custom;
 pub(crate) use defined::Defined;
 use parking_lot::RwLock;
-use setpoint_store::{Collection, Object, Revision};
+use setpoint_store::{Collection, Failure, Object, Revision};
 use tokio::sync::watch;
 
 use crate::registry::{Place, Served};
@@ -58,6 +58,11 @@ impl Definitions {
         let defined = table.get(group)?.get(plural)?;
         let mut endpoints = defined.served.iter().chain(defined.storage.iter().filter(|_| even_unserved));
         endpoints.find(|it| it.resource().version == version && it.place.subresource == subresource).cloned()
+    }
+
+    /// A 404 would tell the garbage collector that the kind's objects are gone.
+    pub(crate) fn check_loaded(&self, group: &str, plural: &str) -> Result<(), Failure> {
+        self.table.read().get(group).and_then(|group| group.get(plural)?.unloaded.clone()).map_or(Ok(()), Err)
     }
 
     /// The own endpoint of a kind, in a version that is served.

@@ -87,7 +87,7 @@ impl Rules {
         self.keys().filter(|key| !kept.contains(&key.stamp)).map(Key::name).collect()
     }
 
-    fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
         self.0.iter().flat_map(|rule| &rule.keys).flatten()
     }
 

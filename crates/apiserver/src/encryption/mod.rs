@@ -90,6 +90,13 @@ impl Encryption {
         Ok(config::for_secrets(&format!("setpoint-{:08x}", fastrand::u32(..)), &secret.expose()))
     }
 
+    /// Names the key that a `stored` value is sealed with, if no resource has that key.
+    pub fn missing_key(&self, stored: &[u8]) -> Option<String> {
+        let has_it =
+            || self.rules().iter().chain(&self.own).any(|rules| rules.keys().any(|key| key.is_named_by(stored)));
+        key::named_by(stored).filter(|_| !has_it())
+    }
+
     pub(crate) fn of(&self, group: &str, resource: &str) -> Seal {
         Seal { encryption: self.clone(), group: group.into(), resource: resource.into() }
     }

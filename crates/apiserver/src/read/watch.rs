@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture};
 use futures_util::{FutureExt, stream};
 use http::StatusCode;
 use setpoint_schema::protobuf::{self, Envelope};
@@ -93,7 +93,7 @@ struct Source {
     alarm: Pin<Box<Sleep>>,
     /// When it may next take changes, if many others get them too.
     pause_until: Option<Instant>,
-    /// Ends when a custom kind's definition changes what its objects look like.
+    /// Ends when a custom kind's definition changes what its objects look like, or when this server has lost etcd.
     era: BoxFuture<'static, ()>,
 }
 
@@ -103,6 +103,10 @@ impl Source {
         let era = match &call.served.custom {
             Some(custom) => custom.era.ended.clone().cancelled_owned().boxed(),
             None => std::future::pending().boxed(),
+        };
+        let era = match call.server.store.silence() {
+            Some(silence) => future::select(era, Box::pin(silence)).map(drop).boxed(),
+            None => era,
         };
         let alarm = Box::pin(tokio::time::sleep_until(ends_at));
         let mut source = Self { existing: None, changes, filter, ends_at, bookmarks, era, alarm, pause_until: None };

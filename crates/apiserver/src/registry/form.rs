@@ -10,9 +10,6 @@ use setpoint_api::{Object, json};
 use setpoint_schema::protobuf::{self, Envelope};
 use setpoint_store::{CodecError, Store};
 
-/// Versions that Kubernetes stores, each with the served one whose fields it has.
-const TWINS: [(&str, &str); 2] =
-    [("resource.k8s.io/v1beta2", "resource.k8s.io/v1"), ("storage.k8s.io/v1beta1", "storage.k8s.io/v1")];
 const OLD_DEFINITION: &str = "apiextensions.k8s.io/v1beta1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +48,7 @@ impl Form {
     ) -> Result<(), CodecError> {
         if self == Self::Protobuf {
             let Envelope { api_version, kind, message } = Envelope::parse(persisted)?;
-            let twin = TWINS.iter().find(|(stored, _)| *stored == api_version).map(|(_, served)| *served);
-            let found = TypeMeta::new(twin.unwrap_or(api_version), kind);
+            let found = TypeMeta::new(twin(api_version, kind).unwrap_or(api_version), kind);
             recognise(&found, expected)?;
             protobuf::decode(message, blank)?;
             *blank.type_meta_mut() = found;
@@ -61,8 +57,8 @@ impl Form {
         let is_definition = expected.is_some_and(|it| it.kind == "CustomResourceDefinition");
         let upgraded = if is_definition { upgrade_definition(serde_json::from_slice(persisted)?) } else { None };
         json::decode_into_blank(upgraded.as_deref().unwrap_or(persisted), blank, Room::UNLIMITED)?;
-        if let Some((_, served)) = TWINS.iter().find(|(stored, _)| *stored == blank.type_meta().api_version) {
-            blank.type_meta_mut().api_version = (*served).into();
+        if let Some(served) = twin(&blank.type_meta().api_version, &blank.type_meta().kind) {
+            blank.type_meta_mut().api_version = served.into();
         }
         recognise(blank.type_meta(), expected)
     }
@@ -87,6 +83,16 @@ impl Form {
     }
 }
 
+/// The served version that has the fields of one which Kubernetes 1.33 or 1.34 stores.
+fn twin(stored: &str, kind: &str) -> Option<&'static str> {
+    match (stored, kind) {
+        ("resource.k8s.io/v1beta2", _) => Some("resource.k8s.io/v1"),
+        ("storage.k8s.io/v1beta1", _) => Some("storage.k8s.io/v1"),
+        ("networking.k8s.io/v1beta1", "IPAddress" | "ServiceCIDR") => Some("networking.k8s.io/v1"),
+        _ => None,
+    }
+}
+
 /// Read as another version, an object would silently lose fields.
 fn recognise(found: &TypeMeta, expected: Option<&TypeMeta>) -> Result<(), CodecError> {
     match expected.filter(|expected| *expected != found) {
@@ -104,6 +110,7 @@ fn recognise(found: &TypeMeta, expected: Option<&TypeMeta>) -> Result<(), CodecE
 fn upgrade_definition(mut definition: Value) -> Option<Vec<u8>> {
     *definition.get_mut("apiVersion").filter(|version| *version == OLD_DEFINITION)? = "apiextensions.k8s.io/v1".into();
     let spec = definition.get_mut("spec")?.as_object_mut()?;
+    spec.entry("preserveUnknownFields").or_insert(true.into());
     let only = spec.remove("version").map(|name| serde_json::json!([{"name": name, "served": true, "storage": true}]));
     let shared = [
         ("schema", "validation"),
@@ -149,6 +156,7 @@ mod tests {
         }});
         let columns = json!([{"name": "A", "jsonPath": ".a"}]);
         let new = json!({"apiVersion": "apiextensions.k8s.io/v1", "spec": {
+            "preserveUnknownFields": true,
             "versions": [
                 {"name": "v1", "schema": schema, "additionalPrinterColumns": columns},
                 {"name": "v2", "schema": schema, "additionalPrinterColumns": columns, "subresources": {"status": {}}},

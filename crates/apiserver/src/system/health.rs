@@ -15,7 +15,7 @@ const SERVERS: HeaderName = HeaderName::from_static("setpoint-servers");
 /// Adds the addresses of all servers to the reply for `/readyz`, so that a client's probe also tells it where else to go.
 pub(crate) fn name_servers(server: &Shared, user: &User, reply: &mut Response) {
     if server.store.is_shared() && user.is_in("system:authenticated") {
-        let servers = Vec::from_iter(server.presence.servers().iter().map(ToString::to_string)).join(",");
+        let servers = Vec::from_iter(server.presence.servers(server).iter().map(ToString::to_string)).join(",");
         reply.headers_mut().extend(servers.try_into().map(|servers| (SERVERS, servers)));
     }
 }

@@ -40,10 +40,15 @@ impl Claims {
     /// A bitmap covers one range. If the range has been changed, this draws it anew from the Services.
     pub(crate) async fn follow_port_range(&self, store: &Store, services: &Served) -> Result<(), ApiError> {
         let Some(record) = self.ranges.get("", PORTS_RECORD) else { return Ok(()) };
-        if PortBits::read(&record).is_some_and(|bits| bits.range == self.port_range) {
+        let (held, mut bits) = (PortBits::read(&record).map(|it| it.range), PortBits::empty(self.port_range.clone()));
+        if let Some(held) = held.as_ref().filter(|held| store.is_shared() && **held != self.port_range) {
+            tracing::warn!("other servers have given node ports from {}-{}", held.start(), held.end());
+            // They may still be running.
+            bits = bits.covering(held);
+        }
+        if held.as_ref() == Some(&bits.range) {
             return Ok(());
         }
-        let mut bits = PortBits::empty(self.port_range.clone());
         for service in services.collection().snapshot().iter() {
             let claims = services.stored().claims(&*services.decode(service.json())?);
             ports(&claims).into_iter().for_each(|port| bits.set(port, true));
@@ -141,7 +146,7 @@ impl Claims {
 
     fn port_bits(&self) -> (PortBits, Expect) {
         let record = self.ranges.get("", PORTS_RECORD);
-        let bits = record.as_deref().and_then(PortBits::read);
+        let bits = record.as_deref().and_then(PortBits::read).map(|bits| bits.covering(&self.port_range));
         (bits.unwrap_or_else(|| PortBits::empty(self.port_range.clone())), Expect::unchanged(record.as_deref()))
     }
 }
@@ -197,6 +202,16 @@ impl PortBits {
         Some(Self { range: first.parse().ok()?..=last.parse().ok()?, bytes: record.data.unwrap_or_default().0 })
     }
 
+    /// The same ports, in a range that also holds `other`.
+    fn covering(self, other: &RangeInclusive<u16>) -> Self {
+        let mut wider = Self::empty(*self.range.start().min(other.start())..=*self.range.end().max(other.end()));
+        if wider.range == self.range {
+            return self;
+        }
+        self.range.clone().filter(|port| self.get(*port)).for_each(|port| wider.set(port, true));
+        wider
+    }
+
     fn draft(self) -> Result<Draft, ApiError> {
         draft(&RangeAllocation {
             type_meta: TypeMeta::new("v1", "RangeAllocation"),
@@ -239,6 +254,14 @@ mod tests {
         let mut bits = PortBits::empty(30000..=32767);
         [30000, 30009].into_iter().for_each(|port| bits.set(port, true));
         assert_eq!(bits.bytes, [0b10, 0b1]);
+    }
+
+    #[test]
+    fn a_wider_bitmap_keeps_the_ports() {
+        let mut bits = PortBits::empty(100..=130);
+        bits.set(109, true);
+        let bits = bits.covering(&(50..=60));
+        assert_eq!((Vec::from_iter((0..200).filter(|&port| bits.get(port))), bits.range), (vec![109], 50..=130));
     }
 
     proptest! {

@@ -29,10 +29,14 @@ pub(super) fn validate(new: &CustomResourceDefinition, old: Option<&CustomResour
     let CustomResourceDefinitionNames { plural, singular, kind, list_kind, .. } = &spec.names;
     at.at("names").all_present(&[("plural", plural), ("singular", singular), ("kind", kind), ("listKind", list_kind)]);
     validate_names(&spec.names, &at.at("names"));
-    if spec.preserve_unknown_fields {
+    // One that was made as `v1beta1` may stay as it is.
+    let legacy = old.map(|old| &old.spec).filter(|old| old.preserve_unknown_fields && spec.preserve_unknown_fields);
+    if spec.preserve_unknown_fields && legacy.is_none() {
         at.at("preserveUnknownFields").invalid(true, "set x-kubernetes-preserve-unknown-fields in the schema instead");
     }
-    versions::validate(spec, old.map(|old| &old.spec), &at);
+    if legacy.is_none_or(|old| old.versions != spec.versions) {
+        versions::validate(spec, old.map(|old| &old.spec), &at);
+    }
     validate_conversion(spec, &at.at("conversion"));
     validate_stored_versions(new, &root.at("status.storedVersions"));
     validate_approval(new, old, &root.at("metadata.annotations").key(APPROVAL));

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 use serde_json::Value;
-use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion};
+use setpoint_api::apiextensions::v1::{CustomResourceDefinition, CustomResourceDefinitionVersion, JSONSchemaProps};
 use setpoint_api::{Untyped, json};
 use setpoint_schema::Schema;
 
@@ -45,14 +45,17 @@ impl Version {
             // The server has decoded these very bytes before.
             let CustomResourceDefinition { spec, .. } = json::from_slice(&self.definition).unwrap_or_default();
             let version = spec.versions.into_iter().flatten().find(|version| version.name == self.name);
-            Box::new(Compiled::new(spec.names.kind, version.unwrap_or_default()))
+            Box::new(Compiled::new(spec.names.kind, version.unwrap_or_default(), spec.preserve_unknown_fields))
         })
     }
 }
 
 impl Compiled {
-    fn new(kind: String, version: CustomResourceDefinitionVersion) -> Self {
-        let source = version.schema.and_then(|schema| schema.open_api_v3_schema).unwrap_or_default();
+    fn new(kind: String, version: CustomResourceDefinitionVersion, prunes_nothing: bool) -> Self {
+        let mut source = version.schema.and_then(|schema| schema.open_api_v3_schema).unwrap_or_default();
+        if prunes_nothing {
+            preserve_everywhere(&mut source);
+        }
         let subresources = version.subresources.unwrap_or_default();
         Self {
             is_defined: !version.name.is_empty(),
@@ -66,6 +69,14 @@ impl Compiled {
             selectable: version.selectable_fields.into_iter().map(|field| FieldPath(field.json_path)).collect(),
         }
     }
+}
+
+/// For a definition that was made as `v1beta1`, which an adopted etcd may hold.
+fn preserve_everywhere(schema: &mut JSONSchemaProps) {
+    schema.x_kubernetes_preserve_unknown_fields = Some(true);
+    let items = schema.items.iter_mut().flat_map(|items| items.schema.as_deref_mut());
+    let others = schema.additional_properties.iter_mut().flat_map(|others| others.schema.as_deref_mut());
+    schema.properties.values_mut().chain(items).chain(others).for_each(preserve_everywhere);
 }
 
 /// Names of fields, each after a dot: `.spec.replicas`.

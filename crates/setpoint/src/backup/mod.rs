@@ -25,6 +25,11 @@ pub(crate) enum BackupError {
          Pick an empty folder with --data-dir, or give --force to move that cluster's files aside."
     )]
     FolderTaken(PathBuf, &'static str),
+    #[error(
+        "the cluster of the data folder {0} is in etcd\n  \
+         Give --etcd-servers={1} to restore into that, or pick an empty folder with --data-dir."
+    )]
+    WhichStore(PathBuf, String),
     #[error("etcd already holds {0} keys of a cluster\n  Use an empty etcd, or give --force to delete them.")]
     EtcdTaken(u64),
     #[error("API servers are running on this etcd\n  Stop them all, and if any was killed, wait 20 s.")]

@@ -23,6 +23,7 @@ struct Summary {
     flags: Vec<String>,
     keys: Keys,
     objects: usize,
+    largest: Option<Record>,
 }
 
 /// Everything is checked before anything is changed.
@@ -31,8 +32,13 @@ pub(crate) fn restore(flags: &flags::Restore) -> Result<(), Error> {
     let summary = summarise(file)?;
     let named = Etcd::named_by(&flags.etcd)?;
     let etcd = named.as_ref().map(|etcd| connect(etcd, flags.force)).transpose()?;
+    etcd.as_ref().zip(summary.largest.as_ref()).map_or(Ok(()), |(etcd, largest)| etcd.check_size(largest))?;
     let lock = Folder::lock(&folder)?;
-    let is_second_try = Notes::read(&folder).is_ok_and(|notes| notes.store == Some(Whereabouts::Restoring));
+    let earlier = Notes::read(&folder).unwrap_or_default().store;
+    if let (Some(Whereabouts::Etcd(used)), None) = (&earlier, &etcd) {
+        return Err(BackupError::WhichStore(folder, used.servers.join(",")).into());
+    }
+    let is_second_try = earlier == Some(Whereabouts::Restoring);
     let taken = Vec::from_iter(cluster_files().filter(|name| folder.join(name).symlink_metadata().is_ok()));
     if let Some(name) = taken.first().filter(|_| !flags.force && !is_second_try) {
         return Err(BackupError::FolderTaken(folder, name).into());
@@ -52,6 +58,9 @@ pub(crate) fn restore(flags: &flags::Restore) -> Result<(), Error> {
     let place = if etcd.is_some() { "etcd".into() } else { folder.display().to_string() };
     console::say(format_args!("Restored {} into {place}.", console::count(summary.objects, "object")));
     aside.inspect(|aside| console::say(format_args!("What the folder held is in {}.", aside.display())));
+    if etcd.is_some() {
+        console::note("Kubernetes would count revisions otherwise, so do not run it beside Setpoint on this etcd.");
+    }
     let words = [format!("--data-dir={}", folder.display())].into_iter().chain(summary.flags);
     console::say(format_args!("Start the cluster with:\n\nsetpoint up {}", console::shell_flags(words)));
     Ok(())
@@ -72,7 +81,11 @@ fn summarise(file: &Path) -> Result<Summary, Error> {
                 summary.flags = String::from_utf8_lossy(&head.value).lines().map(console::inert).collect();
             }
             (Sort::File, Record { key, value, .. }) => drop(summary.keys.insert(key, value.into())),
-            (Sort::Key, _) => summary.objects += 1,
+            (Sort::Key, record) => {
+                summary.objects += 1;
+                summary.largest =
+                    summary.largest.into_iter().chain([record]).max_by_key(|it| it.key.len() + it.value.len());
+            }
         }
     }
     Ok(summary)

@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path};
 
+use setpoint_apiserver::Encryption;
 use setpoint_store::{EtcdRecords, FolderRecords, Record, Revision, SERVERS};
 
 use super::BackupError;
 use super::format::{MAGIC, Sort, Writer};
 use crate::notes::Notes;
-use crate::{Error, console, flags, keys, server, storage};
+use crate::{Error, console, encryption, flags, keys, server, storage};
 
 enum Source {
     Folder(FolderRecords),
@@ -24,20 +25,26 @@ pub(crate) fn take(flags: &flags::Backup) -> Result<(), Error> {
     }
     let notes = Notes::read(&folder)?;
     let source = match storage::locate(&folder, &notes, &flags.etcd)? {
-        Some(etcd) => Source::Etcd(EtcdRecords::connect(&etcd.settings()?)?),
+        Some(etcd) => Source::Etcd(etcd.records_of_cluster()?),
         None if folder.join(FolderRecords::FILES[0]).exists() => Source::Folder(FolderRecords::open(&folder)?),
         None => return Err(BackupError::NoCluster(folder).into()),
     };
     // After the moment of the objects, so that a key which was added meanwhile is there.
     let keys = keys::gather(&folder, &notes)?;
+    // A folder with no keys is not a server's, and its user has them elsewhere.
+    let seals = (!keys.is_empty()).then(|| encryption::of_folder(&folder, &notes)).transpose()?;
     let draft = file.with_added_extension(format!("{:08x}.part", fastrand::u32(..)));
-    let written = write(&source, &notes, &keys, &draft, file).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    let written =
+        write(&source, &notes, (&keys, seals.as_ref()), &draft, file).inspect_err(|_| drop(fs::remove_file(&draft)))?;
     let names = Vec::from_iter(keys.keys().map(String::as_str)).join(", ");
     console::say(format_args!("Wrote {} to {}.", console::count(written, "object"), file.display()));
     if keys.is_empty() {
         console::warn("the data folder has no keys, so the backup has none");
     } else {
         console::say(format_args!("It also holds {names}, so whoever can read it controls the cluster."));
+    }
+    if !notes.files.is_empty() {
+        console::warn(format_args!("it lacks the files of {}; keep those too", notes.files.join(", ")));
     }
     Ok(())
 }
@@ -49,8 +56,14 @@ fn is_replaceable(file: &Path) -> bool {
     file.is_file() && read().is_ok() && (start.is_empty() || start == MAGIC)
 }
 
-/// Gives the number of objects.
-fn write(source: &Source, notes: &Notes, keys: &keys::Keys, draft: &Path, file: &Path) -> Result<usize, Error> {
+/// Gives the number of objects. It fails at one that `seals` could not open.
+fn write(
+    source: &Source,
+    notes: &Notes,
+    (keys, seals): (&keys::Keys, Option<&Encryption>),
+    draft: &Path,
+    file: &Path,
+) -> Result<usize, Error> {
     let failed = |cause: io::Error| Error::from(BackupError::Write(file.into(), cause));
     let out = OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft).map_err(failed)?;
     let mut writer = Writer::begin(BufWriter::new(out)).map_err(failed)?;
@@ -72,7 +85,10 @@ fn write(source: &Source, notes: &Notes, keys: &keys::Keys, draft: &Path, file: 
     // The servers of now will not be those of then.
     let add = |record: Record| match record.key.starts_with(SERVERS) {
         true => Ok(()),
-        false => writer.add(Sort::Key, &record).map(|()| count += 1).map_err(failed),
+        false => {
+            seals.map_or(Ok(()), |seals| encryption::check(seals, &record))?;
+            writer.add(Sort::Key, &record).map(|()| count += 1).map_err(failed)
+        }
     };
     match source {
         Source::Folder(folder) => folder.each(add)?,

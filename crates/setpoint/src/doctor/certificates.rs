@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use setpoint_api::Time;
-use setpoint_apiserver::Encryption;
 
 use super::Report;
 use crate::notes::{Notes, Whereabouts};
@@ -30,11 +29,12 @@ pub(super) fn check_server(folder: &Path, notes: &Notes, report: &mut Report) {
             .for_each(|path| check_file(path, "Issue a new one, and restart the server.", report));
     }
     let token_key = pki::token_key::open(folder).map(drop).map_err(crate::Error::from);
-    let given = notes.keys.as_ref().map(|path| Encryption::from_file(path, false)).transpose();
-    let keys = given
-        .map_err(Into::into)
-        .and_then(|given| encryption::add_own_keys(&mut given.unwrap_or_default(), folder, false));
-    match token_key.and(keys) {
+    let is_named = notes.files.iter().any(|flag| flag == "--service-account-signing-key-file");
+    match token_key.and(encryption::of_folder(folder, notes).map(drop)) {
+        Ok(()) if !is_named && !folder.join("sa.key").exists() => {
+            report
+                .problem("keys", "sa.key is missing\nPut it back. A start would make another, which ends all tokens.");
+        }
         Ok(()) => report.fine("keys", "those for tokens and encryption can be read"),
         Err(error) => report.problem("keys", error),
     }

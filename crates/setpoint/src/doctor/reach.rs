@@ -27,8 +27,10 @@ pub(super) async fn check(kubeconfig: &Path, report: &mut Report) {
     let connection = match Connection::from_kubeconfig(kubeconfig, None).await {
         Ok(connection) => connection,
         Err(error) => {
-            return report
-                .problem(TOPIC, format_args!("{error}\nRemove it. A server writes a new one, and a node joins again."));
+            return report.problem(
+                TOPIC,
+                format_args!("{error}\nRemove it. A server writes a new one, and a node joins again."),
+            );
         }
     };
     for (address, readiness) in connection.survey(kubeconfig.parent()).await {

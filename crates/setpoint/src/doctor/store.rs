@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use setpoint_store::{EtcdRecords, FolderRecords, Health};
+use setpoint_store::{EtcdRecords, FolderRecords, Health, Record};
 
 use super::Report;
 use crate::flags::EtcdAccess;
 use crate::notes::{Etcd, Notes};
-use crate::{Error, console, storage};
+use crate::{Error, console, encryption, storage};
 
 const TOPIC: &str = "store";
 /// In MiB. Below the first, the log cannot be folded into the database.
@@ -16,11 +16,7 @@ const ROOM: (u64, u64) = (8, 256);
 const LARGE_ETCD: i64 = 2048 * 4 / 5;
 
 pub(super) fn check(folder: &Path, notes: &Notes, report: &mut Report) {
-    let checked = storage::locate(folder, notes, &EtcdAccess::default()).and_then(|etcd| match etcd {
-        Some(etcd) => check_etcd(&etcd, report),
-        None => check_database(folder, report),
-    });
-    checked.unwrap_or_else(|error| report.problem(TOPIC, error));
+    check_objects(folder, notes, report).unwrap_or_else(|error| report.problem(TOPIC, error));
     match rustix::fs::statvfs(folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >> 20) {
         Ok(free) if free < ROOM.0 => report.problem(
             "disk",
@@ -34,14 +30,24 @@ pub(super) fn check(folder: &Path, notes: &Notes, report: &mut Report) {
     }
 }
 
-fn check_database(folder: &Path, report: &Report) -> Result<(), Error> {
-    let (records, mut count) = (FolderRecords::open(folder)?, 0);
-    records.each(|_| {
+fn check_objects(folder: &Path, notes: &Notes, report: &mut Report) -> Result<(), Error> {
+    // Keys that cannot be read are reported with the certificates.
+    let (keys, mut count) = (encryption::of_folder(folder, notes).ok(), 0);
+    let visit = |record: Record| {
         count += 1;
-        Ok::<_, Error>(())
-    })?;
-    let objects = console::count(count, "object");
-    report.fine(TOPIC, format_args!("the database is whole, with {objects} at revision {}", records.revision()));
+        keys.as_ref().map_or(Ok(()), |keys| Ok::<_, Error>(encryption::check(keys, &record)?))
+    };
+    let (what, revision) = if let Some(etcd) = storage::locate(folder, notes, &EtcdAccess::default())? {
+        check_etcd(&etcd, report)?;
+        let records = etcd.records_of_cluster()?;
+        records.each(visit)?;
+        ("etcd holds the cluster", records.revision()?)
+    } else {
+        let records = FolderRecords::open(folder)?;
+        records.each(visit)?;
+        ("the database is whole", records.revision())
+    };
+    report.fine(TOPIC, format_args!("{what}, with {} at revision {revision}", console::count(count, "object")));
     Ok(())
 }
 
@@ -72,6 +78,5 @@ fn check_etcd(etcd: &Etcd, report: &mut Report) -> Result<(), Error> {
             () => report.fine(TOPIC, format_args!("{endpoint} runs etcd {}, has a leader, and holds {size} MiB", status.version)),
         }
     }
-    report.fine(TOPIC, format_args!("etcd is at revision {}", records.revision()?));
     Ok(())
 }

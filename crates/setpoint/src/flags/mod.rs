@@ -46,21 +46,36 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (Kubernetes 1.34)");
 const CLUSTER_WIDE: &[&str] = &[
     "allocate-node-cidrs",
     "allow-privileged",
+    "anonymous-auth",
     "api-audiences",
     "authorization-mode",
     "cluster-cidr",
     "cluster-dns",
     "cluster-domain",
+    "cluster-signing-duration",
     "controllers",
     "disable-admission-plugins",
     "enable-admission-plugins",
+    "enable-bootstrap-token-auth",
     "event-ttl",
     "node-cidr-mask-size",
     "node-cidr-mask-size-ipv4",
     "node-cidr-mask-size-ipv6",
+    "oidc-client-id",
+    "oidc-groups-claim",
+    "oidc-groups-prefix",
+    "oidc-issuer-url",
+    "oidc-required-claim",
+    "oidc-signing-algs",
+    "oidc-username-claim",
+    "oidc-username-prefix",
     "scheduler-name",
     "secure-port",
+    "service-account-extend-token-expiration",
     "service-account-issuer",
+    "service-account-jwks-uri",
+    "service-account-lookup",
+    "service-account-max-token-expiration",
     "service-cluster-ip-range",
     "service-node-port-range",
     "tls-san",
@@ -346,13 +361,21 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
         _ => {}
     }
     let cluster_wide = spelled(&given, |name| CLUSTER_WIDE.contains(&name));
+    let names_file = |name: &str| {
+        ["-file", "-config", "-client-key"].iter().any(|end| name.ends_with(end))
+            && name != "encryption-provider-config"
+    };
+    let mut files =
+        Vec::from_iter(spelled(&given, names_file).iter().filter_map(|it| Some(it.split_once('=')?.0.to_owned())));
+    files.dedup();
     match &mut line.command {
         Command::Up(up) => {
+            up.server.naming_files = files;
             (up.server.storage, up.server.cluster_wide) = (up.storage.clone(), cluster_wide);
             up.election_terms = spelled(&given, |name| name.starts_with("leader-elect-"));
         }
         Command::Apiserver { server, storage } => {
-            (server.storage, server.cluster_wide) = (storage.clone(), cluster_wide)
+            (server.storage, server.cluster_wide, server.naming_files) = (storage.clone(), cluster_wide, files);
         }
         _ => {}
     }

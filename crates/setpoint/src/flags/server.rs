@@ -82,6 +82,9 @@ pub(crate) struct Server {
     /// Those of the command's flags that every server of a cluster must have, each as `--name=value`.
     #[arg(skip)]
     pub(crate) cluster_wide: Vec<String>,
+    /// The names of those that name keys or settings in files, other than for etcd and for encryption.
+    #[arg(skip)]
+    pub(crate) naming_files: Vec<String>,
 }
 
 impl Server {

@@ -61,7 +61,6 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
         ("up --authorization-mode=RBAC", "--authorization-mode lacks Node"),
         ("up --peer-advertise-ip=a --peer-ca-file b", "--peer-ca-file, --peer-advertise-ip:"),
         ("up --nodes=2 --kubelet-port=1", "ignoring --kubelet-port:"),
-        ("up --leader-elect", "--leader-elect=true:"),
         ("up --use-service-account-credentials=false", "--use-service-account-credentials=false:"),
         ("controllers --kubeconfig=k --controllers *,attachdetach,-route", "--controllers=attachdetach:"),
         ("scheduler --kubeconfig=k --profiling --logging-format=text", "--profiling=true:"),

@@ -11,6 +11,10 @@ use crate::{Error, flags};
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NodeError {}
 
+pub(crate) fn default_link() -> Option<String> {
+    None
+}
+
 pub(crate) fn usual_address() -> Option<IpAddr> {
     crate::pki::host_addresses().ok()?.into_iter().filter(|address| !address.is_loopback()).min_by_key(IpAddr::is_ipv6)
 }

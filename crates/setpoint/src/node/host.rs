@@ -71,8 +71,12 @@ pub(super) fn make_folder(path: &Path) -> Result<(), NodeError> {
 pub(super) fn addresses(given: &[IpAddr]) -> Result<Vec<IpAddr>, NodeError> {
     let interfaces = if_addrs::get_if_addrs().map_err(NodeError::Interfaces)?;
     let held = Vec::from_iter(interfaces.iter().map(|interface| (interface.name.as_str(), interface.ip())));
-    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
-    choose(given, &held, default_interface(&routes))
+    choose(given, &held, default_link().as_deref())
+}
+
+/// The interface with the default route.
+pub(crate) fn default_link() -> Option<String> {
+    default_interface(&fs::read_to_string("/proc/net/route").ok()?).map(Into::into)
 }
 
 fn choose(given: &[IpAddr], held: &[(&str, IpAddr)], default: Option<&str>) -> Result<Vec<IpAddr>, NodeError> {

@@ -22,10 +22,12 @@ use std::path::{self, Path, PathBuf};
 
 pub(crate) use choice::{Choice, Obstacle};
 pub(crate) use equip::equip_soon;
+#[cfg(target_os = "linux")]
+pub(crate) use host::default_link;
 pub(crate) use join::{BootstrapToken, JoinError, ServerUrl, as_bearer, pin_of_pem};
-#[cfg(not(target_os = "linux"))]
-pub(crate) use real::reset;
 pub(crate) use real::{Claim, NodeError, usual_address};
+#[cfg(not(target_os = "linux"))]
+pub(crate) use real::{default_link, reset};
 #[cfg(target_os = "linux")]
 pub(crate) use reset::reset;
 use setpoint_api::names;

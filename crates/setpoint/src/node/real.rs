@@ -19,7 +19,7 @@ use super::layout::{Layout, Record};
 use crate::files::WriteError;
 use crate::listen;
 use crate::tasks::Tasks;
-use crate::{Error, flags};
+use crate::{Error, flags, moving};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NodeError {
@@ -173,7 +173,9 @@ impl Claim {
         };
         let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::System)?;
         let parts = agent::Parts { caches, runtime, images, rules: network.pod_rules(), listener };
-        crate::moving::follow(address, tasks);
+        if let Some(link) = moving::link_of(address) {
+            moving::follow(address, link, tasks);
+        }
         tasks.spawn("the node's network", network.run(tasks.token()));
         let running = agent::run(config, parts, tasks.token());
         tasks.try_spawn("the node", async move {

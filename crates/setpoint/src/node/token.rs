@@ -70,8 +70,8 @@ pub(crate) async fn print_command(flags: flags::Token) -> Result<(), Error> {
     let words = format!("{server} --token={token} --ca-hash={pin}");
     if let Some(invitation) = invitation {
         console::note(format_args!(
-            "Run this on the new server, with any flags of this one that name files. It joins until {ends}, and\n\
-             until then whoever has it can take over the cluster.\n"
+            "Run this on the new server. It joins until {ends},\n\
+             and until then whoever has it can take over the cluster.\n"
         ));
         console::say(format_args!("setpoint up --join={words} {}", invitation.last_words()));
     } else {

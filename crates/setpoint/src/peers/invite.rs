@@ -38,6 +38,9 @@ impl Invitation {
         for (name, path) in ETCD_FILES.into_iter().zip([&etcd.cafile, &etcd.certfile, &etcd.keyfile]) {
             keys.extend(path.as_deref().map(keys::read_one).transpose()?.map(|content| (name.into(), content)));
         }
+        if !notes.files.is_empty() {
+            console::warn(format_args!("give the new server {} too", notes.files.join(", ")));
+        }
         let is_local = etcd.servers.iter().all(|url| url.parse().is_ok_and(|member: Endpoint| member.is_loopback()));
         let (sealed, key) = Parcel { keys, etcd: etcd.servers.clone() }.seal().map_err(Error::System)?;
         Ok(Self { sealed, key, flags: notes.flags, is_local })

@@ -9,7 +9,6 @@ use setpoint_apiserver::Config;
 
 use super::authority::{Authority, FRONT_PROXY};
 use crate::Error;
-use crate::files::{self, Outlives};
 
 const CLIENT: &str = "front-proxy-client";
 
@@ -17,13 +16,9 @@ const CLIENT: &str = "front-proxy-client";
 pub(crate) fn add_own(config: &mut Config, folder: &Path, now: Time) -> Result<(), Error> {
     let (authority, unsaved) = Authority::prepare(folder, &FRONT_PROXY, now)?;
     unsaved.save()?;
-    // Its key lies beside the authority's, so a short life would protect nothing.
+    // It is only in memory, so that a server can start on a full disk.
     let client = authority.lasting_client(CLIENT, now)?;
-    let [certificate, key] = ["crt", "key"].map(|extension| folder.join(CLIENT).with_extension(extension));
-    for (path, pem) in [(&certificate, client.certificate.pem()), (&key, client.key.serialize_pem())] {
-        files::replace(path, pem.as_bytes(), Outlives::Process).map_err(super::PkiError::from)?;
-    }
-    config.aggregation.show_certificate(&certificate, &key)?;
+    config.aggregation.show_issued(client.certificate.pem(), client.key.serialize_pem())?;
 
     let proxy = &mut config.front_proxy;
     proxy.authorities = String::from_utf8_lossy(&authority.pem).into();

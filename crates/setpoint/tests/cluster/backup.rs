@@ -115,3 +115,50 @@ async fn a_migration_finishes_a_change_of_version_and_one_of_key() {
     home.run("restore saved --data-dir=copy").await;
     assert_eq!(home.up("--data-dir=copy").await.1.get(&format!("{SECRETS}/key")).await["data"]["a"], "Yg==");
 }
+
+#[tokio::test]
+async fn a_migration_keeps_the_fields_that_only_the_storage_version_has() {
+    let (home, mut definition) = (Home::new(), widget_definition());
+    let (_process, api) = home.up("--runtime=none").await;
+    let mut storage = definition["spec"]["versions"][0].clone();
+    storage["name"] = json!("v2beta1");
+    let bare =
+        json!({"name": "v1", "served": true, "storage": false, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    definition["spec"]["versions"] = json!([bare, storage]);
+    api.create(DEFINITIONS, definition).await;
+    let (path, mut object) = (WIDGETS.replace("v1", "v2beta1"), widget(json!({"size": 1})));
+    object["apiVersion"] = json!("example.com/v2beta1");
+    let made = api.create(&path, object).await;
+    home.run("migrate widgets --data-dir=data").await;
+    assert_eq!(api.get(&format!("{path}/one")).await, made);
+}
+
+#[tokio::test]
+async fn no_backup_lacks_the_key_of_its_secrets_even_after_a_start_that_forgot_the_flag() {
+    let home = Home::new();
+    home.write("keys.yaml", setpoint_apiserver::Encryption::new_own_file().unwrap());
+    let (mut process, api) = home.up("--runtime=none --encryption-provider-config=keys.yaml").await;
+    api.create(SECRETS, json!({"metadata": {"name": "key"}, "stringData": {"a": "b"}})).await;
+    process.stop(Signal::TERM).await;
+    assert!(home.spawn_up("--runtime=none").refusal().await.contains("is encrypted with"));
+    assert!(home.run("backup saved --data-dir=data").await.contains("encryption-provider-config.yaml"));
+
+    let good = fs::read(home.path("saved")).unwrap();
+    home.write("keys.yaml", setpoint_apiserver::Encryption::new_own_file().unwrap());
+    fs::remove_file(home.path("data/sa.key")).unwrap();
+    assert!(home.spawn("backup saved --data-dir=data").refusal().await.contains("is encrypted with"));
+    assert_eq!(fs::read(home.path("saved")).unwrap(), good);
+    let mut doctor = home.spawn("doctor --data-dir=data");
+    assert!(!doctor.exit().await.success());
+    assert!(["is encrypted with", "sa.key is missing"].iter().all(|line| doctor.stdout().contains(line)));
+}
+
+#[tokio::test]
+async fn the_doctor_leaves_the_log_of_an_emptied_database() {
+    let home = Home::new();
+    home.up("--runtime=none").await.0.stop(Signal::KILL).await;
+    home.write("data/store.db", "");
+    let log = fs::read(home.path("data/store.db-wal")).unwrap();
+    assert!(!home.spawn("doctor --data-dir=data").exit().await.success());
+    assert!(!log.is_empty() && fs::read(home.path("data/store.db-wal")).unwrap() == log);
+}

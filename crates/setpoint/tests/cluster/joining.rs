@@ -95,10 +95,11 @@ async fn a_certificate_that_expired_while_its_node_was_off_is_renewed_at_the_sta
     node.stop(Signal::KILL).await;
     let (old, requests) = (
         crate::api::Api::connect(&home.path("edge/node/kubeconfig")).await,
-        "/apis/certificates.k8s.io/v1/certificatesigningrequests",
+        "/apis/certificates.k8s.io/v1/certificatesigningrequests?fieldSelector=metadata.name%3Dmine",
     );
     eventually("its end", async || (old.status("/api/v1/nodes/edge").await == Some(401)).then_some(())).await;
     assert_eq!(old.status(requests).await, Some(200));
+    assert_eq!(old.status(requests.split('?').next().unwrap()).await, Some(401));
 
     let mut node = home.spawn("node --runtime=simulated --data-dir=edge");
     assert_eq!(node.says("Setpoint's node ").await, "edge is running.");

@@ -31,7 +31,7 @@ impl Faults {
         self.forget(collection, &row.key);
         let why = match row.clone().decode(collection.prefix(), collection.codec()) {
             Ok(object) => return Some(object),
-            Err(error) => error.to_string(),
+            Err(error) => super::with_advice(error).to_string(),
         };
         tracing::error!("{why}");
         // At once, so that no read sees the revision before the fault.

@@ -18,6 +18,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use setpoint_etcd::messages::{RangeRequest, ResponseHeader};
 use setpoint_etcd::{Client, Error};
+use tokio::sync::futures::OwnedNotified;
 use tokio::sync::{Notify, RwLock, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -38,6 +39,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const CATCHING_UP: Duration = Duration::from_secs(5);
 /// The store is unwell once its watch has given no sign of life for this long.
 const SILENCE: Duration = Duration::from_secs(3);
+/// After this long, which is more than an election takes, clients are better off at another server.
+const LONG_SILENCE: Duration = Duration::from_secs(5);
 /// Further commits wait their turn.
 const MOST_IN_FLIGHT: usize = 512;
 
@@ -59,6 +62,8 @@ struct Link {
     behind: Notify,
     /// When the watch last gave news.
     heard: Mutex<Instant>,
+    /// Is told each second that it has not, or that the store has ended.
+    silent: Arc<Notify>,
     /// Why this store will never work again.
     ended: Mutex<Option<Failure>>,
     /// How many reads of etcd's revision have begun, and the number and outcome of the last that ended.
@@ -81,6 +86,7 @@ impl Etcd {
             gate: Arc::default(),
             behind: Notify::new(),
             heard: Mutex::new(Instant::now()),
+            silent: Arc::default(),
             ended: Mutex::default(),
             asked: 0.into(),
             answered: (0, Ok(revision)).into(),
@@ -89,6 +95,7 @@ impl Etcd {
         });
         let mut tasks = JoinSet::new();
         tasks.spawn_on(follower::run(link.clone()), threads.handle());
+        tasks.spawn_on(link.clone().report_silence(), threads.handle());
         if !settings.compaction_interval.is_zero() {
             tasks.spawn_on(compactor::run(client, settings.compaction_interval), threads.handle());
         }
@@ -114,7 +121,7 @@ impl Etcd {
             // etcd does not say when the last deletion was, so history begins now.
             let loaded = link.mirror.register(prefix, codec.clone(), revision, rows);
             if !is_compacted {
-                return loaded;
+                return loaded.map_err(with_advice);
             }
             drop(standing_still);
             let link = link.clone();
@@ -142,6 +149,10 @@ impl Etcd {
         }
     }
 
+    pub(crate) fn silence(&self) -> OwnedNotified {
+        self.link.silent.clone().notified_owned()
+    }
+
     pub(crate) async fn close(&self) {
         *self.link.ended.lock() = Some(Failure::Closed);
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
@@ -167,6 +178,15 @@ impl Link {
 
     fn unless_ended(&self) -> Result<(), Failure> {
         self.ended.lock().clone().map_or(Ok(()), Err)
+    }
+
+    async fn report_silence(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.unless_ended().is_err() || self.heard.lock().elapsed() > LONG_SILENCE {
+                self.silent.notify_waiters();
+            }
+        }
     }
 
     /// Going on would give one revision two meanings.
@@ -224,6 +244,13 @@ impl Link {
         }
         Err(Failure::Unreachable(format!("its watch has not reached revision {revision}")))
     }
+}
+
+/// No server can delete what it cannot read.
+fn with_advice(error: LoadError) -> LoadError {
+    let LoadError::Decode { key, cause } = error else { return error };
+    let cause = format!("{cause}\n  If nothing can read it, remove that key with `etcdctl del`.").into();
+    LoadError::Decode { key, cause }
 }
 
 impl From<Error> for Failure {

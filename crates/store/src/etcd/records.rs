@@ -4,7 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
-use setpoint_etcd::messages::{Call, LeaseTimeToLiveRequest, RangeRequest, RequestOp, TxnRequest, end_of};
+use setpoint_etcd::messages::{Call, Compare, LeaseTimeToLiveRequest, RangeRequest, RequestOp, TxnRequest, end_of};
 use setpoint_etcd::{Error, Health};
 
 use super::contact::{Contact, EtcdSettings, RESTORED};
@@ -46,6 +46,18 @@ impl EtcdRecords {
     pub fn count(&self) -> Result<(u64, u64), Failure> {
         let count = |prefix| self.read(RangeRequest { count_only: true, ..RangeRequest::of_prefix(prefix) });
         Ok((count(ROOT)?.count.unsigned_abs(), count(SERVERS)?.count.unsigned_abs()))
+    }
+
+    /// Whether it has this whole key now.
+    pub fn holds(&self, key: &str) -> Result<bool, RecordsError> {
+        let reply = self.read(RangeRequest { count_only: true, ..RangeRequest::of_key(key.to_owned()) });
+        reply.map(|reply| reply.count > 0).map_err(|error| RecordsError::Failed(error.into()))
+    }
+
+    /// Fails if etcd would refuse `record` for its size. Nothing is written.
+    pub fn check_size(&self, record: &Record) -> Result<(), RecordsError> {
+        let put = RequestOp::put(record.key.clone().into(), record.value.clone(), i64::MAX);
+        self.send(vec![Compare::written_at(RESTORED.into(), i64::MAX)], vec![put])
     }
 
     /// Gives each key as it was at [`Self::revision`], in order.
@@ -115,8 +127,12 @@ impl EtcdRecords {
     }
 
     fn write(&self, success: Vec<RequestOp>) -> Result<(), RecordsError> {
+        self.send(Vec::new(), success)
+    }
+
+    fn send(&self, compare: Vec<Compare>, success: Vec<RequestOp>) -> Result<(), RecordsError> {
         let largest = success.iter().flat_map(|it| &it.request_put).max_by_key(|put| put.value.len()).cloned();
-        let (client, request) = (self.0.client.clone(), TxnRequest { success, ..TxnRequest::default() });
+        let (client, request) = (self.0.client.clone(), TxnRequest { compare, success, failure: Vec::new() });
         match (self.0.threads.wait(async move { client.write(&request).await }), largest) {
             (Err(Error::TooLarge), Some(put)) => Err(RecordsError::TooLarge(String::from_utf8_lossy(&put.key).into())),
             (outcome, _) => outcome.map(drop).map_err(|error| RecordsError::Failed(error.into())),

@@ -17,7 +17,7 @@ pub(super) async fn commit(link: &Link, operations: Vec<Operation>, bytes: usize
     }
     let (before, mut found) = (link.mirror.revision(), Vec::with_capacity(operations.len()));
     for (position, Operation { collection, key, expect, .. }) in operations.iter().enumerate() {
-        if let Err(failure) = collection.check_key(Some(key)) {
+        if let Err(failure) = collection.check_key(key) {
             return Outcome::Failed(failure);
         }
         let current = collection.get_key(key);

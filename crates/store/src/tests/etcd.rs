@@ -152,7 +152,7 @@ async fn a_value_that_cannot_be_read_fails_its_own_reads_until_it_is_mended() {
     etcd.ctl(&["put", "/registry/pods/a/b", "garbage"]).unwrap();
     pods.put("a/c", "1").await;
     let readable =
-        || [("a", "b"), ("a", ""), ("a", "c")].map(|(space, name)| pods.collection.check_readable(space, name).is_ok());
+        || [("a", "b"), ("", ""), ("z", "")].map(|(space, name)| pods.collection.check_readable(space, name).is_ok());
     assert_eq!((readable(), pods.contents().len()), ([false, false, true], 2));
     assert!(matches!(pods.store.commit(pods.putting("a/b", "2", None)).await, Outcome::Failed(Failure::Unreadable(_))));
     assert!(matches!(ready(&mut watch, 10), Err(Ended::TooOld(_))));

@@ -127,7 +127,10 @@ impl Load {
     }
 
     /// Ends the history: the clients stop, the watchers catch up, and one more list shows what is stored.
-    pub(crate) fn conclude(&mut self) -> Result {
+    /// A store that has lost writes may be behind its watchers for good, so they are waited for only if `is_sound`.
+    pub(crate) fn conclude(&mut self, is_sound: bool) -> Result {
+        // So that even after a last fault which ended all watches, some have been resumed.
+        std::thread::sleep(Duration::from_millis(2500));
         self.recorder.clients_stop.store(true, Relaxed);
         self.clients.drain(..).try_for_each(|client| self.runtime.block_on(client))?;
         let mut last = 0;
@@ -136,7 +139,7 @@ impl Load {
         }
         self.recorder.watchers_stop_at.store(last, Relaxed);
         let caught_up = eventually(&format!("each watcher to get a bookmark for revision {last}"), || {
-            let behind = self.watchers.iter().position(|watcher| !watcher.is_finished());
+            let behind = self.watchers.iter().position(|watcher| is_sound && !watcher.is_finished());
             Ok(behind.map_or(Ok(()), |number| Err(format!("watcher {number} has not"))))
         });
         for watcher in self.watchers.drain(..) {

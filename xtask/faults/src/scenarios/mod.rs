@@ -63,12 +63,13 @@ struct Setting {
     binary: PathBuf,
     folder: PathBuf,
     chance: Rng,
+    has_plant: bool,
 }
 
 impl Setting {
     fn new(binary: &Path, folder: PathBuf, chance: Rng) -> Result<Self> {
         fs::create_dir(&folder)?;
-        Ok(Self { binary: binary.into(), folder, chance })
+        Ok(Self { binary: binary.into(), folder, chance, has_plant: false })
     }
 
     /// Concludes the load and judges its history. `course` is how the scenario itself went.
@@ -76,7 +77,7 @@ impl Setting {
         let (servers, mut verdict) = (load.servers(), Verdict::default());
         // After a scenario that broke off, no server may be there to end the history.
         let is_whole = course.is_ok();
-        verdict.note(course.and_then(|()| load.conclude()));
+        verdict.note(course.and_then(|()| load.conclude(!self.has_plant)));
         let (history, surprises) = load.into_history();
         if let Some(first) = surprises.first() {
             verdict.problems.push(format!("{} replies have no excuse. The first is from {first}", surprises.len()));

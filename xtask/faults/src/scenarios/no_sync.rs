@@ -8,7 +8,10 @@ use crate::lab::disk::Syncs;
 const KILLS: u32 = 6;
 
 pub(super) fn run(setting: &mut Setting) -> Result {
-    let mut part = |name| Setting::new(&setting.binary, setting.folder.join(name), setting.chance.fork());
+    let mut part = |name| {
+        let part = Setting::new(&setting.binary, setting.folder.join(name), setting.chance.fork());
+        part.map(|part| Setting { has_plant: true, ..part })
+    };
 
     let verdict = kills::run(&mut part("kills")?, KILLS, Syncs::DoNothing)?;
     if !verdict.broken.contains(&Promise::Durability) {

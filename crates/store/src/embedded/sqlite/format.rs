@@ -50,19 +50,11 @@ const SETTINGS: &str = "
 /// pages is only started.
 pub(super) fn open(folder: &Folder, large: u64) -> Result<(Connection, Revision, Check), OpenError> {
     let path = folder.join(DATABASE);
-    match fs::metadata(&path) {
-        // SQLite would take an empty file for a new database, and delete its log.
-        Ok(file) if file.len() == 0 => return Err(folder.damaged(format!("{DATABASE} is empty"))),
+    if exists(folder.given())? {
         // SQLite would fall back to reading only.
-        Ok(_) => drop(open_private(&path).map_err(|cause| folder.unwritable(cause))?),
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(folder.unwritable(cause)),
-        Err(_) if path.is_symlink() => return Err(folder.damaged(format!("{DATABASE} is a link to nothing"))),
-        Err(_) if fs::metadata(folder.join(LOG)).is_ok_and(|log| log.len() > 0) => {
-            return Err(folder.damaged(format!("{DATABASE} is missing, though its log {LOG} is there")));
-        }
-        Err(_) => {
-            Draft::begin(folder).and_then(|draft| draft.finish(folder)).map_err(|cause| folder.unwritable(cause))?
-        }
+        open_private(&path).map_err(|cause| folder.unwritable(cause))?;
+    } else {
+        Draft::begin(folder).and_then(|draft| draft.finish(folder)).map_err(|cause| folder.unwritable(cause))?;
     }
 
     let refused = |error| refusal(folder.given(), error);
@@ -81,6 +73,23 @@ pub(super) fn open(folder: &Folder, large: u64) -> Result<(Connection, Revision,
     }
     accept(&connection).map_err(refused)?;
     Ok((connection, revision, Check::passed()))
+}
+
+/// Whether `folder` has a database. The remains of one are refused.
+pub(super) fn exists(folder: &Path) -> Result<bool, OpenError> {
+    let (path, damaged) =
+        (folder.join(DATABASE), |how: &str| Err(OpenError::damaged(folder, format!("{DATABASE} is {how}"))));
+    match fs::metadata(&path) {
+        // SQLite would take an empty file for a new database, and delete its log.
+        Ok(file) if file.len() == 0 => damaged("empty"),
+        Ok(_) => Ok(true),
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(OpenError::unwritable(folder, cause)),
+        Err(_) if path.is_symlink() => damaged("a link to nothing"),
+        Err(_) if fs::metadata(folder.join(LOG)).is_ok_and(|log| log.len() > 0) => {
+            damaged(&format!("missing, though its log {LOG} is there"))
+        }
+        Err(_) => Ok(false),
+    }
 }
 
 /// Whether the header is that of this format.

@@ -24,6 +24,7 @@ impl FolderRecords {
     ///
     /// Not for a process that has the store open, since closing these files would end its locks.
     pub fn open(folder: &Path) -> Result<Self, OpenError> {
+        format::exists(folder)?;
         let refused = |error| format::refusal(folder, error);
         let path = std::path::absolute(folder).map_err(|cause| OpenError::unwritable(folder, cause))?;
         let connection = Connection::open_with_flags(path.join(format::DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY);
