@@ -32,12 +32,14 @@ const WINDOWS: (u32, u32) = (2 << 20, 32 << 20);
 pub(crate) type Body = BoxBody<Bytes, Infallible>;
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+type Attempt = (Result<SendRequest<Body>, Error>, Instant);
+
 pub(crate) struct Member {
     pub(crate) endpoint: Endpoint,
     tls: Option<Arc<ClientConfig>>,
     runtime: Handle,
     /// How the last try to connect ended, and when.
-    connection: Mutex<Option<(Result<SendRequest<Body>, Error>, Instant)>>,
+    connection: Mutex<Option<Attempt>>,
 }
 
 /// The messages that answer a call.

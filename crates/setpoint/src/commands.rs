@@ -47,7 +47,7 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 console::say(envtest::fill(&folder)?.display());
                 Ok(())
             }
-            Command::KubeApiserver(flags) => stand_in(flags, &mut roles, &mut server).await,
+            Command::KubeApiserver(flags) => stand_in(*flags, &mut roles, &mut server).await,
             Command::Etcd(flags) => Err(envtest::serve_as_etcd(flags).await),
         }
     };

@@ -148,7 +148,7 @@ pub(crate) enum Command {
     },
     /// Setpoint, standing in for kube-apiserver in a test. It keeps objects in memory, and exits with its parent.
     #[command(name = KUBE_APISERVER, hide = true, display_name = "setpoint", version = VERSION)]
-    KubeApiserver(KubeApiserver),
+    KubeApiserver(Box<KubeApiserver>),
     /// Setpoint, standing in for etcd in a test. It stores no objects, and exits with its parent.
     #[command(name = ETCD, hide = true, display_name = "setpoint", version = VERSION)]
     Etcd(Etcd),

@@ -46,7 +46,7 @@ pub(crate) fn compact() -> Result {
         let revision = ask(member, &["put", "/faults/foreign", "x"])?["header"]["revision"].to_string();
         run(etcdctl(member).args(["compaction", "--physical", &revision])).map(drop)
     };
-    Host::members().fold(Err("etcd has no members".into()), |done, member| done.or_else(|_| through(member)))
+    Host::members().find_map(|member| through(member).ok()).ok_or_else(|| "no member of etcd compacts".into())
 }
 
 fn ask(member: Host, words: &[&str]) -> Result<Value> {
