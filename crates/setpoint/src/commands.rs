@@ -6,7 +6,7 @@ use crate::files::blocking;
 use crate::flags::{self, Command, Roles};
 use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, backup, connect, console, doctor, envtest, migrate, node, remote, roles, up};
+use crate::{Error, asking, backup, connect, console, doctor, envtest, migrate, node, remote, roles, up};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
@@ -35,6 +35,12 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
             Command::Node(flags) => {
                 node::start_alone(*flags, &mut roles).await?;
                 Err(roles.failure().await)
+            }
+            Command::Why(flags) => asking::why(flags).await,
+            Command::Plan(flags) => asking::plan(flags, &mut roles).await,
+            Command::Completion { shell } => {
+                console::say(flags::completions(shell));
+                Ok(())
             }
             Command::Token(flags) => node::print_command(flags).await,
             Command::Connect(flags) => match connect::run(flags).await? {},

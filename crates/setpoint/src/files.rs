@@ -30,8 +30,12 @@ pub(crate) enum Outlives {
 }
 
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_from(File::open(path)?)
+}
+
+pub(crate) fn read_from(source: impl Read) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    let mut file = File::open(path)?.take((MAX_MIB << 20) + 1);
+    let mut file = source.take((MAX_MIB << 20) + 1);
     file.read_to_end(&mut content)?;
     if file.limit() == 0 {
         return Err(io::Error::other(format!("it is larger than {MAX_MIB} MiB")));

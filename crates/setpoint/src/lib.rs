@@ -6,12 +6,13 @@
 // folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, `node` makes this
 // machine a node, and `up` and `commands` put those together.
 // `storage` and `notes` say which store a folder goes with, and `peers` adds servers. `backup` and `doctor` work on
-// the folder and the store. `apply`, `connect` and `migrate` are clients of the API, and `envtest` stands in for the
-// programs that controller-runtime's tests start.
+// the folder and the store. `apply`, `asking`, `connect` and `migrate` are clients of the API, and `envtest` stands in
+// for the programs that controller-runtime's tests start.
 
 #![warn(missing_docs)]
 
 mod apply;
+mod asking;
 mod backup;
 mod commands;
 mod connect;
@@ -51,6 +52,11 @@ pub use test_cluster::{StartError, TestCluster};
 /// Why a command ended before it was told to.
 #[derive(Debug, thiserror::Error)]
 enum Error {
+    #[error(transparent)]
+    Ask(#[from] asking::AskError),
+    /// The answer has said so already.
+    #[error("it has not converged")]
+    NotConverged,
     #[error(transparent)]
     MissingKey(#[from] encryption::MissingKey),
     #[error("{0}")]

@@ -32,7 +32,11 @@ pub fn main() -> ExitCode {
         }
     };
     warnings.iter().for_each(console::warn);
-    console::start_log(line.verbosity);
+    let is_question = line.command.is_question();
+    // What a sandbox's controllers complain of is in the answer.
+    if !is_question || line.verbosity > 0 {
+        console::start_log(line.verbosity);
+    }
     raise_open_file_limit();
     // For kube's connections, which take the process's own. Nothing has set one yet.
     let _ = (*setpoint_tls::crypto()).clone().install_default();
@@ -43,9 +47,10 @@ pub fn main() -> ExitCode {
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(Error::NotConverged) => ExitCode::FAILURE,
         Err(error) => {
             console::error(error);
-            ExitCode::FAILURE
+            ExitCode::from(if is_question { 2 } else { 1 })
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::clock::{self, Clock};
-use crate::embedded::{Disk, Embedded, NoDisk, Sqlite};
+use crate::embedded::{Disk, Embedded, Held, NoDisk, Sqlite};
 use crate::etcd::Etcd;
 use crate::mirror::Mirror;
 use crate::{Change, Codec, Collection, Commit, EtcdSettings, Failure, LoadError, OpenError, Outcome, Revision};
@@ -72,6 +72,12 @@ impl Store {
     /// [`Store::in_memory`], with settings.
     pub fn in_memory_with(options: Options) -> Self {
         Self::start(Box::new(NoDisk(None)), options, clock::system()).expect("the system can start a thread")
+    }
+
+    /// A store in memory that begins with these persisted values, each under its whole key.
+    pub fn in_memory_holding(values: impl Iterator<Item = (String, bytes::Bytes)>) -> Self {
+        let disk = Held(parking_lot::Mutex::new(values.collect()));
+        Self::start(Box::new(disk), Options::default(), clock::system()).expect("the system can start a thread")
     }
 
     /// A store in memory for simulations, which must repeat exactly. It has no thread: a commit's caller writes it,

@@ -77,13 +77,33 @@ impl Client {
     /// Asks the server what it serves.
     pub async fn discover(&self) -> Result<Discovery, Error> {
         let mut discovery = Discovery::default();
+        self.groups().await?.iter().for_each(|group| discovery.add(group));
+        Ok(discovery)
+    }
+
+    /// The resources that have this short or singular name, each as `plural.group`.
+    pub async fn resources_called(&self, name: &str) -> Result<Vec<String>, Error> {
+        let mut found = Vec::new();
+        for group in self.groups().await? {
+            let resources = group.versions.iter().flat_map(|version| &version.resources);
+            let meant =
+                resources.filter(|it| it.short_names.iter().chain([&it.singular_resource]).any(|it| it == name));
+            found.extend(
+                meant.map(|it| format!("{}.{}", it.resource, group.metadata.name).trim_end_matches('.').into()),
+            );
+        }
+        Ok(found)
+    }
+
+    async fn groups(&self) -> Result<Vec<APIGroupDiscovery>, Error> {
+        let mut all = Vec::new();
         for path in ["/api", "/apis"] {
             let groups: APIGroupDiscoveryList = self.exchange(Method::GET, path, AGGREGATED, None).await?.decode()?;
             if groups.type_meta.kind != "APIGroupDiscoveryList" {
                 return Err(Error::reply(format_args!("{path} is not served as aggregated discovery")));
             }
-            groups.items().iter().for_each(|group| discovery.add(group));
+            all.extend(groups.items.into_iter().flatten());
         }
-        Ok(discovery)
+        Ok(all)
     }
 }

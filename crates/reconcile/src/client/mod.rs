@@ -150,6 +150,17 @@ impl Client {
         self.list_as(resource, query, Form::Metadata).await
     }
 
+    /// The objects of any resource, each as JSON. Those of a built-in kind do not name it.
+    pub async fn list_json(&self, resource: &Resource, query: &Query) -> Result<Vec<Bytes>, Error> {
+        let mut items = Vec::new();
+        let keep = |item: &[u8]| {
+            items.push(Bytes::copy_from_slice(item));
+            Ok(())
+        };
+        self.list_each(resource, query, Form::Whole, keep).await?;
+        Ok(items)
+    }
+
     /// Sends one write. Its notes are for the [`Driver`](crate::Driver), and are not recorded here.
     pub async fn write(&self, write: &Write) -> Result<Reply, Error> {
         let (method, content_type, body) = match &write.action {

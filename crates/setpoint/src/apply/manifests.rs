@@ -28,9 +28,9 @@ pub(crate) struct Manifest {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {
-    #[error("cannot read {0}: {1}\n  Give --apply a readable file or folder of YAML or JSON manifests.")]
+    #[error("cannot read {0}: {1}\n  Give a readable file or folder of YAML or JSON manifests.")]
     Unreadable(PathBuf, std::io::Error),
-    #[error("there are no objects in {0}\n  Give --apply a manifest, or a folder with .yaml, .yml or .json files.")]
+    #[error("there are no objects in {0}\n  Give a manifest, or a folder with .yaml, .yml or .json files.")]
     Empty(PathBuf),
     #[error("cannot read {origin}: {cause}\n  Nothing was applied. Correct the file, and start again.")]
     Malformed { origin: String, cause: String },
@@ -56,6 +56,9 @@ pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>, ReadError> {
 /// `seen` holds the folders that were entered, since links can lead in a circle.
 fn visit(path: &Path, seen: &mut Vec<PathBuf>, manifests: &mut Vec<Manifest>) -> Result<(), ReadError> {
     let unreadable = |cause| ReadError::Unreadable(path.into(), cause);
+    if path == Path::new("-") {
+        return parse("standard input", &files::read_from(std::io::stdin()).map_err(unreadable)?, manifests);
+    }
     if !path.is_dir() {
         return parse(&console::inert(&path.to_string_lossy()), &files::read(path).map_err(unreadable)?, manifests);
     }
@@ -93,7 +96,7 @@ fn add(origin: String, document: Value, manifests: &mut Vec<Manifest>) -> Result
     };
     let (kind, api_version) = (required(&body, "kind")?, required(&body, "apiVersion")?);
     if api_version.starts_with("kustomize.config.k8s.io/") {
-        return Err(malformed(&origin, "it is a kustomization; give --apply the output of `kubectl kustomize`"));
+        return Err(malformed(&origin, "it is a kustomization; give the output of `kubectl kustomize`"));
     }
     if let Some(item_kind) = kind.strip_suffix("List")
         && let Some(items) = body.remove("items")

@@ -15,8 +15,9 @@ use std::collections::HashMap;
 
 use manifests::Manifest;
 pub(crate) use manifests::{ReadError, read};
-use object::Target;
+pub(crate) use object::Target;
 use order::Stage;
+use serde_json::Value;
 use setpoint_reconcile::{Client, Discovery};
 use tokio::time::Instant;
 
@@ -49,11 +50,17 @@ fn list(failures: &[String]) -> String {
 /// Returns when all `manifests` are applied and have converged, which may be never.
 pub(crate) async fn run(manifests: Vec<Manifest>, client: Client) -> Result<(), ApplyError> {
     let began = Instant::now();
-    let targets = resolve(manifests, client.discover().await.map_err(ApplyError::Discovery)?)?;
+    let targets = resolve(manifests, client.discover().await.map_err(ApplyError::Discovery)?, "default")?;
     let (mut applied, mut failures) = (Vec::new(), Vec::new());
     for target in targets {
-        match apply(&target, &client).await {
-            Ok(generation) => applied.push(converge::Applied::new(&target, generation)),
+        match store(&target, &client).await {
+            Ok((outcome, stored)) => {
+                console::say(format_args!("{} {outcome}", target.label()));
+                applied.push(converge::Applied::new(
+                    &target,
+                    stored["metadata"]["generation"].as_i64().unwrap_or_default(),
+                ));
+            }
             Err(error) => failures.push(format!("{} ({}): {error}", target.manifest.origin, target.label())),
         }
     }
@@ -67,16 +74,20 @@ pub(crate) async fn run(manifests: Vec<Manifest>, client: Client) -> Result<(), 
     Ok(())
 }
 
-/// Returns the object's generation.
-async fn apply(target: &Target, client: &Client) -> Result<i64, String> {
+/// Returns kubectl's word for what happened, and the object as it is stored.
+pub(crate) async fn store(target: &Target, client: &Client) -> Result<(&'static str, Value), String> {
     order::prepare(target, client).await;
-    let (outcome, generation) = target.apply(client).await.map_err(|error| error.to_string())?;
-    console::say(format_args!("{} {outcome}", target.label()));
-    order::establish(target, client).await.map(|()| generation)
+    let outcome = target.apply(client).await.map_err(|error| error.to_string())?;
+    order::establish(target, client).await.map(|()| outcome)
 }
 
 /// Finds each manifest's resource, and the order to apply them in. Of two manifests for one object, the later counts.
-fn resolve(manifests: Vec<Manifest>, mut discovery: Discovery) -> Result<Vec<Target>, ApplyError> {
+/// Those that name no namespace go to `home`.
+pub(crate) fn resolve(
+    manifests: Vec<Manifest>,
+    mut discovery: Discovery,
+    home: &str,
+) -> Result<Vec<Target>, ApplyError> {
     discovery.resources.extend(manifests.iter().flat_map(order::defined_by));
     let (mut targets, mut failures) = (Vec::<Target>::new(), Vec::new());
     let mut places = HashMap::new();
@@ -86,7 +97,7 @@ fn resolve(manifests: Vec<Manifest>, mut discovery: Discovery) -> Result<Vec<Tar
             failures.push(format!("{}: {}", manifest.origin, why_unserved(&manifest, &discovery)));
             continue;
         };
-        let target = Target::new(manifest, found.resource.clone());
+        let target = Target::new(manifest, found.resource.clone(), home);
         // Two versions of a resource show the same objects.
         let place = *places.entry((target.resource.to_string(), target.key.clone())).or_insert(targets.len());
         match targets.get_mut(place) {

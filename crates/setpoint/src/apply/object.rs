@@ -17,17 +17,17 @@ const MAX_ANNOTATIONS: usize = 256 << 10;
 const ATTEMPTS: usize = 20;
 
 /// A manifest, and where on the server it belongs.
-pub(super) struct Target {
+pub(crate) struct Target {
     pub(super) manifest: Manifest,
-    pub(super) resource: Resource,
-    pub(super) key: Key,
+    pub(crate) resource: Resource,
+    pub(crate) key: Key,
 }
 
 impl Target {
-    pub(super) fn new(mut manifest: Manifest, resource: Resource) -> Self {
+    pub(super) fn new(mut manifest: Manifest, resource: Resource, home: &str) -> Self {
         let namespace = match manifest.namespace.as_str() {
             _ if !resource.namespaced => "",
-            "" => "default",
+            "" => home,
             named => named,
         };
         if let Some(metadata) = manifest.body["metadata"].as_object_mut() {
@@ -41,13 +41,29 @@ impl Target {
         Self { key: Key::new(namespace, &manifest.name), manifest, resource }
     }
 
+    pub(crate) fn kind(&self) -> &str {
+        &self.manifest.kind
+    }
+
+    pub(crate) fn is_custom(&self) -> bool {
+        built_in(&self.resource).is_none()
+    }
+
+    pub(crate) fn body_mut(&mut self) -> &mut Value {
+        &mut self.manifest.body
+    }
+
+    pub(crate) async fn get(&self, client: &Client) -> Result<Value, Error> {
+        get(client, &self.resource, &self.key).await
+    }
+
     /// Such as `deployment shop/web`.
-    pub(super) fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         console::inert(&format!("{} {}", self.manifest.kind.to_lowercase(), self.key))
     }
 
-    /// Returns kubectl's word for what happened, and the object's generation.
-    pub(super) async fn apply(&self, client: &Client) -> Result<(&'static str, i64), Error> {
+    /// Returns kubectl's word for what happened, and the object as it is stored.
+    pub(super) async fn apply(&self, client: &Client) -> Result<(&'static str, Value), Error> {
         let mut wanted = self.manifest.body.clone();
         let record = String::from_utf8_lossy(&json::to_vec(&wanted)).into_owned() + "\n";
         let annotations = &mut wanted["metadata"]["annotations"];
@@ -69,13 +85,12 @@ impl Target {
         self.attempt(client, &wanted).await
     }
 
-    async fn attempt(&self, client: &Client, wanted: &Value) -> Result<(&'static str, i64), Error> {
-        let generation = |object: &Value| object["metadata"]["generation"].as_i64().unwrap_or_default();
+    async fn attempt(&self, client: &Client, wanted: &Value) -> Result<(&'static str, Value), Error> {
         let path = self.resource.object_path(&self.key)?;
         let mut live = match exchange(client, Method::GET, &path, None).await {
             Err(error) if error.is_not_found() => {
                 let collection = self.resource.collection_path(self.key.namespace())? + OPTIONS;
-                return Ok(("created", generation(&exchange(client, Method::POST, &collection, Some(wanted)).await?)));
+                return Ok(("created", exchange(client, Method::POST, &collection, Some(wanted)).await?));
             }
             live => live?,
         };
@@ -88,7 +103,7 @@ impl Target {
         merge(&mut live, &Value::Null, &json!({"metadata": {"resourceVersion": version, "uid": uid}}), None);
         let stored = exchange(client, Method::PUT, &(path + OPTIONS), Some(&live)).await?;
         let outcome = if stored["metadata"]["resourceVersion"] == version { "unchanged" } else { "configured" };
-        Ok((outcome, generation(&stored)))
+        Ok((outcome, stored))
     }
 }
 

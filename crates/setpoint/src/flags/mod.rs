@@ -2,6 +2,7 @@
 
 mod admission;
 mod aggregation;
+mod asking;
 mod audit;
 mod authentication;
 mod authorization;
@@ -27,6 +28,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(crate) use asking::{Asking, Output, Plan, Why};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 pub(crate) use etcd::{EtcdAccess, Storage};
@@ -97,6 +99,10 @@ pub(crate) struct CommandLine {
 pub(crate) enum Command {
     /// Run a whole cluster in this process
     Up(Box<Up>),
+    /// Say what holds an object back, in any Kubernetes cluster
+    Why(Why),
+    /// Say what applying manifests would do to any Kubernetes cluster, and change nothing
+    Plan(Plan),
     /// Run the API server and its store alone
     Apiserver {
         #[command(flatten)]
@@ -140,6 +146,8 @@ pub(crate) enum Command {
     Migrate(Migrate),
     /// Remove this machine's node: its containers, mounts, images, links and packet rules
     Reset(Reset),
+    /// Print completions for a shell
+    Completion { shell: clap_complete::Shell },
     /// Fill a folder for controller-runtime's envtest, and print the path to set KUBEBUILDER_ASSETS to
     Envtest {
         /// Where to put kube-apiserver, etcd and kubectl, each a link to this program
@@ -160,7 +168,12 @@ impl Command {
         matches!(
             self,
             Self::Backup(_) | Self::Restore(_) | Self::Doctor(_) | Self::Migrate(_) | Self::Token(_) | Self::Reset(_)
-        )
+        ) || self.is_question()
+    }
+
+    /// Whether the exit status 1 is an answer, so that an error needs another.
+    pub(crate) fn is_question(&self) -> bool {
+        matches!(self, Self::Why(_) | Self::Plan(_))
     }
 
     /// Whether a test starts it, in place of another program.
@@ -412,6 +425,12 @@ fn spelled(given: &ArgMatches, wanted: impl Fn(&str) -> bool) -> Vec<String> {
         given.get_raw(id).into_iter().flatten().map(move |value| format!("--{name}={}", value.display()))
     });
     flags.collect()
+}
+
+pub(crate) fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "setpoint", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 fn definition() -> clap::Command {

@@ -10,6 +10,7 @@ mod admission;
 mod aggregation;
 mod api;
 mod apply;
+mod asking;
 mod at_rest;
 mod authorizers;
 mod backup;

@@ -6,6 +6,7 @@
 mod batch;
 mod disk;
 mod expiry;
+mod held;
 mod sqlite;
 mod writer;
 
@@ -19,6 +20,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 pub(crate) use self::disk::{Disk, NoDisk};
 #[cfg(test)]
 pub(crate) use self::disk::{Write, WriteError};
+pub(crate) use self::held::Held;
 pub(crate) use self::sqlite::Sqlite;
 pub use self::sqlite::records::FolderRecords;
 use self::writer::{Message, Writer};

@@ -1,0 +1,36 @@
+//! The requests behind what the rules have asked for.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use setpoint_api::core::v1::Event;
+use setpoint_api::json;
+use setpoint_api::meta::v1::PartialObjectMetadata;
+use setpoint_reconcile::{Client, Error, Key, Method, Query};
+
+use super::world::{Reply, Want};
+
+const AT_ONCE: usize = 16;
+
+/// A refusal is a reply, since the rest may still be enough. A server that cannot be reached is an error.
+pub(super) async fn all(client: &Client, wants: Vec<Want>) -> Result<Vec<(Want, Reply)>, Error> {
+    let replies = stream::iter(wants).map(async |want| match one(client, &want).await {
+        Ok(objects) => Ok((want, Ok(objects))),
+        Err(error) if error.is_not_found() => Ok((want, Ok(Vec::new()))),
+        Err(error @ (Error::Refused(_) | Error::Request(_))) => Ok((want, Err(error.to_string()))),
+        Err(error) => Err(error),
+    });
+    replies.buffer_unordered(AT_ONCE).try_collect().await
+}
+
+async fn one(client: &Client, want: &Want) -> Result<Vec<Bytes>, Error> {
+    let (resource, key) = (&want.resource, Key::new(&want.namespace, &want.name));
+    let only = if want.is_for::<Event>() { Query::field("type", "Warning") } else { Query::default() };
+    let query = Query { namespace: want.namespace.clone(), ..only };
+    let texts = |all: Vec<PartialObjectMetadata>| all.iter().map(|it| json::to_vec(it).into()).collect();
+    match (want.is_for::<PartialObjectMetadata>(), want.name.is_empty()) {
+        (true, true) => client.list_metadata(resource, &query).await.map(texts),
+        (true, false) => client.get_metadata(resource, &key).await.map(Vec::from_iter).map(texts),
+        (false, true) => client.list_json(resource, &query).await,
+        (false, false) => Ok(vec![client.send(Method::GET, &resource.object_path(&key)?, None).await?.bytes().clone()]),
+    }
+}
