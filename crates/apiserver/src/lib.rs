@@ -32,6 +32,7 @@ mod dispatch;
 mod encryption;
 mod error;
 mod flow;
+mod history;
 mod media;
 mod metrics;
 mod nodes;

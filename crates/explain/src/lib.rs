@@ -1,4 +1,4 @@
-//! Why an object has not converged, and what a change will do. It is a client of any Kubernetes API server.
+//! Why an object has not converged, what a change will do, and who changed what. It is a client of the API.
 //!
 //! ```text
 //! why:   API ◀─ wants ─ World ─▶ rules ─▶ findings: a chain of objects, and a typed cause
@@ -7,7 +7,7 @@
 //!
 //! A rule is a function of what has been read. What it asks for and does not find is fetched, and it runs again.
 
-mod near;
+pub mod history;
 pub mod plan;
 mod references;
 mod text;
@@ -27,4 +27,13 @@ pub enum Error {
     /// The object in question.
     #[error("{0} was not found")]
     NotFound(String),
+    /// Its controllers were still writing.
+    #[error("the sandbox has not settled within {0:?}\n  Plan a smaller change.")]
+    Unsettled(std::time::Duration),
+    /// It is not Setpoint's, or has its objects only in memory.
+    #[error("this server keeps no history; Setpoint's does, unless it has no data folder")]
+    NoHistory,
+    /// With the object and the reason.
+    #[error("cannot restore {0}: {1}")]
+    CannotUndo(String, String),
 }

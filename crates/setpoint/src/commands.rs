@@ -38,6 +38,8 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
             }
             Command::Why(flags) => asking::why(flags).await,
             Command::Plan(flags) => asking::plan(flags, &mut roles).await,
+            Command::History(flags) => asking::history(flags).await,
+            Command::Undo(flags) => asking::undo(flags).await,
             Command::Completion { shell } => {
                 console::say(flags::completions(shell));
                 Ok(())

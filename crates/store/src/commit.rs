@@ -44,6 +44,8 @@ pub(crate) struct Operation {
     pub(crate) action: Action,
     /// Whether it takes a newer revision than the operations before it.
     pub(crate) starts_revision: bool,
+    /// For the journal.
+    pub(crate) note: Option<Bytes>,
 }
 
 #[derive(Clone)]
@@ -123,6 +125,12 @@ impl Commit {
         self.push(collection, namespace, name, expect, |_| Ok(Action::Check))
     }
 
+    /// Puts `note` in the [journal](crate::Store::journal) of the last operation's object, as a part of this commit.
+    pub fn noting(mut self, note: Option<Bytes>) -> Self {
+        self.operations.last_mut().into_iter().for_each(|last| last.note.clone_from(&note));
+        self
+    }
+
     /// Adds the operations of `next`, under a revision of their own, so that a watch can resume between the two.
     ///
     /// The limits are those of one commit, and all expectations are about the state before it. A store that is
@@ -153,7 +161,7 @@ impl Commit {
         self.add(key.and_then(|key| {
             let action = action(&key)?;
             let key = setpoint_heap::apart(|| Arc::from(&*key));
-            Ok(Operation { collection: collection.clone(), key, expect, action, starts_revision: false })
+            Ok(Operation { collection: collection.clone(), key, expect, action, starts_revision: false, note: None })
         }))
     }
 
@@ -201,6 +209,6 @@ impl Operation {
             }
             Action::Delete | Action::Check => 0,
         };
-        self.key.len() + value
+        self.key.len() + value + self.note.as_ref().map_or(0, Bytes::len)
     }
 }

@@ -8,7 +8,10 @@ use crate::clock::{self, Clock};
 use crate::embedded::{Disk, Embedded, Held, NoDisk, Sqlite};
 use crate::etcd::Etcd;
 use crate::mirror::Mirror;
-use crate::{Change, Codec, Collection, Commit, EtcdSettings, Failure, LoadError, OpenError, Outcome, Revision};
+use crate::{
+    Change, Codec, Collection, Commit, Entry, EtcdSettings, Failure, LoadError, OpenError, Outcome, Revision, journal,
+    key,
+};
 
 /// A store's settings.
 #[derive(Clone, Debug)]
@@ -61,7 +64,26 @@ impl Store {
         matches!(*self.backend, Backend::Etcd(_))
     }
 
-    /// A store that keeps nothing once it is dropped, and is the same in every other way.
+    /// Whether it keeps the notes of commits. One in memory does not.
+    pub fn keeps_journal(&self) -> bool {
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.keeps_journal,
+            Backend::Etcd(_) => true,
+        }
+    }
+
+    /// Up to the latest 100 [notes](Commit::noting) on one object, and on earlier ones of its name, newest first. Old
+    /// ones give way once an object has 1 MiB of them, or all have 16 MiB.
+    pub async fn journal(&self, collection: &Collection, namespace: &str, name: &str) -> Result<Vec<Entry>, Failure> {
+        let Some(key) = key::join(namespace, name) else { return Ok(Vec::new()) };
+        let place = journal::place(collection.prefix(), &key);
+        match &*self.backend {
+            Backend::Embedded(embedded) => embedded.journal(place).await,
+            Backend::Etcd(etcd) => etcd.journal(&place).await,
+        }
+    }
+
+    /// A store that keeps nothing once it is dropped, and no journal. It is the same in every other way.
     ///
     /// # Panics
     /// If the system cannot start a thread.

@@ -15,16 +15,19 @@ pub(crate) use selection::Selection;
 use setpoint_store::Revision;
 pub(crate) use watch::watch;
 
-use crate::Response;
 use crate::dispatch::Exchange;
 use crate::error::{About, ApiError};
 use crate::render::{Item, Renderer, Reply};
 use crate::server::Call;
+use crate::{Response, history};
 
 /// How long a read waits for a revision that the store has not reached.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) async fn get(call: Call, exchange: Exchange<'_>) -> Result<Response, ApiError> {
+    if history::is_asked_for(&call, exchange.headers) {
+        return Box::pin(history::answer(&call)).await;
+    }
     let renderer = Renderer::negotiate(&call, exchange.headers, exchange.query, Reply::Object)?;
     reach(&call, options::revision(exchange.query)?).await?;
     let found = call.served.collection().get(&call.namespace, &call.name);

@@ -51,6 +51,11 @@ impl JsonCodec {
         Self { form, ..self }
     }
 
+    /// Whether what it stores now is encrypted.
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.seal.stamp() != 0
+    }
+
     fn blank(&self) -> Box<dyn Object> {
         match &self.content {
             Content::Served { endpoint, .. } => endpoint.stored().blank(),
@@ -127,9 +132,18 @@ impl Codec for JsonCodec {
 /// Where `resourceVersion` belongs. Only strings come before `metadata.uid`, and a quote in one is escaped, so the
 /// first match is the right one.
 fn end_of_uid(json: &[u8]) -> Option<usize> {
+    place_of_uid(json).map(|place| place.end + 1)
+}
+
+/// Of a stored object.
+pub(crate) fn uid_in(json: &[u8]) -> Option<&[u8]> {
+    json.get(place_of_uid(json)?)
+}
+
+fn place_of_uid(json: &[u8]) -> Option<std::ops::Range<usize>> {
     const OPENS: &[u8] = br#""uid":""#;
     let start = memmem::find(json, OPENS)? + OPENS.len();
-    Some(start + memchr::memchr(b'"', &json[start..])? + 1)
+    Some(start..start + memchr::memchr(b'"', &json[start..])?)
 }
 
 #[cfg(test)]

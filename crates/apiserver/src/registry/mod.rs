@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-pub(crate) use codec::{JsonCodec, NO_UID};
+pub(crate) use codec::{JsonCodec, NO_UID, uid_in};
 pub(crate) use form::Form;
 pub(crate) use place::{Names, Place};
 pub(crate) use served::{Served, Storage};

@@ -11,6 +11,7 @@ use super::charge;
 use crate::admission::OpenNamespace;
 use crate::admission::quota::Demand;
 use crate::error::ApiError;
+use crate::history::{self, Author};
 use crate::render::{Item, present};
 use crate::server::Call;
 
@@ -70,7 +71,7 @@ pub(super) enum Effect {
 
 impl Step {
     /// Gives what the client is shown, or `None` if something that the attempt read has changed.
-    pub(super) async fn carry_out(self, call: &Call, dry_run: bool) -> Result<Option<Item>, ApiError> {
+    pub(super) async fn carry_out(self, call: &Call, manager: &str, dry_run: bool) -> Result<Option<Item>, ApiError> {
         let Self { current, mut new, effect, namespace, demand } = self;
         let removes = effect != Effect::Store;
         let (served, server) = (&call.served, &call.server);
@@ -78,8 +79,15 @@ impl Step {
         let (name, expect) = (new.metadata().name.clone(), Expect::unchanged(stored));
 
         let version = std::mem::take(&mut new.metadata_mut().resource_version);
+        let author = Author { manager, is_replaceable: new.metadata().controller().is_some() };
+        let before = stored.map(|stored| &stored.json()[..]);
+        let note = async |after: Option<&[u8]>| {
+            let bytes = before.into_iter().chain(after).map(<[u8]>::len).sum();
+            server.offload.run(bytes, || history::of_write(call, &author, before, after)).await
+        };
         let mut commit = if removes {
-            Commit::new().delete(served.collection(), &call.namespace, &name, expect)
+            let note = note(None).await;
+            Commit::new().delete(served.collection(), &call.namespace, &name, expect).noting(note)
         } else {
             let draft = served.storage.codec.draft(&*new).map_err(ApiError::internal)?;
             if let Some(same) = stored.filter(|stored| stored.same_as(&draft)) {
@@ -92,7 +100,8 @@ impl Step {
             setpoint_schema::check_bulk(&draft.json)
                 .map_err(|cause| ApiError::too_large(format_args!("the object cannot be stored: {cause}")))?;
             let lifetime = served.stored().habits().expires.then_some(server.config.event_ttl);
-            Commit::new().put(served.collection(), &call.namespace, &name, expect, draft, lifetime)
+            let note = note(Some(&draft.json)).await;
+            Commit::new().put(served.collection(), &call.namespace, &name, expect, draft, lifetime).noting(note)
         };
         new.metadata_mut().resource_version = version;
         if dry_run {

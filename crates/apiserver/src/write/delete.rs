@@ -164,7 +164,7 @@ async fn delete_one(call: &Call, options: &DeleteOptions, note: Note) -> Result<
         let uid = new.metadata().uid.clone();
         let effect = if fate == Fate::Removed { Effect::Delete } else { Effect::Store };
         let step = Step { current: Some(current), new, effect, namespace: None, demand: None };
-        match step.carry_out(&call, dry_run).await? {
+        match step.carry_out(&call, "", dry_run).await? {
             Some(item) if fate == Fate::MarkedThenRemoved && !dry_run => {
                 marked = Some(Deleted { item, uid, is_gone: true })
             }

@@ -17,6 +17,7 @@ mod delete;
 mod deletion;
 mod options;
 mod ownership;
+mod slips;
 mod turns;
 mod unstored;
 mod versions;
@@ -85,11 +86,14 @@ impl Write {
         loop {
             let step = attempt::decide(self, &call).await?;
             let is_new = step.current.is_none();
+            if let Some(service) = step.new.downcast_ref().filter(|_| call.served.place.subresource.is_empty()) {
+                Box::pin(slips::warn(&call, service)).await;
+            }
             // A new quota may be charged to the others, which takes the very turn that its writer would be holding.
             if step.demand.is_some() && call.served.is::<ResourceQuota>() {
                 turn = None;
             }
-            if let Some(item) = step.carry_out(&call, self.options.dry_run).await? {
+            if let Some(item) = step.carry_out(&call, &self.options.manager, self.options.dry_run).await? {
                 return Ok((item, is_new));
             }
             server.turns.wait(&mut call, &mut turn).await?;

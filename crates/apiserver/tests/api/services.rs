@@ -62,3 +62,25 @@ async fn claims_outlast_restarts_and_a_change_of_range() {
         store.close().await;
     }
 }
+
+#[tokio::test]
+async fn a_selector_with_a_slip_is_warned_about_to_those_who_may_see_the_pods() {
+    let api = Api::start().await;
+    api.create("po", with(pod("a"), json!({"metadata": {"labels": {"app": "checkout"}}}))).await;
+    api.create("deploy", deployment("billing")).await;
+    let warning = async |api: &Api, selector: &Value| {
+        let service =
+            json!({"metadata": {"generateName": "a-"}, "spec": {"selector": selector, "ports": [{"port": 80}]}});
+        let reply = api.send("POST svc", service).await;
+        assert_eq!(reply.code, 201, "{}", reply.text());
+        reply.headers.get("warning").map(|text| text.to_str().unwrap().to_owned())
+    };
+    let (slip, planned) = (json!({"app": "chekout"}), &deployment("billing")["spec"]["template"]["metadata"]["labels"]);
+    assert!(warning(&api, &slip).await.unwrap().contains("no pod has app=chekout; did you mean app=checkout?"));
+    assert!(warning(&api, &json!({"App": planned["app"]})).await.is_some());
+    for fine in [&json!({"app": "checkout"}), &json!({"app": "unrelated"}), planned] {
+        assert_eq!(warning(&api, fine).await, None);
+    }
+    let blind = api.granting(json!([{"apiGroups": [""], "resources": ["services"], "verbs": ["create"]}])).await;
+    assert_eq!(warning(&blind, &slip).await, None);
+}

@@ -15,7 +15,7 @@ use crate::why::{Finding, Name};
 const MOST_FIELDS: usize = 20;
 const NEVER_FORESEEN: [&str; 2] = [
     "what containers do: images are pulled, new pods get ready and Jobs succeed",
-    "webhooks, autoscalers, load balancers and other operators, and whether you may make the change",
+    "webhooks, autoscalers, CronJobs' runs, load balancers and other operators, and whether you may make the change",
 ];
 
 #[derive(Debug, Serialize)]
@@ -75,12 +75,15 @@ impl Forecast {
     pub fn to_text(&self, style: Style) -> String {
         let mut blocks = vec![Vec::from_iter(self.changes.iter().map(|it| it.to_text(style, &self.home))).join("\n")];
         if !self.consequences.is_empty() {
-            let each =
-                |it: &Consequence| format!("\n  {}: {}", line(it.object.seen_from(&self.home)), it.effect.to_text());
+            let each = |it: &Consequence| {
+                format!("\n  {}: {}", line(it.object.seen_from(&self.home)), line(it.effect.to_text()))
+            };
             blocks.push(style.strong("Consequences") + &String::from_iter(self.consequences.iter().map(each)));
         }
         blocks.push(if self.converges() {
             style.good("It will converge.")
+        } else if self.refusals().next().is_none() && self.findings.iter().all(|it| it.cause.is_progress()) {
+            style.strong("It cannot be told whether it will converge.")
         } else {
             style.bad("It will not converge.")
         });

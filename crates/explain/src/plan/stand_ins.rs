@@ -3,8 +3,9 @@
 //! They leave alone the pods that were already on a node, and the Nodes themselves, so those stay as well or ill as
 //! they really are.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -27,26 +28,29 @@ pub(super) struct StandIns {
     client: Client,
     caches: Caches,
     /// Those whose ConfigMaps and Secrets have been copied.
-    namespaces: HashSet<String>,
+    pub(super) namespaces: HashSet<String>,
     /// The uids of pods that need no start, and of claims that need no volume.
     seen: HashSet<String>,
     started: u32,
 }
 
 impl StandIns {
-    pub(super) async fn new(client: Client, caches: Caches, namespaces: HashSet<String>) -> Self {
+    pub(super) async fn new(client: Client, caches: Caches, namespaces: HashSet<String>) -> Result<Self, Error> {
         let (pods, claims) = (caches.of::<Pod>(), caches.of::<PersistentVolumeClaim>());
         let (nodes, classes) = (caches.of::<Node>(), caches.of::<StorageClass>());
         tokio::join!(pods.synced(), claims.synced(), nodes.synced(), classes.synced());
-        let placed =
-            pods.all().into_iter().filter(|pod| !pod.spec.node_name.is_empty() && pod.status.start_time.is_some());
-        let is_held = |claim: &PersistentVolumeClaim| {
+        let is_held = |claim: &&Arc<PersistentVolumeClaim>| {
             claim.metadata.annotations.contains_key("volume.kubernetes.io/storage-provisioner")
         };
-        let seen = placed.map(|pod| pod.metadata.uid.clone());
-        let seen =
-            seen.chain(claims.all().into_iter().filter(|it| is_held(it)).map(|it| it.metadata.uid.clone())).collect();
-        Self { client, caches, namespaces, seen, started: 0 }
+        let seen = claims.all().iter().filter(is_held).map(|it| it.metadata.uid.clone()).collect();
+        let mut stand_ins = Self { client, caches, namespaces, seen, started: 0 };
+        for pod in pods.all().iter().filter(|pod| pod.status.phase == "Pending" && pod.status.start_time.is_some()) {
+            // One that lacks something starts if the change brings it. Any other trouble stays.
+            if !is_starting(pod) && stand_ins.can_start(pod).await? {
+                stand_ins.seen.insert(pod.metadata.uid.clone());
+            }
+        }
+        Ok(stand_ins)
     }
 
     /// Does what is due.
@@ -80,22 +84,13 @@ impl StandIns {
     }
 
     async fn can_start(&self, pod: &Pod) -> Result<bool, Error> {
-        let namespace = &pod.metadata.namespace;
-        for reference in references::of(&pod.spec).into_iter().filter(|_| self.namespaces.contains(namespace)) {
-            let is_there = match reference {
-                // A new namespace gets it from a controller that has the cluster's authority.
-                Reference::ConfigMap("kube-root-ca.crt", _) => true,
-                Reference::ConfigMap(name, key) => {
-                    let map = self.client.get::<ConfigMap>(&Key::new(namespace, name)).await?;
-                    map.is_some_and(|map| key.is_none_or(|key| references::has_key(&map, key)))
-                }
-                Reference::Secret(name) => self.client.get::<Secret>(&Key::new(namespace, name)).await?.is_some(),
-            };
-            if !is_there {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Ok(!self.namespaces.contains(&pod.metadata.namespace) || lacking(&self.client, pod).await?.is_none())
+    }
+
+    /// The schedulers that pods are waiting for, and that a sandbox does not have.
+    pub(super) fn other_schedulers(&self) -> BTreeSet<String> {
+        let waiting = self.caches.of::<Pod>().all().into_iter().filter(|pod| pod.spec.node_name.is_empty());
+        waiting.map(|pod| pod.spec.scheduler_name.clone()).filter(|name| name != "default-scheduler").collect()
     }
 
     /// A pod that is meant to end has succeeded.
@@ -109,7 +104,10 @@ impl StandIns {
         let conditions = [("PodScheduled", "True"), ("ContainersReady", status), ("Ready", status)]
             .map(|(type_, status)| json!({"type": type_, "status": status, "lastTransitionTime": long_ago}));
         let phase = if is_task { "Succeeded" } else { "Running" };
-        json!({"phase": phase, "startTime": long_ago, "conditions": conditions, "podIP": address, "podIPs": [{"ip": address}]})
+        json!({
+            "phase": phase, "startTime": long_ago, "conditions": conditions, "podIP": address, "podIPs": [{"ip": address}],
+            "containerStatuses": null, "initContainerStatuses": null,
+        })
     }
 
     /// The volume that is due for `claim`, if one is.
@@ -130,6 +128,38 @@ impl StandIns {
             json!({"metadata": {"name": format!("pvc-{}", metadata.uid)}, "spec": spec})
         })
     }
+}
+
+/// Whether it came to its node in the last minute, and nothing has gone wrong there.
+fn is_starting(pod: &Pod) -> bool {
+    let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+    let mut reasons = containers.flat_map(|it| &it.state.waiting).map(|waiting| waiting.reason.as_str());
+    pod.status.start_time.is_some_and(|started| Time::now().since(started) < Duration::from_mins(1))
+        && reasons.all(|reason| matches!(reason, "ContainerCreating" | "PodInitializing"))
+}
+
+/// The first thing that `pod` needs to start, and that is not there.
+pub(super) async fn lacking(client: &Client, pod: &Pod) -> Result<Option<String>, Error> {
+    let key_of = |name| Key::new(&pod.metadata.namespace, name);
+    for reference in references::of(&pod.spec) {
+        let lacking = match reference {
+            // A new namespace gets it from a controller that has the cluster's authority.
+            Reference::ConfigMap("kube-root-ca.crt", _) => None,
+            Reference::ConfigMap(name, key) => match client.get::<ConfigMap>(&key_of(name)).await? {
+                Some(map) => key
+                    .filter(|key| !references::has_key(&map, key))
+                    .map(|key| format!("the key {key} of the ConfigMap {name}")),
+                None => Some(format!("the ConfigMap {name}")),
+            },
+            Reference::Secret(name) => {
+                client.get::<Secret>(&key_of(name)).await?.is_none().then(|| format!("the Secret {name}"))
+            }
+        };
+        if lacking.is_some() {
+            return Ok(lacking);
+        }
+    }
+    Ok(None)
 }
 
 /// The caches may be a moment behind.

@@ -1,6 +1,6 @@
 //! A change in a sandbox, from before it until all has settled.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(5);
 /// Longer than a controller gathers changes for.
 const QUIET: Duration = Duration::from_millis(150);
 /// For a sandbox in which something still seems to be under way.
-const LONG_QUIET: Duration = Duration::from_secs(3);
+const LONG_QUIET: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(120);
 
 /// Its sandbox must hold a [`Replica`], and nobody else may write to it.
@@ -29,7 +29,7 @@ pub struct Trial {
     client: Client,
     stand_ins: StandIns,
     stop: CancellationToken,
-    before: (Tally, HashSet<Mark>),
+    before: (Tally, HashMap<Mark, usize>),
     changes: Vec<Change>,
     unforeseen: BTreeSet<String>,
     home: String,
@@ -38,8 +38,10 @@ pub struct Trial {
 /// By which a finding is known again.
 type Mark = (Option<Name>, Cause);
 
-fn mark(finding: &Finding) -> Mark {
-    (finding.chain.first().map(|link| link.first.clone()), finding.cause.clone())
+/// With how many objects it reaches.
+fn mark(finding: &Finding) -> (Mark, usize) {
+    let reach = finding.chain.iter().map(|link| link.others.len()).sum();
+    ((finding.chain.first().map(|link| link.first.clone()), finding.cause.essence()), reach)
 }
 
 impl Trial {
@@ -47,12 +49,12 @@ impl Trial {
     pub async fn begin(client: Client, replica: Replica, home: &str) -> Result<Self, Error> {
         let stop = CancellationToken::new();
         let caches = Caches::new(client.clone(), stop.clone());
-        let stand_ins = StandIns::new(client.clone(), caches, replica.namespaces.into_iter().collect()).await;
+        let stand_ins = StandIns::new(client.clone(), caches, replica.namespaces.into_iter().collect()).await?;
         let (before, changes) = Default::default();
         let mut trial =
             Self { client, stand_ins, stop, before, changes, unforeseen: replica.unforeseen, home: home.into() };
         trial.await_quiet(QUIET, Instant::now() + LONGEST).await?;
-        trial.before = (Tally::take(&trial.client).await?, trial.findings().await?.iter().map(mark).collect());
+        trial.before = (trial.tally().await?, trial.findings().await?.iter().map(mark).collect());
         Ok(trial)
     }
 
@@ -68,6 +70,9 @@ impl Trial {
                 fields => (Action::Changed, fields),
             },
         };
+        if is_secret {
+            self.cannot_foresee("whether a Secret that exists is immutable, or of another type".into());
+        }
         if built_in(&subject.resource).is_none() {
             self.cannot_foresee(format!("what the operator of {} does", subject.resource));
         }
@@ -82,29 +87,34 @@ impl Trial {
     /// Waits until the sandbox has settled.
     pub async fn finish(mut self) -> Result<Forecast, Error> {
         let (deadline, mut quiet) = (Instant::now() + LONGEST, QUIET);
-        let mut findings = loop {
+        let findings = loop {
             let has_settled = self.await_quiet(quiet, deadline).await?;
             let findings = Vec::from_iter(self.findings().await?.into_iter().filter(|it| self.is_news(it)));
-            let is_under_way = findings.iter().any(|it| it.cause.is_progress() && !self.before.1.contains(&mark(it)));
-            if has_settled && !is_under_way {
-                break findings;
+            let is_under_way = findings.iter().any(|it| it.cause.is_progress());
+            let schedulers = self.stand_ins.other_schedulers();
+            self.unforeseen.extend(schedulers.iter().map(|name| format!("where the scheduler {name} puts pods")));
+            if !has_settled {
+                return Err(Error::Unsettled(LONGEST));
             }
-            if !has_settled || quiet >= LONG_QUIET {
-                self.cannot_foresee("the end of it, since the sandbox had not settled".into());
+            if !is_under_way || quiet >= LONG_QUIET || !schedulers.is_empty() {
                 break findings;
             }
             quiet *= 2;
         };
-        findings.retain(|finding| !finding.cause.is_progress());
-        let consequences = self.before.0.changes_to(&Tally::take(&self.client).await?);
+        let consequences = self.before.0.changes_to(&self.tally().await?);
         let (changes, unforeseen) = (std::mem::take(&mut self.changes), std::mem::take(&mut self.unforeseen));
         Ok(Forecast { changes, consequences, findings, unforeseen, home: self.home.clone() })
     }
 
-    /// What ails an object of the change counts even if it did before.
+    /// What ails an object of the change counts even if it did before, and so does trouble that has spread.
     fn is_news(&self, finding: &Finding) -> bool {
-        let mark = mark(finding);
-        self.changes.iter().any(|change| Some(&change.object) == mark.0.as_ref()) || !self.before.1.contains(&mark)
+        let (mark, reach) = mark(finding);
+        let is_changed = self.changes.iter().any(|change| Some(&change.object) == mark.0.as_ref());
+        (is_changed && !finding.cause.is_progress()) || self.before.1.get(&mark).is_none_or(|earlier| reach > *earlier)
+    }
+
+    async fn tally(&self) -> Result<Tally, Error> {
+        Ok(Tally::take(&self.client, &self.stand_ins.namespaces).await?)
     }
 
     /// Without those that only programs outside the sandbox would end.

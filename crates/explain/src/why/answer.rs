@@ -50,14 +50,15 @@ impl Answer {
     /// For a reader.
     pub fn to_text(&self, style: Style) -> String {
         let by_object = Vec::from_iter(self.findings.chunk_by(|one, other| one.chain[0].first == other.chain[0].first));
-        let mut blocks = vec![match (&self.subject, by_object.len()) {
-            (Some(subject), 0) => style.good(format_args!("{subject} has converged.")),
-            (Some(subject), _) => style.strong(format_args!("{subject} has not converged.")),
-            (None, 0) if self.home.is_empty() => style.good("Everything has converged."),
-            (None, 0) => style.good(format_args!("Everything in the namespace {} has converged.", self.home)),
-            (None, 1) => style.strong("1 object has not converged."),
-            (None, many) => style.strong(format_args!("{many} objects have not converged.")),
-        }];
+        let mut blocks =
+            vec![match (&self.subject, by_object.iter().map(|all| all[0].chain[0].others.len() + 1).sum()) {
+                (Some(subject), 0) => style.good(format_args!("{subject} has converged.")),
+                (Some(subject), _) => style.strong(format_args!("{subject} has not converged.")),
+                (None, 0) if self.home.is_empty() => style.good("Everything has converged."),
+                (None, 0) => style.good(format_args!("Everything in the namespace {} has converged.", self.home)),
+                (None, 1) => style.strong("1 object has not converged."),
+                (None, many) => style.strong(format_args!("{many} objects have not converged.")),
+            }];
         for findings in by_object {
             let shown = findings.iter().take(MOST_SHOWN);
             blocks.extend(shown.map(|finding| finding.to_text(style, &self.home, Some(self.now))));

@@ -18,11 +18,14 @@ pub(crate) enum Outlook {
 #[serde(tag = "reason", content = "details", rename_all_fields = "camelCase")]
 pub(crate) enum Cause {
     InProgress { step: String },
+    Hidden { resource: String },
     Missing { kind: String, name: String, similar: Option<String> },
     MissingKey { config_map: String, key: String },
     SelectorMiss { wanted: String, found: String, target: String },
     NothingSelected { selector: String },
+    NoPodsWanted,
     PortMissing { port: String },
+    ServicePortMissing { service: String, port: String },
 
     NoNodes,
     TooLarge { resource: String, requested: String, most: String },
@@ -31,11 +34,12 @@ pub(crate) enum Cause {
     NodeDown { node: String, message: String },
 
     QuotaExceeded { quota: String, message: String },
+    OverQuota { resource: String, used: String, hard: String },
     Refused { message: String },
     WebhookDown { webhook: String, message: String },
 
     ImageUnavailable { image: String, message: String },
-    Crashing { container: String, exit_code: i32, message: String },
+    Crashing { container: String, exit_code: i32, is_restarted: bool, message: String },
     OutOfMemory { container: String, limit: Option<String> },
     ProbeFailing { container: String, probe: String, message: String },
     CannotStart { message: String },
@@ -57,6 +61,7 @@ pub(crate) enum Cause {
     Finalizer { finalizer: String },
     InUse { pod: String },
     ControllerDown { controller: String },
+    Fight { field: String, writers: Vec<String> },
     Reported { condition: String, message: String },
 }
 
@@ -69,6 +74,18 @@ pub(crate) struct Words {
 impl Cause {
     pub(crate) fn in_progress(step: &str) -> Self {
         Self::InProgress { step: step.into() }
+    }
+
+    /// Without the words that differ from one try to the next.
+    pub(crate) fn essence(&self) -> Self {
+        let mut cause = self.clone();
+        if let Self::Crashing { message, .. }
+        | Self::ImageUnavailable { message, .. }
+        | Self::ProbeFailing { message, .. } = &mut cause
+        {
+            message.clear();
+        }
+        cause
     }
 
     pub(crate) fn is_progress(&self) -> bool {
@@ -89,6 +106,20 @@ impl Cause {
             }
             Self::Missing { kind, name, .. } => {
                 say!(No, "the {kind} {name} does not exist", "Create it, or remove the reference.")
+            }
+            Self::Hidden { resource } => {
+                say!(Maybe, "that cannot be told without its {resource}", "Ask as a user who may list them.")
+            }
+            Self::NoPodsWanted => say!(No, "its workload is to have no pods", "Scale it up."),
+            Self::ServicePortMissing { service, port } => {
+                say!(No, "the Service {service} has no port {port}", "Name one of its ports.")
+            }
+            Self::OverQuota { resource, used, hard } => {
+                say!(
+                    No,
+                    "it allows {resource}={hard}, and {used} is in use, so nothing can be replaced",
+                    "Raise the quota, or use less."
+                )
             }
             Self::MissingKey { config_map, key } => {
                 say!(No, "the ConfigMap {config_map} has no key {key}", "Add the key, or mark the reference optional.")
@@ -142,8 +173,9 @@ impl Cause {
             Self::ImageUnavailable { image, message } => {
                 say!(Maybe, "the image {image} cannot be pulled": message, "Check its name, its tag and the pull secret.")
             }
-            Self::Crashing { container, exit_code, message } => {
-                say!(No, "the container {container} exits with {exit_code}": message, "Read `kubectl logs POD -c {container} --previous`.")
+            Self::Crashing { container, exit_code, is_restarted, message } => {
+                let run = if *is_restarted { " --previous" } else { "" };
+                say!(No, "the container {container} exits with {exit_code}": message, "Read `kubectl logs POD -c {container}{run}`.")
             }
             Self::OutOfMemory { container, limit: Some(limit) } => {
                 say!(No, "the container {container} is killed at its memory limit of {limit}", "Raise the limit.")
@@ -226,6 +258,10 @@ impl Cause {
             Self::InUse { pod } => say!(No, "the pod {pod} still uses it", "Delete that pod."),
             Self::ControllerDown { controller } => {
                 say!(No, "{controller} has not acted on it", "Check that it runs, and read its log.")
+            }
+            Self::Fight { field, writers } => {
+                let writers = writers.join(" and ");
+                say!(No, "{writers} keep setting {field} back and forth", "Leave that field to one of them.")
             }
             Self::Reported { condition, message } => {
                 say!(Maybe, "it reports {condition}": message, "See its Events, and its controller's log.")

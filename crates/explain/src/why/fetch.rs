@@ -24,9 +24,20 @@ pub(super) async fn all(client: &Client, wants: Vec<Want>) -> Result<Vec<(Want, 
 
 async fn one(client: &Client, want: &Want) -> Result<Vec<Bytes>, Error> {
     let (resource, key) = (&want.resource, Key::new(&want.namespace, &want.name));
+    if want.is_for_history() {
+        return match client.get_accepting(&resource.object_path(&key)?, crate::history::MEDIA_TYPE).await {
+            Err(Error::Refused(_)) => Ok(Vec::new()),
+            reply => Ok(vec![reply?.bytes().clone()]),
+        };
+    }
     let only = if want.is_for::<Event>() { Query::field("type", "Warning") } else { Query::default() };
     let query = Query { namespace: want.namespace.clone(), ..only };
-    let texts = |all: Vec<PartialObjectMetadata>| all.iter().map(|it| json::to_vec(it).into()).collect();
+    let text = |mut object: PartialObjectMetadata| {
+        // kubectl keeps a Secret's values in one.
+        object.metadata.annotations.clear();
+        Bytes::from(json::to_vec(&object))
+    };
+    let texts = |all: Vec<PartialObjectMetadata>| all.into_iter().map(text).collect();
     match (want.is_for::<PartialObjectMetadata>(), want.name.is_empty()) {
         (true, true) => client.list_metadata(resource, &query).await.map(texts),
         (true, false) => client.get_metadata(resource, &key).await.map(Vec::from_iter).map(texts),

@@ -64,13 +64,19 @@ impl Cause {
     }
 }
 
-/// Puts `object` at the head of each chain, and makes one finding of those that differ only in names.
-pub(super) fn under(object: &dyn Object, state: &str, findings: Vec<Finding>) -> Vec<Finding> {
+/// Puts `object` at the head of each chain.
+pub(super) fn under(object: &dyn Object, state: &str, mut findings: Vec<Finding>) -> Vec<Finding> {
+    let head = Link { first: Name::of(object), others: BTreeSet::new(), state: state.into() };
+    findings.iter_mut().for_each(|finding| finding.chain.insert(0, head.clone()));
+    merged(findings)
+}
+
+/// Makes one finding of those that differ only in names.
+pub(super) fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     let (mut merged, mut places) = (Vec::<Finding>::new(), HashMap::new());
-    for mut finding in findings {
-        finding.chain.insert(0, Link { first: Name::of(object), others: BTreeSet::new(), state: state.into() });
+    for finding in findings {
         let kinds = Vec::from_iter(finding.chain.iter().map(|link| link.first.kind.clone()));
-        let place = *places.entry((finding.cause.clone(), kinds)).or_insert(merged.len());
+        let place = *places.entry((finding.cause.essence(), kinds)).or_insert(merged.len());
         match merged.get_mut(place) {
             Some(earlier) => earlier.absorb(finding),
             None => merged.push(finding),

@@ -13,6 +13,7 @@ pub use answer::Answer;
 pub(crate) use cause::{Cause, Outlook};
 pub(crate) use finding::{Finding, Name};
 use setpoint_api::Time;
+use setpoint_api::core::v1::Namespace;
 use setpoint_reconcile::{Client, Discovered, Discovery, Key};
 
 use self::world::{Found, World};
@@ -45,11 +46,20 @@ fn answer(world: &World, question: &Question) -> Result<Answer, Error> {
         Question::One(kind, key) => {
             let name = Name::new(&kind.kind, key).to_string();
             match world.get_any(kind, key) {
-                Found::Is(object) => (Some(name), rules::explain(world, object)),
+                Found::Is(object) => match rules::explain(world, object) {
+                    // Its status says nothing, so only its pods could tell.
+                    none if none.is_empty() && kind.kind == "Service" && world.unseen().contains(&"pods".into()) => {
+                        return Err(Error::Unreadable(format!("the pods of {name}"), world.first_refusal()));
+                    }
+                    findings => (Some(name), findings),
+                },
                 Found::Missing if key.namespace().is_empty() => return Err(Error::NotFound(name)),
                 Found::Missing => return Err(Error::NotFound(format!("{name} in the namespace {}", key.namespace()))),
                 Found::Unknown => return Err(Error::Unreadable(name, world.first_refusal())),
             }
+        }
+        Question::All(namespace) if world.lacks::<Namespace>("", namespace) => {
+            return Err(Error::NotFound(format!("namespace/{namespace}")));
         }
         Question::All(namespace) => match rules::survey(world, namespace) {
             Some(findings) => (None, findings),

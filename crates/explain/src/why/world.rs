@@ -7,13 +7,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use setpoint_api::core::v1::Event;
 use setpoint_api::meta::v1::{ObjectMeta, PartialObjectMetadata, TypeMeta};
-use setpoint_api::{Kind, Object, Time, json};
+use setpoint_api::{Kind, Object, Time, Untyped, json};
 use setpoint_reconcile::{Discovered, Discovery, Key, Resource};
 
-use super::{Finding, Question, rules};
+use super::{Finding, Name, Question, rules};
 
 /// A chain has at most this many objects.
 const DEEPEST: usize = 12;
+
+const HISTORY: &str = "History";
 
 /// How the objects of a resource are read.
 #[derive(Clone, Copy)]
@@ -46,6 +48,10 @@ pub(super) struct Want {
 }
 
 impl Want {
+    pub(super) fn is_for_history(&self) -> bool {
+        self.kind == HISTORY && self.is_for::<Untyped>() && !self.name.is_empty()
+    }
+
     pub(super) fn is_for<T: Object>(&self) -> bool {
         self.shape == TypeId::of::<T>()
     }
@@ -78,6 +84,7 @@ pub(super) struct World<'a> {
     pub(super) discovery: &'a Discovery,
     /// Whether lists are of all namespaces at once.
     is_wide: bool,
+    subject: Option<Name>,
     known: BTreeMap<Want, Result<Listing, String>>,
     wanted: RefCell<BTreeMap<Want, Shape>>,
     /// By uid. An object that is being explained has none yet, which ends a circle of owners.
@@ -88,8 +95,9 @@ pub(super) struct World<'a> {
 impl<'a> World<'a> {
     pub(super) fn new(discovery: &'a Discovery, question: &Question, now: Time) -> Self {
         let is_wide = matches!(question, Question::All(namespace) if namespace.is_empty());
+        let subject = if let Question::One(kind, key) = question { Some(Name::new(&kind.kind, key)) } else { None };
         let (known, wanted, explained, depth) = Default::default();
-        Self { now, discovery, is_wide, known, wanted, explained, depth }
+        Self { now, discovery, is_wide, subject, known, wanted, explained, depth }
     }
 
     /// Forgets the findings, and gives what they lacked.
@@ -118,6 +126,9 @@ impl<'a> World<'a> {
     /// The resources that could not be read.
     pub(super) fn unseen(&self) -> Vec<String> {
         let refused = self.known.iter().filter(|(_, listing)| listing.is_err());
+        // These are only checked on the side, and few users may read them.
+        let refused = refused
+            .filter(|(want, _)| want.name.is_empty() || !["leases", "namespaces"].contains(&&*want.resource.plural));
         BTreeSet::from_iter(refused.map(|(want, _)| want.resource.to_string())).into_iter().collect()
     }
 
@@ -152,6 +163,18 @@ impl<'a> World<'a> {
 
     pub(super) fn get_any(&self, kind: &Discovered, key: &Key) -> Found<&dyn Object> {
         self.find(Source::of_any(kind), key.namespace(), key.name())
+    }
+
+    pub(super) fn is_subject(&self, object: &dyn Object) -> bool {
+        self.subject.as_ref().is_some_and(|subject| *subject == Name::of(object))
+    }
+
+    /// `None` if the server keeps none.
+    pub(super) fn history(&self, object: &dyn Object) -> Option<&Untyped> {
+        let resource = self.discovery.find(&object.type_meta().api_version, &object.type_meta().kind)?.resource.clone();
+        let (source, (namespace, name)) =
+            (Source { resource, kind: HISTORY.into(), shape: Shape::of::<Untyped>() }, place(object));
+        self.find(source, namespace, name).ok()?.downcast_ref()
     }
 
     /// It reads nothing of the object but its metadata.

@@ -150,6 +150,11 @@ impl Client {
         self.list_as(resource, query, Form::Metadata).await
     }
 
+    /// Gets `path` in another form than plain JSON.
+    pub async fn get_accepting(&self, path: &str, media_type: &'static str) -> Result<Reply, Error> {
+        self.exchange(Method::GET, path, media_type, None).await
+    }
+
     /// The objects of any resource, each as JSON. Those of a built-in kind do not name it.
     pub async fn list_json(&self, resource: &Resource, query: &Query) -> Result<Vec<Bytes>, Error> {
         let mut items = Vec::new();

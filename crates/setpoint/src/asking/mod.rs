@@ -1,11 +1,14 @@
-//! `setpoint why` and `setpoint plan`, which ask any cluster with their caller's own rights.
+//! `why`, `plan`, `history` and `undo`, which are clients of a cluster with their caller's own rights.
 
+mod history;
+mod naming;
 mod plan;
 mod sandbox;
 mod why;
 
 use std::io::{self, IsTerminal};
 
+pub(crate) use history::{history, undo};
 use kube::config::Kubeconfig;
 pub(crate) use plan::plan;
 use serde_json::Value;
@@ -24,9 +27,9 @@ pub(crate) enum AskError {
     Discovery(setpoint_reconcile::Error),
     #[error("the cluster has no kind {0:?}\n  Give a name from `kubectl api-resources`.")]
     UnknownKind(String),
-    #[error("{0:?} names no object\n  Give KIND/NAME, such as deployment/web, or nothing for the whole namespace.")]
+    #[error("{0:?} names no object\n  Give KIND/NAME, such as deployment/web.")]
     NoName(String),
-    #[error("{}", console::inert(&.0.to_string()))]
+    #[error("{}", Vec::from_iter(.0.to_string().lines().map(console::inert)).join("\n"))]
     Explain(#[from] setpoint_explain::Error),
 }
 

@@ -56,3 +56,25 @@ pub(crate) struct Plan {
     #[command(flatten)]
     pub(crate) asking: Asking,
 }
+
+#[derive(Debug, Args)]
+#[group(skip)]
+pub(crate) struct History {
+    /// Such as deploy/web; it may have been deleted
+    #[arg(value_name = "KIND/NAME")]
+    pub(crate) object: String,
+    /// The name, if the kind was given alone
+    #[arg(value_name = "NAME")]
+    pub(crate) name: Option<String>,
+    #[command(flatten)]
+    pub(crate) asking: Asking,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Undo {
+    #[command(flatten)]
+    pub(crate) history: History,
+    /// Restore the version that this entry of `setpoint history` left [default: take back the last change]
+    #[arg(long, visible_alias = "to-revision", value_name = "REVISION")]
+    pub(crate) to: Option<String>,
+}

@@ -28,7 +28,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use asking::{Asking, Output, Plan, Why};
+pub(crate) use asking::{Asking, History, Output, Plan, Undo, Why};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 pub(crate) use etcd::{EtcdAccess, Storage};
@@ -103,6 +103,10 @@ pub(crate) enum Command {
     Why(Why),
     /// Say what applying manifests would do to any Kubernetes cluster, and change nothing
     Plan(Plan),
+    /// Show who changed which fields of an object, and when
+    History(History),
+    /// Restore an earlier version of an object
+    Undo(Undo),
     /// Run the API server and its store alone
     Apiserver {
         #[command(flatten)]
@@ -171,9 +175,9 @@ impl Command {
         ) || self.is_question()
     }
 
-    /// Whether the exit status 1 is an answer, so that an error needs another.
+    /// Whether it is among those that keep the exit status 1 for an answer, and end with 2 after an error.
     pub(crate) fn is_question(&self) -> bool {
-        matches!(self, Self::Why(_) | Self::Plan(_))
+        matches!(self, Self::Why(_) | Self::Plan(_) | Self::History(_) | Self::Undo(_))
     }
 
     /// Whether a test starts it, in place of another program.

@@ -11,12 +11,12 @@ use crate::backup::DEFINITIONS;
 use crate::process::{Home, eventually};
 
 /// The exit status, and the standard output and error.
-async fn ask(home: &Home, line: &str) -> (i32, String) {
+pub(crate) async fn ask(home: &Home, line: &str) -> (i32, String) {
     let mut process = home.spawn(&format!("{line} --kubeconfig=data/kubeconfig"));
     (process.exit().await.code().unwrap(), process.stdout() + &process.stderr())
 }
 
-async fn ask_for_json(home: &Home, line: &str) -> Value {
+pub(crate) async fn ask_for_json(home: &Home, line: &str) -> Value {
     let (code, said) = ask(home, &format!("{line} -o json")).await;
     let answer: Value = serde_json::from_str(&said).unwrap_or_else(|_| panic!("{said}"));
     assert_eq!(answer["converged"], code == 0, "{said}");
@@ -176,7 +176,7 @@ forecasts! {
     a_new_application: [] => [plain(3), service("web")] => (3, 0, 3, &[]);
     more_replicas: [plain(2), service("web")] => [plain(5)] => (3, 0, 3, &[]);
     fewer_replicas: [plain(2), service("web")] => [plain(1)] => (0, 1, -1, &[]);
-    no_replicas: [plain(2), service("web")] => [plain(0)] => (0, 2, -2, &["Service NothingSelected"]);
+    no_replicas: [plain(2), service("web")] => [plain(0)] => (0, 2, -2, &["Service NoPodsWanted"]);
     a_new_image: [plain(4)] => [new_image(4)] => (4, 4, 0, &[]);
     a_new_image_while_paused: [plain(2)] => [with(new_image(2), "/spec/paused", json!(true))] => (0, 0, 0, &["Deployment Paused"]);
     more_pods_than_fit: [with_cpu(2, "20")] => [with_cpu(3, "20")] => (1, 0, 0, &["Deployment Unschedulable"]);
@@ -185,6 +185,7 @@ forecasts! {
     a_pod_larger_than_any_node: [plain(2)] => [with_cpu(2, "40")] => (1, 0, 0, &["Deployment TooLarge"]);
     a_slip_in_a_selector: [plain(2), service("web")] => [service("wbe")] => (0, 0, -2, &["Service SelectorMiss"]);
     a_quota: [object("v1", "ResourceQuota", "few", json!({"hard": {"pods": "3"}})), plain(2)] => [plain(5)] => (1, 0, 0, &["Deployment QuotaExceeded"]);
+    a_lower_quota: [plain(2)] => [object("v1", "ResourceQuota", "few", json!({"hard": {"pods": "1"}}))] => (0, 0, 0, &["ResourceQuota OverQuota"]);
     a_missing_claim: [plain(2)] => [web(2, "volumes", json!([{"name": "a", "persistentVolumeClaim": {"claimName": "a"}}]))] => (1, 0, 0, &["Deployment Missing"]);
     pod_security: [plain(2)] => [namespace("restricted"), new_image(2)] => (0, 0, 0, &["Deployment Refused"]);
     a_stateful_sets_new_image: [of_kind("StatefulSet", plain(3))] => [of_kind("StatefulSet", new_image(3))] => (3, 3, 0, &[]);
@@ -267,4 +268,35 @@ async fn questions_take_kubectls_words_and_the_callers_rights_and_end_with_two_o
         assert!(ended == *code && said.contains(words) && !said.contains('\x1b'), "{line}: {ended} {said}");
     }
     assert!(home.run("completion bash").await.contains("--all-namespaces"));
+}
+
+#[tokio::test]
+async fn a_plan_tells_trouble_that_spreads_ends_or_lies_in_wait_from_what_it_cannot_know() {
+    let home = Home::new();
+    let (_process, api) = home.up("--nodes=2").await;
+    let map = |data| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "flags"}, "data": data});
+    let reading = |name: &str, key: &str| {
+        let env = json!([{"name": "A", "valueFrom": {"configMapKeyRef": {"name": "flags", "key": key}}}]);
+        with(deployment(name, 1), "/spec/template/spec/containers/0/env", env)
+    };
+    let slow = json!({"simulate.setpoint.dev/start-delay": "1h"});
+    let class =
+        json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "vip"}, "value": 9});
+    let waiting = with(reading("waiting", "font"), "/spec/template/metadata/annotations", slow);
+    for object in [map(json!({"theme": "a"})), reading("reader", "theme"), waiting, class, with_cpu(3, "20")] {
+        assert!(apply(&api, &object).await);
+    }
+    let stuck = BTreeSet::from(["Deployment MissingKey", "Deployment Unschedulable"].map(String::from));
+    eventually("both", async || (causes(&ask_for_json(&home, "why").await) == stuck).then_some(())).await;
+    api.wait_for_rollout("reader").await;
+
+    let swapped = plan(&home, &[map(json!({"theme": null, "font": "b"}))]).await;
+    assert_eq!(
+        (&swapped["converged"], &swapped["consequences"][0]["lacks"]),
+        (&json!(true), &json!("the key theme of the ConfigMap flags"))
+    );
+    assert_eq!(plan(&home, &[ranked(1)]).await["causes"][0]["chain"][2]["count"], 2);
+    plan(&home, &[with(deployment("other", 1), "/spec/template/spec/schedulerName", json!("volcano"))]).await;
+    let (code, said) = ask(&home, "plan -f change.json").await;
+    assert!(code == 1 && said.contains("cannot be told") && said.contains("the scheduler volcano"), "{said}");
 }

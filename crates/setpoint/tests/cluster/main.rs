@@ -22,6 +22,7 @@ mod envtest;
 mod etcd;
 mod first_run;
 mod formats;
+mod history;
 mod housekeeping;
 mod identity;
 mod jobs;

@@ -51,7 +51,7 @@ impl Batch {
 
         let mut revision = self.revision.next();
         for (operation, object) in operations.into_iter().zip(&mut objects) {
-            let Operation { collection, key, action, starts_revision, .. } = operation;
+            let Operation { collection, key, action, starts_revision, note, .. } = operation;
             if starts_revision {
                 revision = self.revision.next();
             }
@@ -71,7 +71,7 @@ impl Batch {
             let change = Change { revision, before, after };
             self.revision = revision;
             self.bytes += change.cost().max(persisted.len());
-            self.writes.push(Write { collection, change, persisted });
+            self.writes.push(Write { collection, change, persisted, note });
         }
         Outcome::Committed { revision: self.revision, objects }
     }

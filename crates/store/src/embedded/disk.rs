@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::mirror::Row;
-use crate::{Change, Collection, Failure, OpenError, Revision};
+use crate::{Change, Collection, Entry, Failure, OpenError, Revision};
 
 /// One change, with all that is needed to persist it and to publish it.
 pub(crate) struct Write {
@@ -11,6 +11,7 @@ pub(crate) struct Write {
     pub(crate) change: Change,
     /// What the codec made of `change.after`. Empty for a deletion.
     pub(crate) persisted: Bytes,
+    pub(crate) note: Option<Bytes>,
 }
 
 #[derive(Debug)]
@@ -31,6 +32,15 @@ pub(crate) trait Disk: Send {
 
     /// Some of the next rows under `prefix`, in order, after the key `after`. There are none only at the end.
     fn page(&self, prefix: &str, after: &str) -> Result<Vec<Row>, Failure>;
+
+    fn keeps_journal(&self) -> bool {
+        false
+    }
+
+    /// Newest first.
+    fn journal(&self, _place: &str) -> Result<Vec<Entry>, Failure> {
+        Ok(Vec::new())
+    }
 
     /// Waits for what is left of the checks that opening began. No write goes ahead before they have passed.
     fn verify(&mut self) -> Result<(), OpenError> {

@@ -84,6 +84,7 @@ impl Schedule {
             expect: Expect::At(object.revision()),
             action: Action::Delete,
             starts_revision: false,
+            note: None,
         })
     }
 }

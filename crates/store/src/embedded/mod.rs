@@ -1,7 +1,8 @@
 //! The back end for a single server: a queue, one writer thread, and a disk.
 //!
 //! A back end loads collections into the [`Mirror`], decides commits, and publishes them once they are durable. The
-//! store calls nothing on it but `load`, `verify`, `commit`, `barrier`, `health` and `close`, and no read passes through it.
+//! store calls nothing on it but `load`, `verify`, `commit`, `barrier`, `journal`, `health` and `close`, and no read
+//! of an object passes through it.
 
 mod batch;
 mod disk;
@@ -26,7 +27,7 @@ pub use self::sqlite::records::FolderRecords;
 use self::writer::{Message, Writer};
 use crate::commit::Operation;
 use crate::mirror::{Mirror, Row};
-use crate::{Codec, Collection, Commit, Failure, LoadError, Outcome};
+use crate::{Codec, Collection, Commit, Entry, Failure, LoadError, Outcome};
 
 /// The most bytes of commits that are queued or being written. Further commits wait their turn.
 pub(crate) const QUEUE_BYTES: usize = 2 * Commit::MAX_BYTES;
@@ -57,6 +58,7 @@ pub(crate) struct Embedded {
     thread: Option<JoinHandle<()>>,
     /// The writer, if it has no thread and is run by whoever sends it something.
     inline: Option<Mutex<Option<Writer>>>,
+    pub(crate) keeps_journal: bool,
 }
 
 impl Embedded {
@@ -77,11 +79,16 @@ impl Embedded {
     }
 
     fn new(disk: Box<dyn Disk>, mirror: Arc<Mirror>) -> (Self, Writer, watch::Sender<()>) {
+        let keeps_journal = disk.keeps_journal();
         let common = Arc::new(Common { mirror, disk: Mutex::new(Some(disk)), health: Mutex::new(Ok(())) });
         let (sender, receiver) = mpsc::channel();
         let (alive, running) = watch::channel(());
         let (writer, room) = (Writer::new(common.clone(), receiver), Arc::new(Semaphore::new(QUEUE_BYTES)));
-        (Self { common, queue: Mutex::new(Some(sender)), room, running, thread: None, inline: None }, writer, alive)
+        (
+            Self { common, queue: Mutex::new(Some(sender)), room, running, thread: None, inline: None, keeps_journal },
+            writer,
+            alive,
+        )
     }
 
     pub(crate) fn load(&self, prefix: &str, codec: Arc<dyn Codec>) -> Result<Collection, LoadError> {
@@ -93,6 +100,12 @@ impl Embedded {
             self.send(Message::Loaded(collection.clone())).map_err(unreadable)?;
         }
         Ok(collection)
+    }
+
+    pub(crate) async fn journal(&self, place: String) -> Result<Vec<Entry>, Failure> {
+        let common = self.common.clone();
+        let reading = tokio::task::spawn_blocking(move || common.read(|disk| disk.journal(&place)));
+        reading.await.unwrap_or(Err(Failure::Closed))
     }
 
     pub(crate) fn verify(&self) -> Result<(), crate::OpenError> {

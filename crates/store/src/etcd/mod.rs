@@ -6,6 +6,7 @@ mod compactor;
 mod contact;
 mod faults;
 mod follower;
+mod journal;
 mod leases;
 mod pages;
 pub(crate) mod records;
@@ -29,7 +30,7 @@ use self::leases::Leases;
 use self::pages::Pages;
 use crate::commit::Operation;
 use crate::mirror::Mirror;
-use crate::{Codec, Collection, Failure, LoadError, OpenError, Options, Outcome, Revision, clock};
+use crate::{Codec, Collection, Entry, Failure, LoadError, OpenError, Options, Outcome, Revision, clock};
 
 /// All that Kubernetes keeps in etcd is under this.
 const ROOT: &str = "/registry/";
@@ -70,6 +71,7 @@ struct Link {
     asked: AtomicU64,
     answered: tokio::sync::Mutex<(u64, Result<Revision, Failure>)>,
     leases: Leases,
+    trimming: journal::Trimming,
     in_flight: Semaphore,
 }
 
@@ -91,11 +93,14 @@ impl Etcd {
             asked: 0.into(),
             answered: (0, Ok(revision)).into(),
             leases: Leases::default(),
+            trimming: journal::Trimming::default(),
             in_flight: Semaphore::new(MOST_IN_FLIGHT),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn_on(follower::run(link.clone()), threads.handle());
         tasks.spawn_on(link.clone().report_silence(), threads.handle());
+        let shared = link.clone();
+        tasks.spawn_on(async move { shared.trimming.run(&shared.client).await }, threads.handle());
         if !settings.compaction_interval.is_zero() {
             tasks.spawn_on(compactor::run(client, settings.compaction_interval), threads.handle());
         }
@@ -139,6 +144,10 @@ impl Etcd {
 
     pub(crate) async fn barrier(&self) -> Result<(), Failure> {
         self.link.barrier().await
+    }
+
+    pub(crate) async fn journal(&self, place: &str) -> Result<Vec<Entry>, Failure> {
+        journal::read(&self.link, place).await
     }
 
     pub(crate) fn health(&self) -> Result<(), Failure> {

@@ -29,6 +29,11 @@ impl Pages {
         Self { client: client.clone(), request: Some(request) }
     }
 
+    pub(super) fn keys_only(mut self) -> Self {
+        self.request.iter_mut().for_each(|request| request.keys_only = true);
+        self
+    }
+
     pub(super) async fn next(&mut self) -> Option<Result<Vec<KeyValue>, Error>> {
         let request = self.request.take()?;
         let page = self.client.read(&request, PATIENCE).await.map(|reply| {

@@ -10,7 +10,7 @@ use setpoint_etcd::{Error, Health};
 use super::contact::{Contact, EtcdSettings, RESTORED};
 use super::leases::Leases;
 use super::pages::Pages;
-use super::{PATIENCE, ROOT};
+use super::{PATIENCE, ROOT, journal};
 use crate::records::{Record, RecordsError, SERVERS};
 use crate::{Commit, Failure, OpenError, Revision, clock};
 
@@ -91,6 +91,7 @@ impl EtcdRecords {
         let (mark, after_mark) = (Bytes::from(RESTORED), Bytes::from(format!("{RESTORED}\0")));
         self.write(vec![RequestOp::put(mark.clone(), "unfinished".into(), 0)])?;
         self.write(vec![RequestOp::delete(ROOT.into(), mark.clone()), RequestOp::delete(after_mark, end_of(ROOT))])?;
+        self.write(vec![RequestOp::delete(journal::ROOT.into(), end_of(journal::ROOT))])?;
         let (now, mut leases, mut batch, mut bytes) = (clock::system()().as_secs(), HashMap::new(), Vec::new(), 0);
         for record in records {
             let Record { key, expires_at, value, .. } = record?;

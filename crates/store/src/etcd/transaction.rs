@@ -9,9 +9,9 @@ use setpoint_etcd::messages::{Compare, RangeRequest, RequestOp, ResponseHeader, 
 use super::Link;
 use super::pages::whole_key;
 use crate::commit::{Action, Operation};
-use crate::{Expect, Failure, Object, Outcome, Revision};
+use crate::{Expect, Failure, Object, Outcome, Revision, journal};
 
-pub(super) async fn commit(link: &Link, operations: Vec<Operation>, bytes: usize) -> Outcome {
+pub(super) async fn commit(link: &Link, mut operations: Vec<Operation>, bytes: usize) -> Outcome {
     if operations.iter().skip(1).any(|operation| operation.starts_revision) {
         return Outcome::Failed(Failure::Invalid("etcd gives one revision to all of a commit".into()));
     }
@@ -31,6 +31,15 @@ pub(super) async fn commit(link: &Link, operations: Vec<Operation>, bytes: usize
         link.leases.forget();
         sent = send(link, &operations).await;
     }
+    // The object matters more than its note. A full etcd takes deletions only if nothing is put with them.
+    let only_deletes = operations.iter().all(|it| !matches!(it.action, Action::Put { .. }));
+    let is_noted_in_vain = match sent {
+        Err(Error::Full) => only_deletes && is_untouched(link, &operations, before).await,
+        _ => sent == Err(Error::TooLarge),
+    };
+    if is_noted_in_vain && operations.iter_mut().filter_map(|it| it.note.take()).count() > 0 {
+        sent = send(link, &operations).await;
+    }
     match sent {
         Ok(reply) => conclude(link, operations, found, &reply).await,
         Err(Error::TooLarge) => Outcome::Failed(Failure::TooLargeForEtcd(bytes)),
@@ -44,7 +53,10 @@ pub(super) async fn commit(link: &Link, operations: Vec<Operation>, bytes: usize
 
 async fn send(link: &Link, operations: &[Operation]) -> Result<TxnResponse, Error> {
     let mut request = TxnRequest::default();
-    for Operation { collection, key, expect, action, .. } in operations {
+    for Operation { collection, key, expect, action, note, .. } in operations {
+        request
+            .success
+            .extend(note.iter().map(|note| link.trimming.put(&journal::place(collection.prefix(), key), note)));
         let key = whole_key(collection.prefix(), key);
         request.compare.push(Compare::written_at(key.clone(), expected(link, *expect)));
         request.failure.push(RequestOp::read(RangeRequest { keys_only: true, ..RangeRequest::of_key(key.clone()) }));

@@ -135,7 +135,9 @@ async fn a_full_quota_refuses_writes_by_name_serves_reads_and_deletions_and_ends
             }
         }
     }
-    let last = pods.delete("a/b").await;
+    let expect = crate::Expect::unchanged(pods.get("a/b").as_deref());
+    let deletion = crate::Commit::new().delete(&pods.collection, "a", "b", expect).noting(Some("by me".into()));
+    let last = committed(pods.store.commit(deletion).await);
     assert_eq!((pods.store.barrier().await, pods.contents()), (Ok(()), vec!["a/kept=1".to_owned()]));
     for words in [&["compact", "--physical", &last.to_string()][..], &["defrag"], &["alarm", "disarm"]] {
         etcd.ctl(words).unwrap();

@@ -78,7 +78,8 @@ fn crash(world: &World, pod: &Pod, spec: &Container, status: &ContainerStatus) -
     let killer = ["Liveness", "Startup"].into_iter().find_map(|probe| failed_probe(world, pod, spec, probe));
     // A container that is told to stop ends in one of these ways.
     killer.filter(|_| [0, 137, 143].contains(&ended.exit_code)).or_else(|| {
-        Some(Cause::Crashing { container, exit_code: ended.exit_code, message: impersonal(&ended.message, pod) })
+        let (exit_code, is_restarted) = (ended.exit_code, pod.spec.restart_policy != "Never");
+        Some(Cause::Crashing { container, exit_code, is_restarted, message: impersonal(&ended.message, pod) })
     })
 }
 

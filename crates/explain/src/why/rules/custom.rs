@@ -5,12 +5,13 @@ use setpoint_api::Untyped;
 
 use super::super::Cause;
 use super::super::world::World;
-use super::status::{Condition, changed_at, unobserved};
+use super::status::{Condition, awaited, changed_at, unobserved};
 use super::{Verdict, explain, some, trouble, worst};
 use crate::text::brief;
 
-/// The first of these that an object has says whether it is well.
-const GOOD: [&str; 7] = ["Ready", "Available", "Healthy", "Succeeded", "Programmed", "Accepted", "Synced"];
+/// The first of these that an object has must be true, and none may be false.
+const GOOD: [&str; 8] =
+    ["Ready", "Available", "Healthy", "Succeeded", "Programmed", "Accepted", "Synced", "Reconciled"];
 const BAD: [&str; 4] = ["Stalled", "Degraded", "Failed", "Error"];
 
 pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
@@ -21,7 +22,10 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
     if let Some(verdict) = observed.and_then(|observed| unobserved(world, &object.metadata, observed, &controller)) {
         return Some(verdict);
     }
-    let bad = conditions.iter().find(|it| BAD.contains(&&*it.type_) && it.status == "True");
+    let is_bad = |it: &&Condition| {
+        (BAD.contains(&&*it.type_) && it.status == "True") || (GOOD.contains(&&*it.type_) && it.status == "False")
+    };
+    let bad = conditions.iter().find(is_bad);
     let reported = bad.or(main.filter(|it| it.status != "True")).map(Condition::reported).or_else(|| {
         let phase =
             status["phase"].as_str().filter(|phase| main.is_none() && (*phase == "Pending" || BAD.contains(phase)))?;
@@ -33,6 +37,16 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
         Some(reported) => Some(("it is not ready".into(), some(trouble(parts())).unwrap_or(reported))),
         // Its controller knows best which of its parts matter.
         None if main.is_some() => None,
+        None if status.is_null() && others_have_a_status(world, object) => {
+            Some(("it has no status".into(), awaited(world, &controller, object.metadata.creation_timestamp)))
+        }
         None => Some(("not all of its parts have converged".into(), parts())),
     }
+}
+
+/// Many kinds never get one, even if their definition allows it.
+fn others_have_a_status(world: &World, object: &Untyped) -> bool {
+    let kind = world.discovery.find(&object.type_meta.api_version, &object.type_meta.kind);
+    let others = kind.and_then(|kind| world.list_any(kind, &object.metadata.namespace)).unwrap_or_default();
+    others.iter().filter_map(|it| it.downcast_ref::<Untyped>()).any(|it| it.content.contains_key("status"))
 }

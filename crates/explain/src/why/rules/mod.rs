@@ -4,6 +4,7 @@ mod containers;
 mod custom;
 mod deletion;
 mod extensions;
+mod fights;
 mod jobs;
 mod network;
 mod pods;
@@ -14,13 +15,17 @@ mod status;
 mod storage;
 mod workloads;
 
+use std::collections::HashSet;
+
 use setpoint_api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_api::apiregistration::v1::APIService;
 use setpoint_api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use setpoint_api::autoscaling::v2::HorizontalPodAutoscaler;
 use setpoint_api::batch::v1::{CronJob, Job};
-use setpoint_api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Service};
+use setpoint_api::core::v1::{
+    Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, ResourceQuota, Service,
+};
 use setpoint_api::meta::v1::PartialObjectMetadata;
 use setpoint_api::networking::v1::Ingress;
 use setpoint_api::policy::v1::PodDisruptionBudget;
@@ -32,6 +37,9 @@ use super::world::{Shape, World};
 
 /// An object's state in a few words, and what is behind that. With no findings it has converged after all.
 type Verdict = Option<(String, Vec<Finding>)>;
+
+const SPEAKING_FOR_PARTS: [&str; 7] =
+    ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
 
 macro_rules! rules {
     ($($kind:ty => $rule:path,)*) => {
@@ -58,6 +66,7 @@ rules! {
     DaemonSet => workloads::judge_daemon_set,
     HorizontalPodAutoscaler => workloads::judge_autoscaler,
     PodDisruptionBudget => network::judge_budget,
+    ResourceQuota => refusals::judge_quota,
     Job => jobs::judge_job,
     CronJob => jobs::judge_cron_job,
     Service => network::judge_service,
@@ -82,7 +91,8 @@ pub(super) fn explain(world: &World, object: &dyn Object) -> Vec<Finding> {
     world.once(object, || {
         let verdict =
             if object.metadata().is_deleting() { deletion::judge(world, object) } else { judge(world, object) };
-        verdict.map(|(state, findings)| finding::under(object, &state, findings)).unwrap_or_default()
+        let verdicts = fights::judge(world, object).into_iter().chain(verdict);
+        worst(verdicts.flat_map(|(state, findings)| finding::under(object, &state, findings)).collect())
     })
 }
 
@@ -90,13 +100,22 @@ pub(super) fn explain(world: &World, object: &dyn Object) -> Vec<Finding> {
 pub(super) fn survey(world: &World, namespace: &str) -> Option<Vec<Finding>> {
     let kinds = world.stored_kinds().filter(|kind| kind.resource.namespaced || namespace.is_empty());
     let lists = Vec::from_iter(kinds.filter_map(|kind| world.list_any(kind, namespace)));
-    let findings = lists.iter().flatten().flat_map(|object| match object.metadata().controller() {
-        // Its owner speaks for it, but does not wait for its end.
-        Some(owner) if owner.kind != "Node" && object.metadata().is_deleting() => trouble(explain(world, *object)),
-        Some(owner) if owner.kind != "Node" => Vec::new(),
-        _ => explain(world, *object),
-    });
-    (!lists.is_empty()).then(|| findings.collect())
+    let (mut findings, mut of_parts) = (Vec::new(), Vec::new());
+    for object in lists.iter().flatten() {
+        let is_finished = object.downcast_ref().is_some_and(Pod::is_finished);
+        match object.metadata().controller() {
+            None => findings.extend(explain(world, *object)),
+            // An owner does not wait for the end of its parts.
+            Some(_) if object.metadata().is_deleting() => of_parts.extend(trouble(explain(world, *object))),
+            Some(owner) if is_finished || SPEAKING_FOR_PARTS.contains(&&*owner.kind) => {}
+            Some(_) => of_parts.extend(trouble(explain(world, *object))),
+        }
+    }
+    let below = findings.iter().chain(&of_parts).flat_map(|finding| finding.chain.iter().skip(1));
+    let named = HashSet::<_>::from_iter(below.flat_map(|link| link.others.iter().chain([&link.first])).cloned());
+    findings.extend(of_parts.into_iter().filter(|finding| !named.contains(&finding.chain[0].first)));
+    let (pods, others) = findings.into_iter().partition(|finding| finding.chain[0].first.kind == "Pod");
+    (!lists.is_empty()).then(|| [others, finding::merged(pods)].concat())
 }
 
 fn explain_all<'a, K: Object>(world: &World, objects: impl IntoIterator<Item = &'a K>) -> Vec<Finding> {

@@ -4,16 +4,16 @@ use setpoint_api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use setpoint_api::core::v1::{Pod, Secret, Service};
 use setpoint_api::discovery::v1::EndpointSlice;
 use setpoint_api::meta::v1::ObjectMeta;
-use setpoint_api::networking::v1::{Ingress, IngressClass};
+use setpoint_api::networking::v1::{Ingress, IngressClass, IngressServiceBackend};
 use setpoint_api::policy::v1::PodDisruptionBudget;
 use setpoint_api::{IntOrString, Map, Object, Selector, Time};
 
+use super::super::finding::under;
 use super::super::world::{Found, World};
 use super::super::{Cause, Finding};
 use super::pods::is_live;
 use super::status::{self, CONTROLLER_MANAGER, changed_at};
 use super::{Verdict, explain, explain_all, references, some};
-use crate::near;
 
 const NO_ENDPOINTS: &str = "it has no ready endpoints";
 
@@ -68,10 +68,15 @@ fn nothing_selected(world: &World, owner: &ObjectMeta, selector: &Map<String>, p
     templates.extend(world.list::<StatefulSet>(namespace).into_iter().flatten().map(|it| (it as _, &it.spec.template)));
     templates.extend(world.list::<DaemonSet>(namespace).into_iter().flatten().map(|it| (it as _, &it.spec.template)));
     let makers = Vec::from_iter(templates.iter().filter(|(_, template)| selects(selector, &template.metadata.labels)));
-    some(makers.iter().flat_map(|(maker, _)| explain(world, *maker)).collect()).unwrap_or_else(|| {
+    let resting = || {
+        makers
+            .first()
+            .map(|(maker, _)| under(*maker, "it has no pods", Cause::NoPodsWanted.since(changed_at(maker.metadata()))))
+    };
+    some(makers.iter().flat_map(|(maker, _)| explain(world, *maker)).collect()).or_else(resting).unwrap_or_else(|| {
         let labels =
             pods.iter().map(|pod| &pod.metadata.labels).chain(templates.iter().map(|(_, it)| &it.metadata.labels));
-        let cause = match near::miss(selector, labels).filter(|_| makers.is_empty()) {
+        let cause = match setpoint_near::miss(selector, labels) {
             Some(miss) => Cause::SelectorMiss { wanted: miss.wanted, found: miss.found, target: "pod".into() },
             None => {
                 let demands = Vec::from_iter(selector.iter().map(|(key, value)| format!("{key}={value}")));
@@ -99,7 +104,16 @@ pub(super) fn judge_ingress(world: &World, ingress: &Ingress) -> Verdict {
     let classes = spec.ingress_class_name.iter().filter(|name| world.lacks::<IngressClass>("", name));
     let missing = (secrets.map(|name| references::missing::<Secret>(world, namespace, name)))
         .chain(classes.map(|name| references::missing::<IngressClass>(world, "", name)));
-    let findings = missing.flat_map(|cause| cause.since(changed_at(metadata)));
+    let closed = services.clone().filter_map(|backend| {
+        let IngressServiceBackend { name, port } = &**backend;
+        let ports =
+            &world.get::<Service>(namespace, name).ok().filter(|it| it.spec.type_ != "ExternalName")?.spec.ports;
+        let is_there =
+            ports.iter().any(|it| if port.name.is_empty() { it.port == port.number } else { it.name == port.name });
+        let port = if port.name.is_empty() { port.number.to_string() } else { port.name.clone() };
+        (!is_there).then(|| Cause::ServicePortMissing { service: name.clone(), port })
+    });
+    let findings = missing.chain(closed).flat_map(|cause| cause.since(changed_at(metadata)));
     let findings = findings.chain(services.flat_map(|service| behind(world, metadata, namespace, &service.name)));
     Some(("it cannot serve all its rules".into(), findings.collect()))
 }

@@ -5,11 +5,10 @@ use setpoint_api::core::v1::{ConfigMap, Pod, Secret};
 
 use super::super::world::{Found, World};
 use super::super::{Cause, Finding};
-use crate::near;
 use crate::references::{self, Reference};
 
 pub(super) fn missing<K: Kind>(world: &World, namespace: &str, name: &str) -> Cause {
-    let similar = world.names::<K>(namespace).into_iter().find(|other| near::is_slip(other, name));
+    let similar = world.names::<K>(namespace).into_iter().find(|other| setpoint_near::is_slip(other, name));
     Cause::Missing { kind: K::RESOURCE.kind.into(), name: name.into(), similar: similar.map(Into::into) }
 }
 

@@ -1,14 +1,22 @@
 //! Why the API server has refused what a controller tried to create. Only its message tells.
 
 use setpoint_api::Time;
-use setpoint_api::core::v1::{PodSpec, ServiceAccount};
+use setpoint_api::core::v1::{PodSpec, ResourceQuota, ServiceAccount};
 use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::scheduling::v1::PriorityClass;
 
 use super::super::world::World;
 use super::super::{Cause, Finding};
-use super::{extensions, references};
+use super::{Verdict, extensions, references, status};
 use crate::text::brief;
+
+pub(super) fn judge_quota(_: &World, quota: &ResourceQuota) -> Verdict {
+    let over = quota.spec.hard.iter().filter_map(|(resource, hard)| {
+        let used = quota.status.used.get(resource).filter(|used| *used > hard)?;
+        Some(Cause::OverQuota { resource: resource.clone(), used: used.to_string(), hard: hard.to_string() })
+    });
+    Some(("it is exceeded".into(), over.flat_map(|cause| cause.since(status::changed_at(&quota.metadata))).collect()))
+}
 
 /// For a controller that reports it only in an Event.
 pub(super) fn in_events(world: &World, owner: &ObjectMeta, template: &PodSpec) -> Option<Vec<Finding>> {

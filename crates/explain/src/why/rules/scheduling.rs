@@ -8,7 +8,6 @@ use super::super::world::{Found, World};
 use super::super::{Cause, Finding};
 use super::status::{self, Condition};
 use super::{Verdict, references};
-use crate::near;
 use crate::text::brief;
 
 pub(super) fn unplaced(world: &World, pod: &Pod) -> Vec<Finding> {
@@ -29,7 +28,13 @@ pub(super) fn unplaced(world: &World, pod: &Pod) -> Vec<Finding> {
         if !pod.status.nominated_node_name.is_empty() {
             return Cause::in_progress("other pods are making room for it");
         }
-        Cause::Unschedulable { message: brief(refusal.message.split(" preemption:").next().unwrap_or_default()) }
+        Cause::Unschedulable {
+            message: brief(
+                [" preemption:", " no new claims"]
+                    .iter()
+                    .fold(&*refusal.message, |text, tail| text.split(tail).next().unwrap_or(text)),
+            ),
+        }
     });
     cause.since(refusal.last_transition_time)
 }
@@ -57,7 +62,7 @@ fn hopeless(world: &World, pod: &Pod, nodes: &[&Node]) -> Option<Cause> {
 /// For a `selector` that no node matches, and one nearly does.
 pub(super) fn missed_nodes(selector: &setpoint_api::Map<String>, nodes: &[&Node]) -> Option<Cause> {
     let is_met = nodes.iter().any(|node| selector.iter().all(|(key, it)| node.metadata.labels.get(key) == Some(it)));
-    let miss = near::miss(selector, nodes.iter().map(|node| &node.metadata.labels)).filter(|_| !is_met)?;
+    let miss = setpoint_near::miss(selector, nodes.iter().map(|node| &node.metadata.labels)).filter(|_| !is_met)?;
     Some(Cause::SelectorMiss { wanted: miss.wanted, found: miss.found, target: "node".into() })
 }
 

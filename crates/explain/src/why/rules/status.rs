@@ -76,7 +76,7 @@ pub(super) fn awaited(world: &World, controller: &str, since: Time) -> Vec<Findi
 }
 
 /// False for one that holds no election.
-fn has_no_leader(world: &World, controller: &str) -> bool {
+pub(super) fn has_no_leader(world: &World, controller: &str) -> bool {
     let lease = controller.starts_with("kube-").then(|| world.get::<Lease>("kube-system", controller).ok()).flatten();
     lease.and_then(|lease| lease.spec.renew_time).is_some_and(|renewed| is_overdue(world, renewed.into()))
 }

@@ -4,6 +4,7 @@ use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use setpoint_api::storage::v1::StorageClass;
 use setpoint_placement::volumes::{binds_late, claim_names, class_of_claim};
 
+use super::super::finding::under;
 use super::super::world::{Found, World};
 use super::super::{Cause, Finding};
 use super::{Verdict, explain, references, some, status, trouble};
@@ -13,7 +14,12 @@ use crate::text::brief;
 /// What keeps the claims of a pod from being bound.
 pub(super) fn claims_of(world: &World, pod: &Pod) -> Option<Vec<Finding>> {
     let (namespace, born) = (&pod.metadata.namespace, pod.metadata.creation_timestamp);
+    let has_no_volume =
+        pod.status.condition("PodScheduled").is_some_and(|it| it.message.contains("persistent volumes to bind"));
     let findings = claim_names(pod).flat_map(|name| match world.get::<PersistentVolumeClaim>(namespace, &name) {
+        Found::Is(claim) if has_no_volume && claim.status.phase == "Pending" => {
+            under(claim, "it is not bound", Cause::NoVolume.since(born))
+        }
         Found::Is(claim) => explain(world, claim),
         Found::Missing => references::missing::<PersistentVolumeClaim>(world, namespace, &name).since(born),
         Found::Unknown => Vec::new(),

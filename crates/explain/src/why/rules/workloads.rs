@@ -1,14 +1,14 @@
 //! What keeps a number of pods running.
 
-use setpoint_api::Object;
 use setpoint_api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use setpoint_api::autoscaling::v2::HorizontalPodAutoscaler;
 use setpoint_api::core::v1::{Node, Pod, PodSpec, ReplicationController};
+use setpoint_api::{Object, Time};
 use setpoint_reconcile::Key;
 
 use super::super::world::{Found, World};
 use super::super::{Cause, Finding};
-use super::status::{CONTROLLER_MANAGER, Condition, changed_at, unobserved};
+use super::status::{CONTROLLER_MANAGER, Condition, changed_at, has_no_leader, unobserved};
 use super::{Verdict, explain_all, refusals, scheduling, some, trouble, worst};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -38,17 +38,48 @@ fn its_pods(world: &World, owner: &dyn Object) -> Vec<Finding> {
     explain_all(world, world.owned::<Pod>(owner.metadata()).into_iter().filter(|pod| !pod.is_finished()))
 }
 
-fn rolling_out(owner: &dyn Object) -> Vec<Finding> {
-    Cause::in_progress("it is rolling out").since(changed_at(owner.metadata()))
+/// For when nothing is seen to be wrong.
+fn rolling_out(world: &World, owner: &dyn Object) -> Vec<Finding> {
+    let (namespace, hidden) =
+        (&owner.metadata().namespace, |resource: &str| Cause::Hidden { resource: resource.into() });
+    let cause = match () {
+        () if world.list::<Pod>(namespace).is_none() => hidden("pods"),
+        () if owner.type_meta().kind == "Deployment" && world.list::<ReplicaSet>(namespace).is_none() => {
+            hidden("ReplicaSets")
+        }
+        () if has_no_leader(world, CONTROLLER_MANAGER) => {
+            Cause::ControllerDown { controller: CONTROLLER_MANAGER.into() }
+        }
+        () => Cause::in_progress("it is rolling out"),
+    };
+    cause.since(changed_at(owner.metadata()))
+}
+
+/// A status that says all is well may be the last words of a controller that has died.
+fn outdated(world: &World, set: &dyn Object, counts: &Counts) -> Verdict {
+    world.list::<Pod>(&set.metadata().namespace)?;
+    let ready = world
+        .owned::<Pod>(set.metadata())
+        .into_iter()
+        .filter(|pod| pod.is_ready() && !pod.metadata.is_deleting())
+        .count();
+    (ready < counts.available.try_into().ok()? && has_no_leader(world, CONTROLLER_MANAGER)).then(|| {
+        let cause = Cause::ControllerDown { controller: CONTROLLER_MANAGER.into() };
+        (format!("only {ready} of {} pods are ready", counts.wanted), cause.since(Time::default()))
+    })
 }
 
 pub(super) fn judge_deployment(world: &World, deployment: &Deployment) -> Verdict {
     let Deployment { metadata, spec, status, .. } = deployment;
     unobserved(world, metadata, status.observed_generation, CONTROLLER_MANAGER).or_else(|| {
         let (wanted, present) = (spec.replicas.unwrap_or(1), status.replicas);
-        let state = Counts { wanted, present, updated: status.updated_replicas, available: status.available_replicas }
-            .state()?;
+        let counts = Counts { wanted, present, updated: status.updated_replicas, available: status.available_replicas };
         let mut sets = world.owned::<ReplicaSet>(metadata);
+        let Some(state) = counts.state() else {
+            let mut findings = explain_all(world, sets);
+            findings.retain(|finding| matches!(finding.cause, Cause::ControllerDown { .. }));
+            return Some(("its status is out of date".into(), findings));
+        };
         sets.sort_by_key(|set| set.metadata.annotations.get(REVISION).and_then(|it| it.parse::<u64>().ok()));
         let halted = Condition::find(deployment, "Progressing", "False");
         let is_held = spec.paused && (status.updated_replicas < wanted || present > wanted);
@@ -62,7 +93,7 @@ pub(super) fn judge_deployment(world: &World, deployment: &Deployment) -> Verdic
                 .or_else(|| some(trouble(explain_all(world, sets))))
                 .or_else(|| some(trouble(leaving(world, deployment))))
                 .or_else(|| halted.as_ref().map(|halted| Cause::Stalled.since(halted.since)))
-                .unwrap_or_else(|| rolling_out(deployment))
+                .unwrap_or_else(|| rolling_out(world, deployment))
         };
         Some((if halted.is_some() { format!("its rollout has stalled; {state}") } else { state }, findings))
     })
@@ -91,11 +122,11 @@ pub(super) fn judge_replication_controller(world: &World, set: &ReplicationContr
 
 fn judge_replicas(world: &World, set: &dyn Object, observed: i64, counts: &Counts, template: &PodSpec) -> Verdict {
     unobserved(world, set.metadata(), observed, CONTROLLER_MANAGER).or_else(|| {
-        let state = counts.state()?;
+        let Some(state) = counts.state() else { return outdated(world, set, counts) };
         let failure = Condition::find(set, "ReplicaFailure", "True");
         let refused = failure.map(|it| refusals::read(world, set.metadata(), template, &it.message, it.since));
         let findings = worst([refused.unwrap_or_default(), its_pods(world, set)].concat());
-        Some((state, some(findings).unwrap_or_else(|| rolling_out(set))))
+        Some((state, some(findings).unwrap_or_else(|| rolling_out(world, set))))
     })
 }
 
@@ -110,7 +141,7 @@ pub(super) fn judge_stateful_set(world: &World, set: &StatefulSet) -> Verdict {
             updated: status.updated_replicas.saturating_add(kept),
             available: status.available_replicas,
         };
-        let state = counts.state()?;
+        let Some(state) = counts.state() else { return outdated(world, set, &counts) };
         let is_old = |pod: &Pod| pod.metadata.labels.get("controller-revision-hash") != Some(&status.update_revision);
         let is_in_order =
             spec.pod_management_policy != "Parallel" && spec.update_strategy.type_ != "OnDelete" && kept == 0;
@@ -119,9 +150,9 @@ pub(super) fn judge_stateful_set(world: &World, set: &StatefulSet) -> Verdict {
         });
         let blocked =
             blocker.map(|pod| Cause::OldPodBlocks { pod: pod.metadata.name.clone() }.since(changed_at(metadata)));
-        let findings = blocked
-            .unwrap_or_else(|| one_by_one(world, set, &counts, &spec.template.spec, &spec.update_strategy.type_));
-        Some((state, findings))
+        // The new template may have the same fault.
+        let findings = one_by_one(world, set, &counts, &spec.template.spec, &spec.update_strategy.type_);
+        Some((state, [blocked.unwrap_or_default(), findings].concat()))
     })
 }
 
@@ -135,7 +166,8 @@ pub(super) fn judge_daemon_set(world: &World, set: &DaemonSet) -> Verdict {
         }
         let counts =
             Counts { wanted, present, updated: status.updated_number_scheduled, available: status.number_available };
-        Some((counts.state()?, one_by_one(world, set, &counts, &spec.template.spec, &spec.update_strategy.type_)))
+        let Some(state) = counts.state() else { return outdated(world, set, &counts) };
+        Some((state, one_by_one(world, set, &counts, &spec.template.spec, &spec.update_strategy.type_)))
     })
 }
 
@@ -148,7 +180,7 @@ fn one_by_one(world: &World, set: &dyn Object, counts: &Counts, template: &PodSp
         .or_else(|| (is_short && pods.is_empty()).then(|| refusals::in_events(world, set.metadata(), template))?)
         .or_else(|| is_held.then(|| Cause::UpdatesOnDelete.since(changed_at(set.metadata()))))
         .or_else(|| some(pods))
-        .unwrap_or_else(|| rolling_out(set))
+        .unwrap_or_else(|| rolling_out(world, set))
 }
 
 pub(super) fn judge_autoscaler(world: &World, autoscaler: &HorizontalPodAutoscaler) -> Verdict {

@@ -43,6 +43,7 @@ fn ask_without(forbidden: &[&str], about: &str, objects: &[Value]) -> Result<Ans
         }
         for want in wants {
             let kind = &discovery.resources.iter().find(|it| it.resource == want.resource).unwrap().kind;
+            let kind = if want.is_for_history() { "History" } else { kind };
             let is_wanted = |object: &&Value| {
                 let fits = |field: &str, wanted: &str| wanted.is_empty() || object["metadata"][field] == wanted;
                 object["kind"] == *kind && fits("namespace", &want.namespace) && fits("name", &want.name)
@@ -111,7 +112,7 @@ fn healthy() -> Vec<Value> {
         object("PersistentVolumeClaim", "unused", json!({"spec": {"storageClassName": "late"}, "status": {"phase": "Pending"}})),
         object("StorageClass", "late", json!({"provisioner": "a.example", "volumeBindingMode": "WaitForFirstConsumer"})),
         object("PersistentVolume", "spare", json!({"status": {"phase": "Released"}})),
-        object("Ingress", "web", json!({"spec": {"defaultBackend": {"service": {"name": "web"}}, "tls": [{}]}})),
+        object("Ingress", "web", json!({"spec": {"defaultBackend": {"service": {"name": "web", "port": {"number": 80}}}, "tls": [{}]}})),
         object("PodDisruptionBudget", "web", json!({"spec": {"selector": {"matchLabels": {"app": "web"}}}})),
         object("HorizontalPodAutoscaler", "web", json!({"spec": {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}})),
         object("APIService", "v1.a.example", json!({"status": {"conditions": [condition("Available", "True", "", "")]}})),
@@ -119,7 +120,7 @@ fn healthy() -> Vec<Value> {
         object("MutatingWebhookConfiguration", "a", hook),
         object("CustomResourceDefinition", "widgets.example.com", json!({})),
         object("Widget", "ready", json!({"status": {"conditions": [condition("Ready", "True", "", ""), condition("Degraded", "False", "", "")]}})),
-        object("Widget", "plain", json!({})),
+        object("ResourceQuota", "full", json!({"spec": {"hard": {"pods": "2"}}, "status": {"used": {"pods": "2"}}})),
         object("Namespace", HOME, json!({})),
         object("Secret", "key", json!({})),
     ]);
@@ -153,6 +154,12 @@ fn what_may_not_be_read_is_not_taken_for_missing() {
     assert_eq!((&answer["causes"][0]["reason"], &answer["unreadable"]), (&json!("InProgress"), &json!(["secrets"])));
     assert!(matches!(ask_without(&["deployments"], "Deployment/web", &all), Err(Error::Unreadable(..))));
     assert!(matches!(ask_without(&[], "Deployment/other", &all), Err(Error::NotFound(_))));
+    assert_eq!(
+        ask_without(&["replicasets"], "Deployment/web", &all).unwrap().to_json()["causes"][0]["reason"],
+        "Hidden"
+    );
+    assert!(matches!(ask_without(&["pods"], "Service/a", &[service("a", "a")]), Err(Error::Unreadable(..))));
+    assert!(matches!(ask_without(&[], "", &all), Err(Error::NotFound(_))));
 }
 
 #[test]

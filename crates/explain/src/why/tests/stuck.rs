@@ -8,7 +8,9 @@ use super::objects::*;
 type Case = (&'static str, &'static str, &'static str, Vec<Value>);
 
 pub(super) fn cases() -> impl Iterator<Item = Case> {
-    [scheduling(), running(), refused(), rollouts(), services(), deletions(), extensions()].into_iter().flatten()
+    [scheduling(), running(), refused(), rollouts(), services(), deletions(), extensions(), quiet_ones()]
+        .into_iter()
+        .flatten()
 }
 
 /// A Deployment none of whose three pods is available, on a healthy node, among `others`.
@@ -230,7 +232,13 @@ fn rollouts() -> Vec<Case> {
         )
     };
     let blind = json!({"conditions": [condition("ScalingActive", "False", "FailedGetResourceMetric", "missing request for cpu")]});
+    let turn = |turn: usize| {
+        let change = json!({"path": ["spec", "replicas"], "before": 1 + turn % 2, "after": 2 - turn % 2});
+        json!({"time": LATELY, "user": (["deployer", "scaler"][turn % 2]), "changes": [change]})
+    };
+    let history = object("History", "web", json!({"entries": Vec::from_iter((0..4).map(turn)), "endsWithGap": false}));
     vec![
+        ("a fight", "Deployment/web", "Fight", [deployment("web", 1, 1, ready()), vec![history]].concat()),
         (
             "a paused rollout",
             "Deployment/web",
@@ -249,7 +257,7 @@ fn rollouts() -> Vec<Case> {
         (
             "a broken pod in the way of its repair",
             "StatefulSet/db",
-            "OldPodBlocks",
+            "OldPodBlocks Crashing",
             set("RollingUpdate", 0, crashing(1, "Error")),
         ),
         ("a Job past its deadline", "Job/report", "JobFailed", vec![job("DeadlineExceeded")]),
@@ -273,7 +281,11 @@ fn rollouts() -> Vec<Case> {
 fn services() -> Vec<Case> {
     let among = |others: &[Value]| [&deployment("checkout", 2, 2, ready())[..], others].concat();
     let named = merged(service("till", "checkout"), json!({"spec": {"ports": [{"port": 80, "targetPort": "http"}]}}));
-    let ingress = object("Ingress", "shop", json!({"spec": {"defaultBackend": {"service": {"name": "til"}}}}));
+    let ingress = object(
+        "Ingress",
+        "shop",
+        json!({"spec": {"defaultBackend": {"service": {"name": "til", "port": {"number": 80}}}}}),
+    );
     let budget =
         object("PodDisruptionBudget", "safe", json!({"spec": {"selector": {"matchLabels": {"app": "Checkout"}}}}));
     vec![
@@ -347,5 +359,80 @@ fn extensions() -> Vec<Case> {
             "Reported",
             vec![object("CustomResourceDefinition", "gadgets.example.com", clash)],
         ),
+    ]
+}
+
+/// Where the object's own status says nothing of it.
+fn quiet_ones() -> Vec<Case> {
+    let lease = json!({"metadata": {"namespace": "kube-system"}, "spec": {"renewTime": "2026-01-01T11:50:00.000000Z"}});
+    let deserted =
+        [&deployment("web", 2, 2, ready())[..2], &[object("Lease", "kube-controller-manager", lease)]].concat();
+    let widget = |name, conditions| object("Widget", name, json!({"status": {"conditions": conditions}}));
+    let unsynced = json!([condition("Ready", "True", "", ""), condition("Synced", "False", "Denied", "")]);
+    let refusal = |about| {
+        merged(
+            warning(about, "FailedCreate", "exceeded quota: budget, requested: pods=1"),
+            json!({"lastTimestamp": LATELY}),
+        )
+    };
+    let job =
+        object("Job", "wide", json!({"spec": {"parallelism": 3, "completions": 3}, "status": {"startTime": EARLIER}}));
+    let quota =
+        object("ResourceQuota", "budget", json!({"spec": {"hard": {"pods": "1"}}, "status": {"used": {"pods": "4"}}}));
+    let ingress = object(
+        "Ingress",
+        "shop",
+        json!({"spec": {"defaultBackend": {"service": {"name": "till", "port": {"name": "https"}}}}}),
+    );
+    let late = pending(
+        "1 node(s) didn't find available persistent volumes to bind",
+        json!({"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "orders"}}]}),
+    );
+    let bare = (0..40).map(|number| pod(&format!("bare-{number:02}"), crashing(1, "Error")));
+    let mut part = web(unready(), &[widget("one", json!([condition("Ready", "True", "", "")]))]);
+    part[0] = owned("one", "Widget", part[0].take());
+    let home = || vec![object("Namespace", HOME, json!({})), node("n1", "True")];
+    vec![
+        ("a status that has outlived its controller", "Deployment/web", "ControllerDown", deserted),
+        ("a custom resource that is ready and out of step", "Widget/one", "Reported", vec![widget("one", unsynced)]),
+        (
+            "a custom resource that nobody has seen",
+            "Widget/new",
+            "ControllerDown",
+            vec![widget("old", json!([])), object("Widget", "new", json!({}))],
+        ),
+        (
+            "a Job held to one pod",
+            "Job/wide",
+            "QuotaExceeded",
+            vec![job, owned("wide", "Job", pod("wide-1", ready())), refusal("Job-wide")],
+        ),
+        (
+            "a CronJob that gets no Job",
+            "CronJob/nightly",
+            "QuotaExceeded",
+            vec![object("CronJob", "nightly", json!({})), refusal("CronJob-nightly")],
+        ),
+        ("a quota that was lowered", "ResourceQuota/budget", "OverQuota", vec![quota]),
+        (
+            "an Ingress to a port that is not there",
+            "Ingress/shop",
+            "ServicePortMissing",
+            vec![ingress, object("Service", "till", json!({}))],
+        ),
+        (
+            "a Service for no replicas",
+            "Service/web",
+            "NoPodsWanted",
+            [deployment("web", 0, 0, ready()), vec![service("web", "web")]].concat(),
+        ),
+        of_web(
+            "a late claim with no volume",
+            "NoVolume",
+            late,
+            &[object("PersistentVolumeClaim", "orders", json!({"status": {"phase": "Pending"}}))],
+        ),
+        ("forty pods with no owner", "", "Crashing", bare.chain(home()).collect()),
+        ("a part that its operator does not speak of", "", "NotReady", [part, home()].concat()),
     ]
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod format;
+mod journal;
 pub(super) mod records;
 #[cfg(test)]
 mod tests;
@@ -13,8 +14,9 @@ use rusqlite::{Connection, ErrorCode, ffi, params};
 
 use super::disk::{Disk, Write, WriteError};
 use crate::folder::Folder;
+use crate::journal::{TRIM_AFTER, cost};
 use crate::mirror::Row;
-use crate::{Failure, OpenError, Revision};
+use crate::{Entry, Failure, OpenError, Revision};
 
 /// A page of loaded rows ends once it holds this many bytes.
 const PAGE_BYTES: usize = 256 << 10;
@@ -36,6 +38,8 @@ pub(crate) struct Sqlite {
     /// Dropped after `connection`, whose locks it would end.
     check: check::Check,
     folder: Folder,
+    /// What has been added to the journal since it was last trimmed.
+    noted: usize,
 }
 
 impl Sqlite {
@@ -46,7 +50,7 @@ impl Sqlite {
     fn open_checking(folder: &Path, large: u64) -> Result<Self, OpenError> {
         let folder = Folder::lock(folder)?;
         let (connection, opened_at, check) = format::open(&folder, large)?;
-        Ok(Self { connection, opened_at, check, folder })
+        Ok(Self { connection, opened_at, check, folder, noted: TRIM_AFTER })
     }
 
     fn read_page(&self, prefix: &str, after: &str) -> rusqlite::Result<Vec<Row>> {
@@ -75,7 +79,7 @@ impl Sqlite {
     }
 
     /// Opens a transaction and does all of its work but the commit.
-    fn stage(&self, writes: &[Write]) -> rusqlite::Result<()> {
+    fn stage(&self, writes: &[Write], trims: bool) -> rusqlite::Result<()> {
         self.run("BEGIN IMMEDIATE")?;
         if writes.is_empty() {
             // Setting a header field writes its page even if the value is the same.
@@ -83,8 +87,14 @@ impl Sqlite {
         }
         let (mut put, mut delete) = (self.connection.prepare_cached(PUT)?, self.connection.prepare_cached(DELETE)?);
         let mut changed_at = BTreeMap::new();
-        let mut freed_some = false;
-        for Write { collection, change, persisted } in writes {
+        let mut freed_some = trims;
+        if trims {
+            journal::trim(&self.connection)?;
+        }
+        if writes.iter().any(|write| write.note.is_some()) {
+            journal::add(&self.connection, writes)?;
+        }
+        for Write { collection, change, persisted, .. } in writes {
             let (prefix, revision) = (collection.prefix(), signed(change.revision.get())?);
             changed_at.insert(prefix, revision);
             if let Some(after) = &change.after {
@@ -136,6 +146,14 @@ impl Disk for Sqlite {
         self.read_page(prefix, after).map_err(failure)
     }
 
+    fn keeps_journal(&self) -> bool {
+        true
+    }
+
+    fn journal(&self, place: &str) -> Result<Vec<Entry>, Failure> {
+        journal::read(&self.connection, place).map_err(failure)
+    }
+
     fn verify(&mut self) -> Result<(), OpenError> {
         self.check.verdict(&self.connection).map_err(|cause| self.folder.damaged(cause))
     }
@@ -144,10 +162,15 @@ impl Disk for Sqlite {
         self.check
             .verdict(&self.connection)
             .map_err(|cause| WriteError::Refused(Failure::Disk(format!("it is damaged: {cause}"))))?;
-        let written = match self.stage(writes) {
+        let noted: usize = writes.iter().flat_map(|write| &write.note).map(|note| cost(note.len())).sum();
+        let trims = noted > 0 && self.noted >= TRIM_AFTER;
+        let written = match self.stage(writes, trims) {
             Ok(()) => self.run("COMMIT").map_err(failed_commit),
             Err(error) => Err(WriteError::Refused(failure(error))),
         };
+        if written.is_ok() {
+            self.noted = noted + if trims { 0 } else { self.noted };
+        }
         // Some errors end the transaction and some leave it open.
         if !self.connection.is_autocommit() {
             self.run("ROLLBACK").map_err(|error| WriteError::Unknown(error.to_string()))?;

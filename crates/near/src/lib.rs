@@ -3,27 +3,32 @@
 use setpoint_api::Map;
 
 /// Whether one could be a slip of the finger for the other.
-pub(crate) fn is_slip(one: &str, other: &str) -> bool {
+pub fn is_slip(one: &str, other: &str) -> bool {
     let edits = strsim::osa_distance(&one.to_lowercase(), &other.to_lowercase());
     one != other && edits <= (one.len().min(other.len()) / 3).min(2)
 }
 
 /// A demand of a selector, and the label that is there in its place.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Miss {
+pub struct Miss {
     /// False for a slip, which comes first.
-    is_different: bool,
-    pub(crate) wanted: String,
-    pub(crate) found: String,
+    pub is_different: bool,
+    /// As `key=value`.
+    pub wanted: String,
+    /// Likewise, or words for its absence.
+    pub found: String,
 }
 
 /// The nearest of those `candidates` that meet all demands but one.
-pub(crate) fn miss<'a>(selector: &Map<String>, candidates: impl IntoIterator<Item = &'a Map<String>>) -> Option<Miss> {
+pub fn miss<'a>(selector: &Map<String>, candidates: impl IntoIterator<Item = &'a Map<String>>) -> Option<Miss> {
     let of_one = |labels: &Map<String>| {
         let mut unmet = selector.iter().filter(|(key, value)| labels.get(key) != Some(value));
         let (key, value) = unmet.next().filter(|_| unmet.next().is_none())?;
         let slipped_key = || labels.iter().find(|(its, held)| *held == value && is_slip(its, key));
-        let (its, held) = labels.get_key_value(key).or_else(slipped_key)?;
+        let Some((its, held)) = labels.get_key_value(key).or_else(slipped_key) else {
+            let (wanted, found) = (format!("{key}={value}"), format!("no label {key}"));
+            return (selector.len() > 1).then_some(Miss { is_different: true, wanted, found });
+        };
         let is_different = its == key && !is_slip(held, value);
         // With a single demand, any other value would do.
         (!is_different || selector.len() > 1).then(|| Miss {
@@ -49,6 +54,7 @@ mod tests {
             ("app=wbe", "app=web", Some("app=web")),
             ("App=web", "app=web", Some("app=web")),
             ("app=web,track=canary", "app=web,track=stable", Some("track=stable")),
+            ("app=web,tier=front", "app=web", Some("no label tier")),
             ("app=db", "app=ui", None),
             ("app=web", "app=web", None),
             ("app=wbe,track=stabel", "app=web,track=stable", None),

@@ -1,0 +1,108 @@
+//! Who changed an object, from a Setpoint server, and the way back.
+
+mod show;
+mod undo;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use setpoint_reconcile::{Client, Discovered, Key, Resource};
+
+use crate::Error;
+use crate::why::Name;
+
+pub(crate) const MEDIA_TYPE: &str = "application/json;as=History;g=setpoint.dev;v=v1";
+
+/// Of one object, and of earlier ones with its name.
+#[derive(Debug)]
+pub struct History {
+    name: Name,
+    resource: Resource,
+    record: Record,
+    json: Value,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    /// Oldest first.
+    pub(crate) entries: Vec<Entry>,
+    /// Whether the object has changed since the last.
+    ends_with_gap: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Entry {
+    revision: String,
+    pub(crate) time: String,
+    user: String,
+    manager: String,
+    /// `created`, `changed` or `deleted`.
+    action: String,
+    api_version: String,
+    follows_gap: bool,
+    pub(crate) changes: Vec<Change>,
+    object: Option<Value>,
+    /// Why it has no values.
+    pub(crate) withheld: Option<String>,
+}
+
+/// A side is `None` if the field was not there.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Change {
+    path: Vec<Value>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub(crate) before: Option<Value>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub(crate) after: Option<Value>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(source).map(Some)
+}
+
+impl History {
+    /// It needs the right to get the object.
+    pub async fn read(client: &Client, kind: &Discovered, key: &Key) -> Result<Self, Error> {
+        let name = Name::new(&kind.kind, key);
+        let reply = client.get_accepting(&kind.resource.object_path(key)?, MEDIA_TYPE).await.map_err(|error| {
+            match error.code() {
+                Some(406) => Error::NoHistory,
+                Some(404) => Error::NotFound(format!("{}, or any history of it,", name.seen_from(""))),
+                _ => error.into(),
+            }
+        })?;
+        let json: Value = serde_json::from_slice(reply.bytes()).unwrap_or_default();
+        let record = Record::deserialize(&json).map_err(|_| Error::NoHistory)?;
+        Ok(Self { name, resource: kind.resource.clone(), record, json })
+    }
+
+    /// As the server gave it.
+    pub fn to_json(&self) -> Value {
+        self.json.clone()
+    }
+}
+
+impl Entry {
+    /// Such as `alice (kubectl-edit)`.
+    pub(crate) fn author(&self) -> String {
+        if self.manager.is_empty() { self.user.clone() } else { format!("{} ({})", self.user, self.manager) }
+    }
+}
+
+impl Change {
+    /// Such as `spec.containers[0].image`.
+    pub(crate) fn field(&self) -> String {
+        let steps = self.path.iter().map(|step| match step.as_str() {
+            Some(name) if name.chars().all(char::is_alphanumeric) => format!(".{name}"),
+            Some(name) => format!("[{name}]"),
+            None => format!("[{step}]"),
+        });
+        String::from_iter(steps).trim_start_matches('.').into()
+    }
+
+    /// kubectl's own copy of the manifest, which repeats the other changes.
+    pub(crate) fn is_echo(&self) -> bool {
+        self.path == ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"]
+    }
+}
