@@ -26,6 +26,7 @@ struct Noted {
     /// `None` unless the request is audited.
     audit: Option<ForAudit>,
     place: Weak<Place>,
+    author: Option<Arc<str>>,
 }
 
 #[derive(Clone, Default)]
@@ -45,6 +46,15 @@ pub(crate) struct Sent {
 }
 
 impl Notes {
+    /// For a write of the server's own, which history would otherwise leave out.
+    pub(crate) fn credit_to(&self, user: &str) {
+        self.0.lock().author = Some(user.into());
+    }
+
+    pub(crate) fn author(&self) -> Option<Arc<str>> {
+        self.0.lock().author.clone()
+    }
+
     /// It is sent with the reply, whether that is a refusal or not.
     pub(crate) fn warn(&self, warning: impl Into<String>) {
         let ((each, together), mut text) = (MAX_WARNING_BYTES, warning.into());

@@ -44,7 +44,9 @@ async fn clean(server: &Weak<Shared>, defined: &Defined) -> Result<(), ApiError>
     let server = || server.upgrade().ok_or(Failure::Closed);
     if let Some(served) = &defined.storage {
         let objects = Vec::from_iter(served.collection().snapshot().iter());
-        write::delete_all(Call::internal(&server()?, served, "", ""), &objects, Arc::default()).await?;
+        let call = Call::internal(&server()?, served, "", "");
+        call.notes.credit_to(call.user.name());
+        write::delete_all(call, &objects, Arc::default()).await?;
         drop(objects);
         until_empty(served.collection(), served.resource().namespaced).await?;
     }

@@ -21,6 +21,8 @@ pub(crate) struct Author<'a> {
     pub(crate) manager: &'a str,
     /// Whether the object has a controller, which would make another if it were gone.
     pub(crate) is_replaceable: bool,
+    /// Whether it is known to change nothing but the status, which spares most writes the comparison.
+    pub(crate) keeps_to_status: bool,
 }
 
 /// A part of the stored format.
@@ -52,13 +54,11 @@ struct Note<'a> {
 /// From the object as it was stored, and as it will be. `None` if nothing changes that is kept.
 pub(crate) fn of_write(call: &Call, author: &Author, before: Option<&[u8]>, after: Option<&[u8]>) -> Option<Bytes> {
     let served = &call.served;
-    if !call.server.store.keeps_journal()
-        || served.place.subresource == "status"
-        || served.stored().habits().expires
-        || call.user.is_server()
-    {
+    if !call.server.store.keeps_journal() || author.keeps_to_status || served.stored().habits().expires {
         return None;
     }
+    let credited = if call.user.is_server() { Some(call.notes.author()?) } else { None };
+    let user = credited.as_deref().unwrap_or(call.user.name());
     let (is_secret, [old, new]) = (is_secret(call), [before, after].map(|side| side.and_then(difference::members)));
     let mut changes = old.as_ref().zip(new.as_ref()).map(|(old, new)| difference::between(old, new, is_secret));
     if let Some(changes) = &mut changes {
@@ -67,7 +67,7 @@ pub(crate) fn of_write(call: &Call, author: &Author, before: Option<&[u8]>, afte
     }
     let mut note = Note {
         time: Time::now().to_string(),
-        user: &call.user.name()[..call.user.name().floor_char_boundary(LONGEST_NAME)],
+        user: &user[..user.floor_char_boundary(LONGEST_NAME)],
         manager: author.manager,
         action: if before.is_none() {
             "created"

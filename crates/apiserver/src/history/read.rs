@@ -3,11 +3,14 @@
 use http::header::ACCEPT;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
+use setpoint_kinds::rbac::Access;
 
 use super::note::mark;
 use super::{difference, is_secret, namespace_mark};
+use crate::authz::Question;
 use crate::error::{About, ApiError};
 use crate::media::JSON;
+use crate::registry::Names;
 use crate::server::Call;
 use crate::{Body, Response};
 
@@ -22,13 +25,16 @@ pub(crate) fn is_asked_for(call: &Call, headers: &HeaderMap) -> bool {
 
 pub(crate) async fn answer(call: &Call) -> Result<Response, ApiError> {
     let (collection, namespace) = (call.served.collection(), namespace_mark(call));
+    let Names { group, plural, .. } = call.served.resource();
+    let access = Access::Resource { verb: "get", group, resource: plural, subresource: "", name: &call.name };
+    let sees_all = Question::new(&call.user, "", access).is_allowed(&call.server).await;
     let snapshot = collection.snapshot();
     let (mut entries, mut last_mark) = (Vec::new(), Value::from(""));
     for entry in call.server.store.journal(collection, &call.namespace, &call.name).await?.iter().rev() {
         let Ok(Value::Object(mut note)) = serde_json::from_slice(&entry.note) else { continue };
         let (its_namespace, marks) = (note.remove("namespace"), note.remove("marks").unwrap_or_default());
-        if entry.revision > snapshot.revision() || namespace.as_ref().is_some_and(|it| its_namespace != Some(json!(it)))
-        {
+        let is_of_this_namespace = its_namespace.as_ref().and_then(Value::as_str) == namespace.as_deref();
+        if entry.revision > snapshot.revision() || !(is_of_this_namespace || sees_all) {
             continue;
         }
         // Its resource may have been put under encryption since.

@@ -73,6 +73,7 @@ async fn attempt(ask: &Ask, options: &DeleteOptions) -> Result<bool, ApiError> {
     let terms = terms(&pod, &budgets)?;
 
     let call = Call::internal(server, server.registry.of::<Pod>(), &ask.namespace, &ask.name);
+    call.notes.credit_to(ask.user.name());
     write::check_preconditions(&call, options, &pod.metadata)?;
     let mut pinned = Preconditions { uid: Some(pod.metadata.uid.clone()), resource_version: None };
     if terms == Terms::WhileUnhealthy || options.preconditions.as_ref().is_some_and(|it| it.resource_version.is_some())

@@ -79,7 +79,12 @@ impl Step {
         let (name, expect) = (new.metadata().name.clone(), Expect::unchanged(stored));
 
         let version = std::mem::take(&mut new.metadata_mut().resource_version);
-        let author = Author { manager, is_replaceable: new.metadata().controller().is_some() };
+        let keeps_to_status = served.place.subresource == "status"
+            && current.as_ref().is_some_and(|current| {
+                let (old, new) = (current.object.metadata(), new.metadata());
+                (&old.labels, &old.annotations, &old.finalizers) == (&new.labels, &new.annotations, &new.finalizers)
+            });
+        let author = Author { manager, is_replaceable: new.metadata().controller().is_some(), keeps_to_status };
         let before = stored.map(|stored| &stored.json()[..]);
         let note = async |after: Option<&[u8]>| {
             let bytes = before.into_iter().chain(after).map(<[u8]>::len).sum();

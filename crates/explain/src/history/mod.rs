@@ -1,5 +1,6 @@
 //! Who changed an object, from a Setpoint server, and the way back.
 
+mod revival;
 mod show;
 mod undo;
 
@@ -11,6 +12,10 @@ use crate::Error;
 use crate::why::Name;
 
 pub(crate) const MEDIA_TYPE: &str = "application/json;as=History;g=setpoint.dev;v=v1";
+
+pub(crate) const UNDO_MANAGER: &str = "setpoint-undo";
+/// What stands for a new value that is not kept.
+const TOO_LONG: &str = "…";
 
 /// Of one object, and of earlier ones with its name.
 #[derive(Debug)]
@@ -36,9 +41,9 @@ pub(crate) struct Entry {
     revision: String,
     pub(crate) time: String,
     user: String,
-    manager: String,
+    pub(crate) manager: String,
     /// `created`, `changed` or `deleted`.
-    action: String,
+    pub(crate) action: String,
     api_version: String,
     follows_gap: bool,
     pub(crate) changes: Vec<Change>,
@@ -101,8 +106,9 @@ impl Change {
         String::from_iter(steps).trim_start_matches('.').into()
     }
 
-    /// kubectl's own copy of the manifest, which repeats the other changes.
+    /// kubectl's own copy of the manifest, which repeats the other changes, or the version that it is stored in.
     pub(crate) fn is_echo(&self) -> bool {
-        self.path == ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"]
+        self.path == ["apiVersion"]
+            || self.path == ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"]
     }
 }

@@ -8,6 +8,7 @@ use crate::text::{brief, count, line};
 
 /// Of one entry. JSON has all.
 const MOST_FIELDS: usize = 20;
+const MOST_ITEMS: usize = 5;
 
 impl History {
     /// Oldest first.
@@ -16,15 +17,23 @@ impl History {
         for (position, entry) in entries.iter().enumerate() {
             if entry.follows_gap {
                 lines.push(
-                    if position == 0 { "… earlier changes are not kept" } else { "… changes here left no record" }
-                        .into(),
+                    if position == 0 {
+                        "… earlier changes are not on record"
+                    } else {
+                        "… changes here left no record"
+                    }
+                    .into(),
                 );
             }
             lines.push(style.strong(format_args!(
                 "#{}  {}  {} by {}",
                 entry.revision,
                 entry.time,
-                entry.action,
+                if entry.changes.iter().any(|it| it.before.is_none() && it.path == ["metadata", "deletionTimestamp"]) {
+                    "marked for deletion"
+                } else {
+                    &entry.action
+                },
                 entry.author()
             )));
             let changes = Vec::from_iter(entry.changes.iter().filter(|change| !change.is_echo()));
@@ -44,6 +53,22 @@ impl History {
 
 fn describe(entry: &Entry, change: &Change) -> String {
     let shown = |value: &Option<Value>| value.as_ref().map_or("none".into(), |value| brief(&value.to_string()));
+    let lists = [&change.before, &change.after].map(|side| side.as_ref().and_then(Value::as_array));
+    if let [Some(old), Some(new)] = lists {
+        let only = |sign: &str, these: &[Value], those: &[Value]| {
+            Vec::from_iter(
+                these
+                    .iter()
+                    .filter(|it| !those.contains(it))
+                    .take(MOST_ITEMS)
+                    .map(|it| format!("{sign} {}", brief(&it.to_string()))),
+            )
+        };
+        let items = [only("removed", old, new), only("added", new, old)].concat();
+        if !items.is_empty() {
+            return format!("{}: {}", change.field(), items.join(", "));
+        }
+    }
     match entry.withheld.as_deref() {
         None => format!("{}: {} → {}", change.field(), shown(&change.before), shown(&change.after)),
         Some("secret") => format!("{}: its values are secret, and not kept", change.field()),

@@ -3,33 +3,33 @@
 use serde_json::Value;
 use setpoint_reconcile::{Client, Key, Method, Resource};
 
-use super::{Change, Entry, History};
+use super::{Change, Entry, History, TOO_LONG, UNDO_MANAGER, revival};
 use crate::Error;
 use crate::text::line;
 
-/// The metadata that is the user's to restore. The rest belongs to one life of the object, or to controllers.
-const OWN_METADATA: [&str; 4] = ["name", "namespace", "labels", "annotations"];
 const ATTEMPTS: usize = 10;
 
 impl Entry {
     /// Whether it is one of Kubernetes' own reactions to a change.
     fn is_reaction(&self) -> bool {
-        ["system:serviceaccount:kube-system:", "system:kube-", "system:node:"]
-            .iter()
-            .any(|it| self.user.starts_with(it))
+        let is_controller =
+            self.user.starts_with("system:serviceaccount:kube-system:") && self.manager == "kube-controller-manager";
+        is_controller || ["system:kube-", "system:node:"].iter().any(|start| self.user.starts_with(start))
     }
 
-    fn is_restorable(&self) -> bool {
-        self.action != "changed" || self.changes.iter().any(Change::is_restorable)
-    }
-}
-
-impl Change {
-    fn is_restorable(&self) -> bool {
-        match &self.path[..] {
-            [first, second, ..] if first == "metadata" => OWN_METADATA.iter().any(|name| second == name),
+    /// Finalizers and owners are restored only where a user has changed them, and only in the same life of the object.
+    fn restorable(&self, is_revived: bool) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(move |change| match &change.path[..] {
+            [first, second, ..] if first == "metadata" => {
+                let is_tie = second == "finalizers" || second == "ownerReferences";
+                second == "labels" || second == "annotations" || (is_tie && !self.is_reaction() && !is_revived)
+            }
             path => path != ["apiVersion"],
-        }
+        })
+    }
+
+    fn matters(&self) -> bool {
+        self.action != "changed" || self.restorable(false).next().is_some()
     }
 }
 
@@ -37,93 +37,115 @@ impl History {
     /// Takes back the last change that no built-in controller made, or all changes since the entry `to`. It says what
     /// it has done.
     pub async fn undo(&self, client: &Client, to: Option<&str>) -> Result<String, Error> {
-        let (steps, refuse) = (self.steps(to)?, |why: &str| Error::CannotUndo(self.name.to_string(), line(why)));
-        let deleted = steps.first().and_then(|entry| entry.object.as_ref());
-        let mut versions = steps
-            .iter()
-            .filter_map(|it| it.object.as_ref().map_or(Some(&*it.api_version), |it| it["apiVersion"].as_str()));
-        let version = versions.next().unwrap_or_default();
-        if versions.any(|other| other != version) {
-            return Err(refuse("its storage version has changed on the way"));
-        }
-        let resource = Resource {
-            version: version.rsplit('/').next().unwrap_or_default().to_owned().into(),
-            ..self.resource.clone()
-        };
-        let key = Key::new(&self.name.namespace, &self.name.name);
-        let (collection, path) = (resource.collection_path(key.namespace())?, resource.object_path(&key)?);
-        let mut attempts = 0;
-        loop {
-            let mut object = match deleted {
-                Some(deleted) => revived(deleted.clone()),
-                None => {
-                    serde_json::from_slice(client.send(Method::GET, &path, None).await?.bytes()).unwrap_or_default()
+        let steps = self.steps(to)?;
+        let (resource, key) = (self.resource_for(&steps)?, Key::new(&self.name.namespace, &self.name.name));
+        let (deleted, mut attempts) = (steps.first().and_then(|entry| entry.object.as_ref()), 0);
+        while let Err(error) = self.attempt(client, (&resource, &key), &steps, deleted).await {
+            match &error {
+                Error::Api(cause) if cause.is_conflict() && deleted.is_none() && attempts < ATTEMPTS => attempts += 1,
+                Error::Api(cause) if cause.is_not_found() && resource != self.resource => {
+                    return Err(self
+                        .refusal(&format!("the change was made in {}, which is no longer served", resource.version)));
                 }
-            };
-            for change in steps.iter().flat_map(|entry| &entry.changes).filter(|change| change.is_restorable()) {
-                revert(&mut object, change).ok_or_else(|| refuse(&format!("{} is no longer there", change.field())))?;
-            }
-            let (method, path) = if deleted.is_some() { (Method::POST, &collection) } else { (Method::PUT, &path) };
-            let content = Some(("application/json", object.to_string().into()));
-            match client.send(method, &format!("{path}?fieldManager=setpoint-undo"), content).await {
-                Err(error) if error.is_conflict() && deleted.is_none() && attempts < ATTEMPTS => attempts += 1,
-                outcome => break outcome.map(drop)?,
+                _ => return Err(error),
             }
         }
         let taken_back = steps.iter().map(|it| format!("#{}, {} by {}", it.revision, it.action, it.author()));
         Ok(line(format_args!("{} is restored. Taken back: {}.", self.name, Vec::from_iter(taken_back).join("; "))))
     }
 
+    async fn attempt(
+        &self,
+        client: &Client,
+        (resource, key): (&Resource, &Key),
+        steps: &[&Entry],
+        deleted: Option<&Value>,
+    ) -> Result<(), Error> {
+        let path = resource.object_path(key)?;
+        let mut object = match deleted {
+            Some(deleted) => deleted.clone(),
+            None => serde_json::from_slice(client.send(Method::GET, &path, None).await?.bytes()).unwrap_or_default(),
+        };
+        if deleted.is_none() && !object["metadata"]["deletionTimestamp"].is_null() {
+            return Err(self.refusal("it is being deleted, and can be created again once it is gone"));
+        }
+        for change in steps.iter().flat_map(|entry| entry.restorable(deleted.is_some())) {
+            revert(&mut object, change)
+                .ok_or_else(|| self.refusal(&format!("{} has changed since", change.field())))?;
+        }
+        let (method, path) = match deleted {
+            Some(_) => {
+                revival::prepare(&mut object).map_err(|why| self.refusal(why))?;
+                (Method::POST, resource.collection_path(key.namespace())?)
+            }
+            None => (Method::PUT, path),
+        };
+        let content = Some(("application/json", object.to_string().into()));
+        Ok(client.send(method, &format!("{path}?fieldManager={UNDO_MANAGER}"), content).await.map(drop)?)
+    }
+
+    /// In the version that the fields are of.
+    fn resource_for(&self, steps: &[&Entry]) -> Result<Resource, Error> {
+        let mut versions = steps
+            .iter()
+            .filter_map(|it| it.object.as_ref().map_or(Some(&*it.api_version), |it| it["apiVersion"].as_str()));
+        let version = versions.next().unwrap_or_default();
+        if versions.any(|other| other != version) {
+            return Err(self.refusal("its storage version has changed on the way"));
+        }
+        Ok(Resource {
+            version: version.rsplit('/').next().unwrap_or_default().to_owned().into(),
+            ..self.resource.clone()
+        })
+    }
+
     /// Newest first.
     fn steps(&self, to: Option<&str>) -> Result<Vec<&Entry>, Error> {
-        let (entries, refuse) = (&self.record.entries, |why: &str| Error::CannotUndo(self.name.to_string(), line(why)));
-        let is_meant = |it: &Entry| it.action == "deleted" || (it.is_restorable() && !it.is_reaction());
+        let entries = &self.record.entries;
+        let is_meant = |it: &Entry| it.action == "deleted" || (it.matters() && !it.is_reaction());
         let first = match to.map(|to| to.trim_start_matches('#')) {
             Some(to) => {
-                entries
-                    .iter()
-                    .position(|it| it.revision == to)
-                    .ok_or_else(|| refuse(&format!("it has no entry #{to}")))?
-                    + 1
+                entries.iter().position(|it| it.revision == to).map(|at| at + 1).ok_or(format!("it has no entry #{to}"))
             }
-            None => entries.iter().rposition(is_meant).ok_or_else(|| refuse("no change by a user is on record"))?,
+            None => entries.iter().rposition(is_meant).ok_or("no change by a user is on record".into()),
         };
-        let (own, later) = entries[first..].split_first().ok_or_else(|| refuse("that is its latest version"))?;
-        let steps = Vec::from_iter(later.iter().rev().filter(|it| to.is_some() && it.is_restorable()).chain([own]));
+        let since = &entries[first.map_err(|why| self.refusal(&why))?..];
+        let (own, later) = since.split_first().ok_or_else(|| self.refusal("that is its latest version"))?;
+        let steps = Vec::from_iter(later.iter().rev().filter(|it| to.is_some() && it.matters()).chain([own]));
         let has_gap =
             self.record.ends_with_gap || later.iter().any(|it| it.follows_gap) || (to.is_some() && own.follows_gap);
-        let why = match steps.iter().find_map(|entry| entry.withheld.as_deref()) {
-            _ if entries[first..].iter().any(|it| it.action == "created") => {
-                "it was created since, and has no earlier version"
-            }
+        // A position in a list may mean another item by now.
+        let mut staying = later.iter().filter(|_| to.is_none()).flat_map(|entry| &entry.changes);
+        let is_overlaid = staying
+            .any(|theirs| own.changes.iter().any(|ours| ours.path.iter().zip(&theirs.path).all(|(a, b)| a == b)));
+        Err(self.refusal(match steps.iter().find_map(|entry| entry.withheld.as_deref()) {
+            _ if since.iter().any(|it| it.action == "created") => "it was created since, and has no earlier version",
             _ if has_gap => "it has had changes since that left no record",
+            _ if is_overlaid => "a controller has changed the same field since; give --to to take that back too",
             Some("secret") => "its values are secret, and not kept",
             Some("controlled") => "it had a controller, which makes another if it is needed",
             Some(_) => "the change was too large to keep",
             None => return Ok(steps),
-        };
-        Err(refuse(why))
+        }))
+    }
+
+    fn refusal(&self, why: &str) -> Error {
+        Error::CannotUndo(self.name.to_string(), line(why))
     }
 }
 
-/// A deleted object as it can be created.
-fn revived(mut object: Value) -> Value {
-    if let Some(fields) = object.as_object_mut() {
-        fields.remove("status");
-        let metadata = fields.get_mut("metadata").and_then(Value::as_object_mut);
-        metadata.into_iter().for_each(|metadata| metadata.retain(|name, _| OWN_METADATA.contains(&&**name)));
-    }
-    object
-}
-
-/// `None` if the way to the field is blocked.
+/// `None` if the field is not as the change left it.
 fn revert(object: &mut Value, change: &Change) -> Option<()> {
     let (last, parents) = change.path.split_last()?;
     let parent = parents.iter().try_fold(object, child)?;
-    match (&change.before, parent) {
-        (Some(before), parent) => child(parent, last)?.clone_from(before),
-        (None, Value::Object(fields)) => drop(fields.remove(last.as_str()?)),
-        (None, _) => {}
+    let held = child(parent, last)?;
+    match change.after.as_ref().unwrap_or(&Value::Null) {
+        after if after == held || after == TOO_LONG => {}
+        _ => return None,
+    }
+    match &change.before {
+        Some(before) => held.clone_from(before),
+        None => drop(parent.as_object_mut()?.remove(last.as_str()?)),
     }
     Some(())
 }

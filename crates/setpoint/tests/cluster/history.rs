@@ -4,7 +4,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use setpoint_reconcile::Method;
 
-use crate::api::{Api, CONFIG_MAPS, DEPLOYMENTS, SECRETS, WIDGETS, deployment, new_image, widget, widget_definition};
+use crate::api::{
+    Api, CONFIG_MAPS, DEPLOYMENTS, PODS, SECRETS, WIDGETS, deployment, new_image, widget, widget_definition,
+};
 use crate::asking::{ask, ask_for_json};
 use crate::backup::DEFINITIONS;
 use crate::process::{Home, eventually};
@@ -50,7 +52,10 @@ async fn changes_are_told_and_taken_back(flags: &str) {
     for number in 0..105 {
         api.merge(&path, json!({"data": {"theme": number.to_string()}})).await;
     }
-    assert_eq!(says(&home, "history cm/flags", 0, &["earlier changes are not kept"]).await.matches('#').count(), 100);
+    assert_eq!(
+        says(&home, "history cm/flags", 0, &["earlier changes are not on record"]).await.matches('#').count(),
+        100
+    );
     api.merge(&path, json!({"data": {"page": "x".repeat(600_000)}})).await;
     api.merge(&path, json!({"data": {"page": "y".repeat(600_000)}})).await;
     says(&home, "undo cm/flags", 2, &["too large"]).await;
@@ -145,7 +150,11 @@ async fn a_new_namespace_does_not_inherit_the_past_of_its_name() {
     delete(&api, &format!("{namespaces}/team")).await;
     says(&home, "history cm/plans -n team", 0, &["deleted by"]).await;
     api.create(namespaces, json!({"metadata": {"name": "team"}})).await;
-    says(&home, "history cm/plans -n team", 2, &["not found"]).await;
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+    let binding = json!({"metadata": {"name": "a"}, "roleRef": role, "subjects": [{"kind": "User", "name": "tenant"}]});
+    api.create("/apis/rbac.authorization.k8s.io/v1/namespaces/team/rolebindings", binding).await;
+    says(&home, "history cm/plans -n team --as=tenant", 2, &["not found"]).await;
+    says(&home, "undo cm/plans -n team", 0, &[]).await;
 }
 
 #[tokio::test]
@@ -162,4 +171,47 @@ async fn two_writers_that_take_turns_are_a_fight_and_one_that_changes_its_mind_i
     says(&home, "why cm/alone", 0, &[]).await;
     let details = json!({"field": "data.mode", "writers": ["setpoint-admin (a)", "setpoint-admin (b)"]});
     assert_eq!(ask_for_json(&home, "why cm/contested").await["causes"][0]["details"], details);
+}
+
+#[tokio::test]
+async fn evictions_and_labels_set_through_status_are_told_and_undo_refuses_what_it_would_get_wrong() {
+    let (home, path) = (Home::new(), format!("{CONFIG_MAPS}/held"));
+    let (_process, api) = home.up("--runtime=none").await;
+    let mut pod = deployment("a", 1)["spec"]["template"].take();
+    (pod["metadata"]["name"], pod["spec"]["restartPolicy"]) = (json!("a"), json!("Never"));
+    eventually("a pod", async || api.send(Method::POST, PODS, Some(&pod)).await.ok()).await;
+    api.merge(&format!("{PODS}/a/status"), json!({"metadata": {"labels": {"quiet": "yes"}}})).await;
+    api.create(
+        &format!("{PODS}/a/eviction"),
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "a"}}),
+    )
+    .await;
+    says(&home, "history pod/a", 0, &["metadata.labels.quiet", "deleted by setpoint-admin"]).await;
+
+    let jobs = "/apis/batch/v1/namespaces/default/jobs";
+    api.create(jobs, json!({"metadata": {"name": "a"}, "spec": {"suspend": true, "template": pod}})).await;
+    delete(&api, &format!("{jobs}/a?propagationPolicy=Background")).await;
+    says(&home, "undo job/a", 0, &[]).await;
+
+    api.create(CONFIG_MAPS, json!({"metadata": {"name": "held"}})).await;
+    api.merge(&path, json!({"data": {"a": "1"}})).await;
+    api.merge(&path, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    for finalizers in [Value::Null, json!(["example.com/hold"])] {
+        says(&home, "undo cm/held", 0, &[]).await;
+        let now = api.get(&path).await;
+        assert_eq!((&now["metadata"]["finalizers"], &now["data"]["a"]), (&finalizers, &json!("1")));
+    }
+    api.send(Method::DELETE, &path, None).await.unwrap();
+    says(&home, "history cm/held", 0, &["marked for deletion by setpoint-admin"]).await;
+    says(&home, "undo cm/held", 2, &["is being deleted"]).await;
+
+    // A new node is tainted by a controller, which moves the user's taint in its list.
+    let (node, taint) = ("/api/v1/nodes/n", |value: &str| json!({"key": "a", "value": value, "effect": "NoSchedule"}));
+    api.create("/api/v1/nodes", json!({"metadata": {"name": "n"}})).await;
+    api.merge(node, json!({"spec": {"unschedulable": true, "taints": [taint("1")]}})).await;
+    eventually("its taint", async || {
+        api.get(node).await["spec"]["taints"].to_string().contains("unschedulable").then_some(())
+    })
+    .await;
+    says(&home, "undo node/n", 2, &["a controller has changed the same field"]).await;
 }

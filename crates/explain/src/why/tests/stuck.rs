@@ -236,7 +236,7 @@ fn rollouts() -> Vec<Case> {
         let change = json!({"path": ["spec", "replicas"], "before": 1 + turn % 2, "after": 2 - turn % 2});
         json!({"time": LATELY, "user": (["deployer", "scaler"][turn % 2]), "changes": [change]})
     };
-    let history = object("History", "web", json!({"entries": Vec::from_iter((0..4).map(turn)), "endsWithGap": false}));
+    let history = object("History", "web", json!({"entries": Vec::from_iter((0..6).map(turn)), "endsWithGap": false}));
     vec![
         ("a fight", "Deployment/web", "Fight", [deployment("web", 1, 1, ready()), vec![history]].concat()),
         (
