@@ -39,7 +39,8 @@ pub(crate) async fn run(flags: flags::Migrate) -> Result<(), Error> {
 }
 
 async fn migrate(client: &Client, name: &str) -> Result<(), MigrateError> {
-    let mut resource = choose(&client.discover().await?.resources, name)?;
+    let called = client.resources_called(name.split('.').next().unwrap_or(name)).await?;
+    let mut resource = choose(&client.discover().await?.resources, name, &called)?;
     // Read first: whatever is written from here on is in this definition's storage version.
     let definition = match resource.group.contains('.') {
         true => client.get::<CustomResourceDefinition>(&Key::cluster(&resource.to_string())).await?,
@@ -83,11 +84,14 @@ async fn migrate(client: &Client, name: &str) -> Result<(), MigrateError> {
     }
 }
 
-/// By its plural or its kind, with or without its group. The core group's comes first, as for kubectl.
-fn choose(served: &[Discovered], name: &str) -> Result<Resource, MigrateError> {
+/// By its plural, its kind or a short name, with or without its group. The core group's comes first, as for kubectl.
+/// `called` has the resources with that short name.
+fn choose(served: &[Discovered], name: &str, called: &[String]) -> Result<Resource, MigrateError> {
     let (word, group) = name.split_once('.').map_or((name, None), |(word, group)| (word, Some(group)));
     let is_meant = |it: &&Discovered| {
-        (it.resource.plural.eq_ignore_ascii_case(word) || it.kind.eq_ignore_ascii_case(word))
+        (it.resource.plural.eq_ignore_ascii_case(word)
+            || it.kind.eq_ignore_ascii_case(word)
+            || called.contains(&it.resource.to_string()))
             && group.is_none_or(|group| it.resource.group == group)
     };
     let stored = served.iter().filter(|it| it.preferred && it.supports(&["list", "patch"]));

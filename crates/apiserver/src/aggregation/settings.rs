@@ -38,8 +38,7 @@ impl Aggregation {
 
     /// The same, for a certificate that is kept only in memory.
     pub fn show_issued(&mut self, certificate: String, key: String) -> Result<(), ConfigError> {
-        let source = |pem: String| Source::Within(ConfigFile::new(CERTIFICATE_FLAG, Path::new("")), pem.into());
-        self.credentials = Credentials::default().with_certificate(source(certificate), source(key))?;
+        self.credentials = Credentials::issued(CERTIFICATE_FLAG, certificate, key)?;
         Ok(())
     }
 }

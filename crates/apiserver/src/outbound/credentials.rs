@@ -49,6 +49,12 @@ impl Source {
 }
 
 impl Credentials {
+    /// A PEM certificate and key that are in no file, and stand in for those of `flag`.
+    pub(crate) fn issued(flag: &'static str, certificate: String, key: String) -> Result<Self, ConfigError> {
+        let source = |pem: String| Source::Within(ConfigFile::new(flag, ""), pem.into());
+        Self::default().with_certificate(source(certificate), source(key))
+    }
+
     /// Both are PEM.
     pub(crate) fn with_certificate(self, chain: Source, key: Source) -> Result<Self, ConfigError> {
         Ok(Self { certificate: Some(Renewed::new(move || certified(&chain, &key))?), ..self })

@@ -83,10 +83,11 @@ impl Write {
     /// Gives the object as it then is, and whether it is new.
     pub(crate) async fn run(&self, call: &Call) -> Result<(Item, bool), ApiError> {
         let (server, mut call, mut turn) = (&call.server, Cow::Borrowed(call), None);
+        let mut looks_for_slips = call.served.place.subresource.is_empty();
         loop {
             let step = attempt::decide(self, &call).await?;
             let is_new = step.current.is_none();
-            if let Some(service) = step.new.downcast_ref().filter(|_| call.served.place.subresource.is_empty()) {
+            if let Some(service) = step.new.downcast_ref().filter(|_| std::mem::take(&mut looks_for_slips)) {
                 Box::pin(slips::warn(&call, service)).await;
             }
             // A new quota may be charged to the others, which takes the very turn that its writer would be holding.

@@ -33,17 +33,16 @@ pub(super) async fn commit(link: &Link, mut operations: Vec<Operation>, bytes: u
     }
     // The object matters more than its note. A full etcd takes deletions only if nothing is put with them.
     let only_deletes = operations.iter().all(|it| !matches!(it.action, Action::Put { .. }));
-    let is_noted_in_vain = match sent {
-        Err(Error::Full) => only_deletes && is_untouched(link, &operations, before).await,
-        _ => sent == Err(Error::TooLarge),
-    };
+    let mut is_refused_as_full = sent == Err(Error::Full) && is_untouched(link, &operations, before).await;
+    let is_noted_in_vain = (is_refused_as_full && only_deletes) || sent == Err(Error::TooLarge);
     if is_noted_in_vain && operations.iter_mut().filter_map(|it| it.note.take()).count() > 0 {
         sent = send(link, &operations).await;
+        is_refused_as_full = sent == Err(Error::Full) && is_untouched(link, &operations, before).await;
     }
     match sent {
         Ok(reply) => conclude(link, operations, found, &reply).await,
         Err(Error::TooLarge) => Outcome::Failed(Failure::TooLargeForEtcd(bytes)),
-        Err(Error::Full) if is_untouched(link, &operations, before).await => Outcome::Failed(Failure::EtcdFull),
+        Err(Error::Full) if is_refused_as_full => Outcome::Failed(Failure::EtcdFull),
         Err(error @ (Error::Unanswered(_) | Error::Full | Error::OtherCluster(_))) => {
             Outcome::Unknown(link.failure(error))
         }
