@@ -59,6 +59,12 @@ impl Body {
         }
     }
 
+    /// Holds `kept` until the body is dropped. One that is whole already does not.
+    pub(crate) fn keeping(self, kept: impl Send + 'static) -> Self {
+        let Content::Chunks { chunks, endless } = self.0 else { return self };
+        Self(Content::Chunks { chunks: chunks.inspect(move |_| _ = (&kept,)).boxed(), endless })
+    }
+
     /// Ends a watch at `closing`. Any other body runs to its end.
     pub(crate) fn until(self, closing: CancellationToken) -> Self {
         match self.0 {

@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use setpoint_api::names;
 use setpoint_kinds::rbac::Access;
 use setpoint_store::Failure;
+use setpoint_telemetry::trace;
 
 use crate::aggregation::proxy::Passage;
 use crate::audit::{self, Trail};
@@ -28,6 +29,7 @@ use crate::registry::Handler;
 use crate::route::{Route, Verb};
 use crate::server::{Call, Shared};
 use crate::special::Ask;
+use crate::telemetry::Measure;
 use crate::{Response, User, deadline, metrics, read, render, system, write};
 
 /// Which way a request came in.
@@ -56,6 +58,8 @@ pub(crate) struct Inquiry<'a> {
     pub(crate) notes: Notes,
     /// The flow schema that took it, once one has.
     pub(crate) schema: OnceLock<Arc<Schema>>,
+    /// Who has sent it, once that is known.
+    pub(crate) caller: OnceLock<User>,
 }
 
 /// What a verb's handler may look at.
@@ -74,12 +78,13 @@ pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request
     let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let route = Route::parse(&head.method, &path, &query);
-    let (notes, schema) = Default::default();
-    let inquiry = Inquiry { origin: &origin, head: &head, path: &path, query: &query, route, notes, schema };
+    let (notes, schema, caller) = Default::default();
+    let inquiry = Inquiry { origin: &origin, head: &head, path: &path, query: &query, route, notes, schema, caller };
     let limit = inquiry.timeout(&server).unwrap_or(server.config.overload.request_timeout);
     let mut trail = Trail::new(&server, &inquiry);
-    let work = AssertUnwindSafe(pass_the_door(server, &inquiry, &mut trail, &mut body)).catch_unwind();
-    let outcome = tokio::time::timeout(limit, work).await;
+    let measure = Measure::begin(&server, &inquiry);
+    let work = AssertUnwindSafe(pass_the_door(server.clone(), &inquiry, &mut trail, &mut body)).catch_unwind();
+    let outcome = tokio::time::timeout(limit, trace::within(measure.span(), work)).await;
     let has_panicked = matches!(outcome, Ok(Err(_)));
     let outcome = match outcome {
         Ok(Ok(outcome)) => outcome,
@@ -91,11 +96,12 @@ pub(crate) async fn answer(server: Arc<Shared>, origin: Origin, request: Request
     {
         body.discard().await;
     }
-    let mut response = outcome.unwrap_or_else(|error| refuse(&error, &inquiry));
+    let mut response = outcome.unwrap_or_else(|error| trace::enter(measure.span(), || refuse(&error, &inquiry)));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
     inquiry.schema.get().inspect(|schema| schema.sign(response.headers_mut()));
     inquiry.notes.send_warnings(response.headers_mut());
-    trail.close(&inquiry, response, has_panicked).await
+    let response = trail.close(&inquiry, response, has_panicked).await;
+    measure.end(&server, &inquiry, response)
 }
 
 /// A stranger is not told where etcd is.
@@ -123,6 +129,7 @@ async fn pass_the_door(
         return Err(Box::pin(explain(&server, inquiry, failure)).await);
     }
     let caller = authn::identify(&server, inquiry).await?;
+    inquiry.caller.get_or_init(|| caller.clone());
     trail.open(inquiry, &caller).await?;
     let timeout = inquiry.timeout(&server)?;
     let impersonated = impersonation::impersonate(&server, &caller, &inquiry.head.headers).await?;

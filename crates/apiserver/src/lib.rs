@@ -9,7 +9,7 @@
 //!                                               ├▶ nodes        logs, exec, proxies           ─▶ admission
 //!                                               ├▶ metrics      what nodes and pods use
 //!                                               ├▶ aggregation  another server's API
-//!                                               └▶ system       discovery, health, OpenAPI
+//!                                               └▶ system       discovery, health, OpenAPI, `/metrics`
 //! ```
 //!
 //! The server knows kinds only through [`setpoint_kinds`]. Objects leave the store as the JSON that they were written
@@ -49,6 +49,7 @@ mod server;
 mod special;
 mod summary;
 mod system;
+mod telemetry;
 mod transport;
 mod user;
 mod write;

@@ -26,6 +26,7 @@ use crate::offload::Offload;
 use crate::registry::{Handler, Registry, Served};
 use crate::render::RenderCache;
 use crate::system::OpenApi;
+use crate::telemetry::Telemetry;
 use crate::write::{BulkDeletions, Charges, Claims, Turns};
 use crate::{Authentication, BoxError, User, bootstrap};
 
@@ -130,6 +131,7 @@ pub(crate) struct Shared {
     pub(crate) rendered: RenderCache,
     pub(crate) openapi: OpenApi,
     pub(crate) metrics: Metrics,
+    pub(crate) telemetry: Telemetry,
 }
 
 impl ApiServer {
@@ -189,6 +191,7 @@ impl Shared {
             rendered: RenderCache::default(),
             openapi: OpenApi::default(),
             metrics: Metrics::default(),
+            telemetry: Telemetry::new(&registry),
             issuer,
             registry,
             store,

@@ -13,6 +13,7 @@ pub(crate) async fn keep_running<F: Future<Output = ()>>(controller: &'static st
     let mut pause = FIRST_PAUSE;
     while AssertUnwindSafe(run()).catch_unwind().await.is_err() {
         tracing::error!(controller, "a controller panicked; starting it again in {pause:?}");
+        setpoint_reconcile::count_panic(controller);
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }

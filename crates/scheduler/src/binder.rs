@@ -1,11 +1,13 @@
 //! The I/O around the [`Planner`]: feeds it changes, and sends its writes side by side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use setpoint_api::core::v1::Pod;
 use setpoint_api::{MicroTime, Object};
 use setpoint_reconcile::{Client, Error, Key, Queue, Recorder, Write};
+use setpoint_telemetry::trace::{self, Context, Kind, Span};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -24,6 +26,8 @@ const BATCH: usize = 64;
 struct Inbox {
     latest: Mutex<BTreeMap<(&'static str, Key), Version>>,
     filled: Notify,
+    /// The span that wrote each pod which has no node.
+    causes: Mutex<HashMap<Key, Context>>,
 }
 
 type Version = Option<Arc<dyn Object>>;
@@ -33,10 +37,25 @@ impl Inbox {
         let (inbox, kind) = (Arc::clone(self), feed.kind);
         feed.cache.on_change(move |before, after| {
             if let Some(object) = after.or(before) {
+                if let Some(pod) = object.downcast_ref().filter(|_| trace::is_on()) {
+                    inbox.note_cause(pod, after.is_some());
+                }
                 inbox.latest.lock().insert((kind, Key::of(&**object)), after.cloned());
                 inbox.filled.notify_one();
             }
         });
+    }
+
+    fn note_cause(&self, pod: &Pod, exists: bool) {
+        match (exists && pod.spec.node_name.is_empty(), trace::current()) {
+            (true, Some(cause)) => _ = self.causes.lock().entry(Key::of(pod)).or_insert(cause),
+            (true, None) => {}
+            (false, _) => _ = self.causes.lock().remove(&Key::of(pod)),
+        }
+    }
+
+    fn cause_of(&self, pod: &Pod) -> Option<Context> {
+        trace::is_on().then(|| self.causes.lock().get(&Key::of(pod)).copied())?
     }
 
     fn take(&self) -> impl Iterator<Item = Update> + use<> {
@@ -72,7 +91,10 @@ impl Binder {
             for step in steps {
                 match step {
                     Step::Prepare(placement) => drop(errands.spawn(self.clone().prepare(placement))),
-                    Step::Bind(placement) => drop(errands.spawn(self.clone().bind(placement))),
+                    Step::Bind(placement) => {
+                        let cause = inbox.cause_of(&placement.pod);
+                        errands.spawn(self.clone().bind(placement, cause));
+                    }
                     Step::Preempt(preemption) => drop(errands.spawn(self.clone().preempt(preemption))),
                     Step::Report(key) => self.reports.add(key),
                 }
@@ -108,11 +130,17 @@ impl Binder {
         self.planner.lock().prepared(&placement);
     }
 
-    async fn bind(self, placement: Placement) {
+    async fn bind(self, placement: Placement, cause: Option<Context>) {
         let Placement { pod, node, .. } = &placement;
-        match self.send(&Write::bind(pod, node)).await {
+        let mut span = Span::begin(Kind::Internal, "bind pod", cause.as_slice());
+        span.set("setpoint.key", format_args!("{}/{}", pod.metadata.namespace, pod.metadata.name));
+        span.set("k8s.node.name", node);
+        match trace::within(span.context(), self.send(&Write::bind(pod, node))).await {
             Ok(()) => self.recorder.record(report::bound(pod, node)),
-            Err(error) => self.bind_failed(&placement, &error),
+            Err(error) => {
+                span.fail(&error);
+                trace::enter(span.context(), || self.bind_failed(&placement, &error));
+            }
         }
     }
 

@@ -7,12 +7,28 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use setpoint_telemetry::log;
+use tracing::Level;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::Layer;
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::flags::LogFormat;
+
 static STOPPING: AtomicBool = AtomicBool::new(false);
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// For all that goes to standard error from now on.
+pub(crate) fn use_format(format: LogFormat) {
+    IS_JSON.store(format == LogFormat::Json, Ordering::Relaxed);
+}
+
+fn tell(level: Level, lead: &str, text: impl Display) {
+    let line = if IS_JSON.load(Ordering::Relaxed) { log::line(level, text) } else { format!("{lead}{text}\n") };
+    let _ = io::stderr().write_all(line.as_bytes());
+}
 
 pub(crate) fn say(text: impl Display) {
     let _ = io::stdout().write_all(format!("{text}\n").as_bytes());
@@ -20,15 +36,15 @@ pub(crate) fn say(text: impl Display) {
 
 /// For the user's eyes, beside a result that a script may read.
 pub(crate) fn note(text: impl Display) {
-    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+    tell(Level::INFO, "", text);
 }
 
 pub(crate) fn warn(text: impl Display) {
-    let _ = io::stderr().write_all(format!("warning: {text}\n").as_bytes());
+    tell(Level::WARN, "warning: ", text);
 }
 
 pub(crate) fn error(text: impl Display) {
-    let _ = io::stderr().write_all(format!("error: {text}\n").as_bytes());
+    tell(Level::ERROR, "error: ", text);
 }
 
 pub(crate) fn start_log(verbosity: u8) {
@@ -40,6 +56,7 @@ pub(crate) fn start_log(verbosity: u8) {
     // Libraries log errors that they also return, and those are reported with their context.
     let libraries = if verbosity < 6 { LevelFilter::OFF } else { LevelFilter::DEBUG };
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = if IS_JSON.load(Ordering::Relaxed) { lines.event_format(log::Json).boxed() } else { lines.boxed() };
     let levels = Targets::new().with_default(libraries).with_target("setpoint", ours);
     let matters = dynamic_filter_fn(|event, _| {
         !STOPPING.load(Ordering::Relaxed) || !event.target().starts_with("setpoint_reconcile")

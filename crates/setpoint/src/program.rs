@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::flags::{self, Command, FlagError};
+use crate::flags::{self, CommandLine, FlagError};
 use crate::threads::Threads;
-use crate::{Error, commands, console, envtest, tasks};
+use crate::{Error, commands, console, envtest, tasks, telemetry};
 
 /// The `setpoint` program. It is public for the sake of `main.rs` alone.
 pub fn main() -> ExitCode {
@@ -31,6 +31,8 @@ pub fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    console::use_format(line.logging_format);
+    setpoint_telemetry::metrics::note_start();
     warnings.iter().for_each(console::warn);
     let is_question = line.command.is_question();
     // What a sandbox's controllers complain of is in the answer.
@@ -41,7 +43,7 @@ pub fn main() -> ExitCode {
     // For kube's connections, which take the process's own. Nothing has set one yet.
     let _ = (*setpoint_tls::crypto()).clone().install_default();
     crate::rest::watch();
-    let outcome = run(line.command).map_err(|error| match error {
+    let outcome = run(line).map_err(|error| match error {
         Error::Moved(moved) => moved.start_again(),
         other => other,
     });
@@ -55,14 +57,19 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<(), Error> {
+fn run(line: CommandLine) -> Result<(), Error> {
     let threads = Threads::start("roles").map_err(Error::System)?;
     threads.handle().block_on(async {
         let signalled = tasks::on_signal().map_err(Error::System)?;
-        if command.is_stand_in() {
+        if line.command.is_stand_in() {
             envtest::cancel_with_parent(signalled.clone()).map_err(Error::System)?;
         }
-        commands::run(command, &signalled).await
+        let exporter = telemetry::start(&line)?;
+        let outcome = commands::run(line.command, &signalled).await;
+        if let Some(exporter) = exporter {
+            exporter.finish().await;
+        }
+        outcome
     })
 }
 

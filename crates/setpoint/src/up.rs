@@ -30,8 +30,11 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
     server.issuer()?.inspect(|own| controllers.signing.fall_back_on(own));
 
     let elections = [CONTROLLER_MANAGER, SCHEDULER].map(|it| flags.election.election(it, server.is_one_of_several()));
-    if elections[0].is_none() && !flags.election_terms.is_empty() {
-        console::warn(format_args!("ignoring {}: there is no election", flags.election_terms.join(", ")));
+    if elections[0].is_none() {
+        server.api.expect_no_leaders();
+        if !flags.election_terms.is_empty() {
+            console::warn(format_args!("ignoring {}: there is no election", flags.election_terms.join(", ")));
+        }
     }
     let simulated = (real.is_none() && choice != Choice::None).then(|| flags.nodes.unwrap_or(1));
     let grace_period = controllers.node_monitor_grace_period;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -33,7 +33,10 @@ struct Inner {
     tallies: Mutex<Tallies>,
     /// The keys whose newest values could not be decoded, each with the error.
     unreadable: RwLock<BTreeMap<Arc<str>, String>>,
+    observer: OnceLock<Observer>,
 }
+
+type Observer = Box<dyn Fn(&Change) + Send + Sync>;
 
 pub(crate) struct State {
     pub(crate) objects: Contents,
@@ -67,6 +70,7 @@ impl Collection {
             state,
             tallies: Mutex::default(),
             unreadable: RwLock::default(),
+            observer: OnceLock::new(),
         }))
     }
 
@@ -144,6 +148,16 @@ impl Collection {
     /// Follows the changes in `scope` that come after the revision `after`, which the store need not have reached.
     pub fn watch(&self, after: Revision, scope: Scope) -> Result<Watch, TooOld> {
         Watch::new(self, after, scope)
+    }
+
+    /// Has `observer` told of each later change, in order, once reads show it. Unlike a watch it misses none, but it
+    /// runs on the thread that publishes, so it must be quick and must not commit. Only the first observer counts.
+    pub fn observe(&self, observer: impl Fn(&Change) + Send + Sync + 'static) {
+        self.0.observer.get_or_init(|| Box::new(observer));
+    }
+
+    pub(crate) fn tell_observer(&self, change: &Change) {
+        self.0.observer.get().inspect(|observer| observer(change));
     }
 
     /// Undoes the changes after `revision` on a clone of the objects.

@@ -193,7 +193,7 @@ impl Mirror {
         // No reader holds two collections' locks, so the order of taking them does not matter.
         let mut locked = BTreeMap::new();
         let mut sleepers = Vec::new();
-        for (collection, change) in changes {
+        for (collection, change) in changes.clone() {
             let state = locked.entry(collection.id()).or_insert_with(|| collection.state().write());
             collection.apply(state, change, &mut sleepers);
         }
@@ -209,6 +209,7 @@ impl Mirror {
         }
 
         sleepers.iter().for_each(|cursor| cursor.wake());
+        changes.for_each(|(collection, change)| collection.tell_observer(change));
         self.shared.moved.notify_waiters();
     }
 

@@ -97,6 +97,7 @@ impl Keeper {
                     table.remove(group);
                 }
                 gone.era.end();
+                server.telemetry.forget(group, plural);
                 self.unsettled.insert(group.into());
                 continue;
             };
@@ -105,6 +106,7 @@ impl Keeper {
                 continue;
             }
             let Some(defined) = self.define(server, record, earlier.as_deref()).await else { continue };
+            defined.storage.as_ref().inspect(|it| server.telemetry.kinds.follow(it.resource(), it.collection()));
             table.write().entry(group.into()).or_default().insert(plural.into(), defined.clone());
             earlier.filter(|earlier| !Arc::ptr_eq(&earlier.era, &defined.era)).inspect(|earlier| earlier.era.end());
             cleanup::start_if_due(server, &defined);

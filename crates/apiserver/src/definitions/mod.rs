@@ -52,8 +52,13 @@ impl Definitions {
 
     /// With `even_unserved`, it also finds a storage version that clients cannot use.
     pub(crate) async fn find(&self, address: [&str; 4], even_unserved: bool) -> Option<Arc<Served>> {
-        let [group, version, plural, subresource] = address;
         self.settle().await;
+        self.find_now(address, even_unserved)
+    }
+
+    /// The same, without waiting for the keeper.
+    pub(crate) fn find_now(&self, address: [&str; 4], even_unserved: bool) -> Option<Arc<Served>> {
+        let [group, version, plural, subresource] = address;
         let table = self.table.read();
         let defined = table.get(group)?.get(plural)?;
         let mut endpoints = defined.served.iter().chain(defined.storage.iter().filter(|_| even_unserved));

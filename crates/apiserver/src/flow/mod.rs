@@ -38,7 +38,7 @@ use crate::dispatch::{Inquiry, Origin};
 use crate::error::ApiError;
 use crate::registry::Registry;
 use crate::server::Shared;
-use crate::{ConfigError, Response, User};
+use crate::{ConfigError, Response, User, telemetry};
 
 /// A request waits for a quarter of its time, and at most this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -123,6 +123,10 @@ pub(crate) async fn admit(
     let class = flow.table.classify(user, inquiry, span);
     let mut pass = Pass { span, ..Pass::default() };
     let cost = if class.is_exempt { Cost::default() } else { Cost::of(server, inquiry, body_length).await };
+    let refuse = |reason, why: std::fmt::Arguments| {
+        telemetry::count_rejection(server, Some(inquiry), reason);
+        busy(why)
+    };
     let mut wait = Wait { limit: LONGEST_WAIT.min(timeout / 4), since: None };
 
     // Room comes first, so that a request which waits for its own user's others holds no seat meanwhile.
@@ -133,16 +137,17 @@ pub(crate) async fn admit(
             Some(place) => Some(place),
             None => wait.on(room.take(size, account.is_modest())).await.flatten(),
         };
-        let place = place.ok_or_else(|| busy(format_args!("this user has too many {} open", room.what)))?;
+        let place =
+            place.ok_or_else(|| refuse("user-limit", format_args!("this user has too many {} open", room.what)))?;
         inquiry.notes.takes(&place);
         pass.room = Some((place, account));
     }
     if let Some(level) = class.level {
-        let full = || busy(format_args!("the priority level {level:?} is full"));
+        let full = |reason| refuse(reason, format_args!("the priority level {level:?} is full"));
         let width = if class.weighs { cost.seats() } else { 1 };
-        let mut seat = flow.table.seats.take(&level, class.flow, width).ok_or_else(full)?;
+        let mut seat = flow.table.seats.take(&level, class.flow, width).ok_or_else(|| full("queue-full"))?;
         if seat.is_queued() {
-            wait.on(seat.called()).await.ok_or_else(full)?;
+            wait.on(seat.called()).await.ok_or_else(|| full("time-out"))?;
         }
         pass.seat = Some(seat);
     }

@@ -51,6 +51,11 @@ impl Schema {
         }
     }
 
+    /// Its own, and its level's.
+    pub(crate) fn names(&self) -> (&str, &str) {
+        (&self.name, &self.level)
+    }
+
     /// `namespace` is empty for what is in none.
     pub(super) fn matches(&self, user: &User, namespace: &str, access: &Access) -> bool {
         self.rules.iter().any(|rules| {

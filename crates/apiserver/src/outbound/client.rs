@@ -17,6 +17,7 @@ use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 use rustls_platform_verifier::BuilderVerifierExt;
+use setpoint_telemetry::trace;
 use setpoint_tls::{anyone, judged_by};
 
 use super::bundle::Bundle;
@@ -80,6 +81,8 @@ impl Client {
         if request.uri().scheme_str() == Some("https") {
             request.headers_mut().extend(self.credentials.authorization().map(|value| (AUTHORIZATION, value)));
         }
+        let span = trace::current().and_then(|span| HeaderValue::try_from(span.to_string()).ok());
+        request.headers_mut().extend(span.map(|span| (trace::PARENT_HEADER, span)));
         let reply = pool.request(request).await.map_err(|cause| CallError::broken(&cause))?;
         let is_framed = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| reply.headers().contains_key(name));
         let reply = reply.map(payload);

@@ -10,6 +10,7 @@ use futures_util::{FutureExt, stream};
 use http::StatusCode;
 use setpoint_schema::protobuf::{self, Envelope};
 use setpoint_store::{Change, Ended, Revision, Watch};
+use setpoint_telemetry::trace::{self, Context};
 use tokio::time::{Instant, Sleep};
 
 use super::filter::Filter;
@@ -59,7 +60,12 @@ pub(crate) async fn watch(call: Call, exchange: Exchange<'_>) -> Result<Response
         Err(too_old) => return Ok(Writer::failed(call, renderer, ApiError::expired(too_old))),
     };
     let lifetime = options.timeout.unwrap_or_else(|| spread(call.server.config.overload.min_watch_timeout));
-    let source = Source { existing, ..Source::new(&call, changes, filter, lifetime.min(LONGEST), options.bookmarks) };
+    let names_causes = trace::is_on() && exchange.headers.contains_key(trace::CAUSES_HEADER);
+    let source = Source {
+        existing,
+        names_causes,
+        ..Source::new(&call, changes, filter, lifetime.min(LONGEST), options.bookmarks)
+    };
     Ok(Writer::reply(call, renderer, start, Vec::new(), Some(source)))
 }
 
@@ -75,8 +81,8 @@ fn pause(audience: usize) -> Option<Instant> {
 }
 
 enum Event {
-    /// With the event's type.
-    Object(&'static str, Item),
+    /// With the event's type, and the span that caused it.
+    Object(&'static str, Item, Option<Box<Context>>),
     Bookmark(Revision),
     InitialEnd(Revision),
     Error(ApiError),
@@ -90,6 +96,7 @@ struct Source {
     filter: Arc<Filter>,
     ends_at: Instant,
     bookmarks: bool,
+    names_causes: bool,
     alarm: Pin<Box<Sleep>>,
     /// When it may next take changes, if many others get them too.
     pause_until: Option<Instant>,
@@ -109,7 +116,17 @@ impl Source {
             None => era,
         };
         let alarm = Box::pin(tokio::time::sleep_until(ends_at));
-        let mut source = Self { existing: None, changes, filter, ends_at, bookmarks, era, alarm, pause_until: None };
+        let mut source = Self {
+            existing: None,
+            changes,
+            filter,
+            ends_at,
+            bookmarks,
+            era,
+            alarm,
+            pause_until: None,
+            names_causes: false,
+        };
         source.set_alarm();
         source
     }
@@ -142,7 +159,7 @@ impl Source {
                     changes.first().inspect(|first| tether.move_to(first.revision));
                     // One that is behind has a full write waiting already.
                     self.pause_until = pause(self.changes.audience()).filter(|_| changes.len() < at_once);
-                    outcome(events(call, &self.filter, changes).await)
+                    outcome(events(call, &self.filter, changes, self.names_causes).await)
                 }
                 Err(Ended::TooOld(too_old)) => (vec![Event::Error(ApiError::expired(too_old))], false),
                 Err(Ended::Closed) => (Vec::new(), false),
@@ -156,7 +173,7 @@ impl Source {
         let found = Vec::from_iter(objects.by_ref().take(at_once));
         let is_last = found.len() < at_once;
         let found = self.filter.sift(call, found).await?;
-        let mut events = Vec::from_iter(found.iter().map(|object| Event::Object("ADDED", Item::of(object))));
+        let mut events = Vec::from_iter(found.iter().map(|object| Event::Object("ADDED", Item::of(object), None)));
         if is_last {
             events.extend(end);
         } else {
@@ -173,9 +190,16 @@ impl Source {
 }
 
 /// To its watcher, an object that starts or stops matching is added or deleted.
-async fn events(call: &Call, filter: &Filter, changes: Vec<Change>) -> Result<Vec<Event>, ApiError> {
+async fn events(
+    call: &Call,
+    filter: &Filter,
+    changes: Vec<Change>,
+    names_causes: bool,
+) -> Result<Vec<Event>, ApiError> {
     let mut events = Vec::with_capacity(changes.len());
-    for Change { revision, before, after } in changes {
+    for change in changes {
+        let cause = names_causes.then(|| call.server.telemetry.causes.of(call.served.collection(), &change)).flatten();
+        let Change { revision, before, after } = change;
         let mut sides = [before, after];
         for side in &mut sides {
             side.take_if(|object| !filter.matches(object));
@@ -183,12 +207,13 @@ async fn events(call: &Call, filter: &Filter, changes: Vec<Change>) -> Result<Ve
                 *side = Box::pin(filter.sift(call, Vec::from_iter(side.take()))).await?.pop();
             }
         }
-        events.extend(match sides {
-            [None, None] => None,
-            [None, Some(new)] => Some(Event::Object("ADDED", Item::of(&new).changed())),
-            [Some(_), Some(new)] => Some(Event::Object("MODIFIED", Item::of(&new).changed())),
-            [Some(old), None] => Some(Event::Object("DELETED", Item::gone(&old, revision).changed())),
-        });
+        let (event_type, item) = match sides {
+            [None, None] => continue,
+            [None, Some(new)] => ("ADDED", Item::of(&new)),
+            [Some(_), Some(new)] => ("MODIFIED", Item::of(&new)),
+            [Some(old), None] => ("DELETED", Item::gone(&old, revision)),
+        };
+        events.push(Event::Object(event_type, item.changed(), cause.map(Box::new)));
     }
     Ok(events)
 }
@@ -240,7 +265,7 @@ impl Writer {
         }
         let (room, mut count, mut bytes, mut items) = (self.tether.chunk_bytes(), 0_usize, 0, Vec::new());
         for event in self.unsent.as_mut_slice() {
-            if let Event::Object(_, item) = event {
+            if let Event::Object(_, item, _) = event {
                 if count > 0 && bytes + item.json.len() > room {
                     break;
                 }
@@ -270,27 +295,30 @@ impl Writer {
     /// Protobuf is shorter than the JSON that a chunk is planned by, and needs nothing prepared.
     fn fits_as_protobuf(&self, room: usize) -> bool {
         self.renderer.form.encoding == Encoding::Protobuf
-            && matches!(self.unsent.as_slice(), [Event::Object(_, item), ..] if item.json.len() <= room)
+            && matches!(self.unsent.as_slice(), [Event::Object(_, item, _), ..] if item.json.len() <= room)
     }
 
     /// Writes the start of an event, and gives its object and its end.
     fn open(&mut self, event: Event, out: &mut Vec<u8>) -> Result<(Bytes, &'static [u8]), ApiError> {
         let is_protobuf = self.renderer.form.encoding == Encoding::Protobuf;
-        let (event_type, item) = match event {
-            Event::Object(event_type, item) => (event_type, item),
-            Event::Bookmark(revision) => ("BOOKMARK", self.bookmark(revision, None)),
-            Event::InitialEnd(revision) => ("BOOKMARK", self.bookmark(revision, Some("k8s.io/initial-events-end"))),
+        let (event_type, item, cause) = match event {
+            Event::Object(event_type, item, cause) => (event_type, item, cause),
+            Event::Bookmark(revision) => ("BOOKMARK", self.bookmark(revision, None), None),
+            Event::InitialEnd(revision) => {
+                ("BOOKMARK", self.bookmark(revision, Some("k8s.io/initial-events-end")), None)
+            }
             Event::Error(ApiError(status)) => {
                 let status = render::value(&*status, &status.type_meta, Form { pretty: false, ..self.renderer.form })?;
                 if is_protobuf {
                     protobuf::write_watch_frame("ERROR", &status, out);
                     return Ok((Bytes::new(), b""));
                 }
-                return Ok((status, open_json("ERROR", out)));
+                return Ok((status, open_json("ERROR", None, out)));
             }
         };
         if !is_protobuf {
-            return Ok((self.renderer.json(&item, std::mem::take(&mut self.is_first))?, open_json(event_type, out)));
+            let object = self.renderer.json(&item, std::mem::take(&mut self.is_first))?;
+            return Ok((object, open_json(event_type, cause.as_deref(), out)));
         }
         let ((api_version, kind), message) = (self.renderer.kind(), self.renderer.message(&item)?);
         let end = Envelope { api_version, kind, message: &message }.write_around_event(event_type, out);
@@ -307,7 +335,11 @@ impl Writer {
 }
 
 /// Writes an event up to its object, and gives what follows that.
-fn open_json(event_type: &str, out: &mut Vec<u8>) -> &'static [u8] {
-    [r#"{"type":""#, event_type, r#"","object":"#].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+fn open_json(event_type: &str, cause: Option<&Context>, out: &mut Vec<u8>) -> &'static [u8] {
+    match cause {
+        Some(cause) => out.extend(format!("{}{cause}\",", trace::CAUSED_EVENT).bytes()),
+        None => out.push(b'{'),
+    }
+    [r#""type":""#, event_type, r#"","object":"#].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
     b"}\n"
 }

@@ -8,6 +8,7 @@ use setpoint_api::core::v1::{Pod, PodCondition};
 use setpoint_api::meta::v1::{Condition, DeleteOptions, Preconditions};
 use setpoint_api::policy::v1::{Eviction, PodDisruptionBudget};
 use setpoint_api::{Object, Selector, Time, json};
+use setpoint_telemetry::trace;
 
 use super::Ask;
 use crate::dispatch::Exchange;
@@ -44,7 +45,8 @@ pub(super) async fn evict(ask: Ask, mut exchange: Exchange<'_>) -> Result<Respon
     options.dry_run.extend(exchange.query.all("dryRun").map(Into::into));
     write::validate_delete_options(&options)?;
     // A task of its own, so that a client that hangs up cannot spend the budget and leave the pod.
-    tokio::spawn(async move { keep_trying(&ask, &options).await }).await.map_err(ApiError::internal)??;
+    let eviction = async move { keep_trying(&ask, &options).await };
+    tokio::spawn(trace::within(trace::current(), eviction)).await.map_err(ApiError::internal)??;
     let mut done = render::success(None);
     done.code = StatusCode::CREATED.as_u16().into();
     Ok(render::status(&done, StatusCode::CREATED, form))

@@ -22,7 +22,7 @@ use crate::dispatch::Exchange;
 use crate::error::ApiError;
 use crate::media::{Form, JSON};
 use crate::server::Shared;
-use crate::{Body, Response, render};
+use crate::{Body, Response, render, telemetry};
 
 /// The minor version of Kubernetes whose API is served, and the release that it was checked against.
 const MINOR: u32 = 34;
@@ -44,6 +44,7 @@ pub(crate) async fn answer(
         [probe @ ("healthz" | "livez" | "readyz"), ref check @ ..] => {
             health::answer(server, probe, check, exchange.query)
         }
+        ["metrics"] => Some(Box::pin(telemetry::answer(server)).await?),
         ["openapi", ref rest @ ..] => openapi::answer(server, rest, &exchange)?,
         [".well-known" | "openid", ..] => issuer::answer(server, path.trim_matches('/')),
         ["api" | "apis", ..] => discovery::answer(server, &segments, &exchange)?,
@@ -80,13 +81,14 @@ fn json_document(json: Vec<u8>) -> Result<Response, ApiError> {
 }
 
 fn root(server: &Shared) -> Vec<u8> {
-    let fixed = ["healthz", "livez", "readyz", "openapi/v2", "openapi/v3"].iter().chain(issuer::paths(server));
+    let fixed =
+        ["healthz", "livez", "metrics", "readyz", "openapi/v2", "openapi/v3"].iter().chain(issuer::paths(server));
     let paths = openapi::paths(server).chain(discovery::registered_paths(server));
     let paths = paths.chain(fixed.map(|&path| path.into())).map(|path| format!("/{path}"));
     json!({"paths": std::collections::BTreeSet::from_iter(paths)}).to_string().into_bytes()
 }
 
-fn version() -> Info {
+pub(crate) fn version() -> Info {
     let system = if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS };
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",

@@ -208,6 +208,7 @@ impl Peer {
         drop(unstarted);
         let (server, deliveries) = (&self.door.server, &self.door.deliveries);
         let Some(in_hand) = in_hand else {
+            crate::telemetry::count_rejection(server, None, "user-limit");
             let refusal = dispatch::turn_away(&flow::busy("this user has too many open"), &request.into_parts().0);
             return deliveries.meter(refusal, busy);
         };

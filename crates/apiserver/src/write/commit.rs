@@ -6,6 +6,7 @@ use bytes::Bytes;
 use setpoint_api::Object;
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
 use setpoint_store::{Commit, Expect, Outcome};
+use setpoint_telemetry::trace;
 
 use super::charge;
 use crate::admission::OpenNamespace;
@@ -88,9 +89,19 @@ impl Step {
         let before = stored.map(|stored| &stored.json()[..]);
         let note = async |after: Option<&[u8]>| {
             let bytes = before.into_iter().chain(after).map(<[u8]>::len).sum();
-            server.offload.run(bytes, || history::of_write(call, &author, before, after)).await
+            if dry_run {
+                None
+            } else {
+                server.offload.run(bytes, || history::of_write(call, &author, before, after)).await
+            }
         };
+        let announce = |draft: Option<&_>| {
+            let span = trace::current().filter(|_| !dry_run)?;
+            Some(server.telemetry.causes.announce(span, served.collection(), (&call.namespace, &name), expect, draft))
+        };
+        let sending;
         let mut commit = if removes {
+            sending = announce(None);
             let note = note(None).await;
             Commit::new().delete(served.collection(), &call.namespace, &name, expect).noting(note)
         } else {
@@ -106,6 +117,7 @@ impl Step {
                 .map_err(|cause| ApiError::too_large(format_args!("the object cannot be stored: {cause}")))?;
             let lifetime = served.stored().habits().expires.then_some(server.config.event_ttl);
             let note = note(Some(&draft.json)).await;
+            sending = announce(Some(&draft));
             Commit::new().put(served.collection(), &call.namespace, &name, expect, draft, lifetime).noting(note)
         };
         new.metadata_mut().resource_version = version;
@@ -129,6 +141,10 @@ impl Step {
             Some(namespace) => send_into(namespace, call, &name, demand.as_ref(), &commit).await?,
             None => send(call, demand.as_ref(), commit).await?,
         };
+        if let (Some(sending), Outcome::Committed { revision, objects }) = (sending, &outcome) {
+            let written = objects.first().and_then(Option::as_ref).filter(|_| !removes);
+            sending.committed(written.map_or(*revision, |written| written.revision()));
+        }
         match outcome {
             Outcome::Committed { revision, objects } => match objects.first() {
                 Some(Some(written)) if effect == Effect::Store => Ok(Some(Item::of(written))),

@@ -15,6 +15,7 @@ use setpoint_api::scheduling::v1::PriorityClass;
 use setpoint_api::{Time, json};
 use setpoint_kinds::SYSTEM_CLASSES;
 use setpoint_store::Object;
+use setpoint_telemetry::trace;
 use tokio::sync::Mutex;
 
 use super::commit::{Current, Effect, Step};
@@ -121,7 +122,8 @@ pub(crate) async fn delete_all(
 
 /// A deletion can take two commits, so it runs as a task that a client cannot stop halfway by hanging up.
 async fn delete_to_the_end(call: Call, options: Arc<DeleteOptions>) -> Result<Deleted, ApiError> {
-    tokio::spawn(async move { delete_one(&call, &options, |_| {}).await }).await.map_err(ApiError::internal)?
+    let deletion = async move { delete_one(&call, &options, |_| {}).await };
+    tokio::spawn(trace::within(trace::current(), deletion)).await.map_err(ApiError::internal)?
 }
 
 /// A deletion whose first commit also carries what `note` changes. The caller must not be stopped halfway.

@@ -36,6 +36,7 @@ mod reviews;
 mod services;
 mod slow_clients;
 mod system;
+mod telemetry;
 mod token_webhook;
 mod tokens;
 mod watches;

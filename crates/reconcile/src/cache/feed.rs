@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use setpoint_api::meta::v1::{Status, TypeMeta};
 use setpoint_api::{Object, json};
+use setpoint_telemetry::trace;
 use tokio::time::Instant;
 
 use super::mirror::Mirror;
 use super::objects::Shared;
 use crate::backoff::Backoff;
-use crate::client::{Form, Head, read_event};
+use crate::client::{Form, Head, cause_of, read_event};
 use crate::{CancellationToken, Client, Error, Key, Query, Resource};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
@@ -127,7 +128,9 @@ impl Feed {
         let opened = Instant::now();
         let outcome = async {
             while let Some(line) = watch.next().await? {
-                self.apply(read_event(&line, |type_, object| self.read(type_, object))?)?;
+                let event = read_event(&line, |type_, object| self.read(type_, object))?;
+                // So that each key which a handler queues is known to follow from that write.
+                trace::enter(cause_of(&line), || self.apply(event))?;
                 self.setbacks = 0;
             }
             Ok(())

@@ -4,6 +4,7 @@ mod connect;
 mod discovery;
 mod doors;
 mod error;
+mod follow;
 mod limit;
 mod path;
 mod reply;
@@ -19,6 +20,7 @@ pub use connect::{ConnectError, Connection};
 pub use discovery::{Discovered, Discovery};
 pub use doors::{Door, Readiness, SHARED_NAME};
 pub use error::Error;
+pub use follow::*;
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -34,12 +36,13 @@ pub use reply::Reply;
 use setpoint_api::meta::v1::{DeleteOptions, PartialObjectMetadata};
 use setpoint_api::reflect::Reflect;
 use setpoint_api::{Kind, json};
+use setpoint_telemetry::trace;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
-pub(crate) use watch::read_event;
+pub(crate) use watch::{cause_of, read_event};
 
 use self::transport::{ReplyBody, Transport};
-use crate::{Action, Fence, Key, Patch, Write};
+use crate::{Action, Fence, Key, Patch, Write, meter};
 
 /// A little over the minute that servers give a request, so that their own answer comes first.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
@@ -273,6 +276,7 @@ impl Client {
                 bucket.take(*limit, now);
                 wait
             };
+            meter::count_limited(&method, wait);
             if !wait.is_zero() {
                 tokio::time::sleep(wait).await;
             }
@@ -292,10 +296,17 @@ impl Client {
         tokio::task::consume_budget().await;
         let fence = self.0.fence.as_ref().filter(|_| method != Method::GET);
         let mut request = Request::builder()
-            .method(method)
+            .method(&method)
             .uri(url)
             .header(ACCEPT, HeaderValue::from_static(accept))
             .header(USER_AGENT, self.0.user_agent.clone());
+        if let Some(span) = trace::current() {
+            request = request.header(trace::PARENT_HEADER, span.to_string());
+        }
+        // Only a watch heeds it.
+        if trace::is_on() && method == Method::GET {
+            request = request.header(trace::CAUSES_HEADER, HeaderValue::from_static("true"));
+        }
         if let Some(token) = &self.0.token {
             request = request.header(AUTHORIZATION, token.header().await?);
         }
@@ -312,6 +323,7 @@ impl Client {
                 .ok_or_else(|| Error::Transport("the Lease was not renewed in time".into()))?,
             None => self.0.transport.send(request).await,
         };
+        meter::count_request(&method, response.as_ref().ok().map(Response::status));
         let response = response.map_err(Error::Transport)?;
         let (code, body) = (response.status(), response.into_body());
         if code.is_success() {

@@ -7,6 +7,7 @@ use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use setpoint_telemetry::trace::{CAUSED_EVENT, Context};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Client, Error, Form, Query, REQUEST_TIMEOUT, ReplyBody, Resource, within};
@@ -105,9 +106,21 @@ pub(crate) fn read_event<T>(line: &[u8], read: impl Fn(&[u8], &[u8]) -> Result<T
     read(event.r#type.as_bytes(), event.object.get().as_bytes())
 }
 
+/// The span of the write behind an event, if the server has named it.
+pub(crate) fn cause_of(line: &[u8]) -> Option<Context> {
+    Context::parse(split_cause(line)?.0)
+}
+
+fn split_cause(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    let inner = line.strip_prefix(CAUSED_EVENT.as_bytes())?;
+    let (cause, rest) = inner.split_at_checked(memchr::memchr(b'"', inner)?)?;
+    Some((cause, rest.strip_prefix(br#"","#)?))
+}
+
 /// Servers spell the envelope one way, which saves a pass over the object.
 fn split_usual(line: &[u8]) -> Option<(&[u8], &[u8])> {
-    let inner = line.trim_ascii_end().strip_prefix(br#"{"type":""#)?.strip_suffix(b"}")?;
+    let members = split_cause(line).map(|(_, rest)| rest).or(line.strip_prefix(b"{"))?;
+    let inner = members.trim_ascii_end().strip_prefix(br#""type":""#)?.strip_suffix(b"}")?;
     let (type_, rest) = inner.split_at_checked(memchr::memchr(b'"', inner)?)?;
     Some((type_, rest.strip_prefix(br#"","object":"#)?))
 }

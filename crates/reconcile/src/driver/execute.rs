@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::written::Written;
 use crate::client::Head;
 use crate::decision::Owner;
+use crate::meter::Ending;
 use crate::{Caches, Client, Decision, Error, Failure, Note, Recorder, Verb, Write};
 
 /// How many writes of one controller are under way at once: enough for a store to commit them in large groups.
@@ -30,17 +31,19 @@ pub(super) struct Executor {
 #[derive(Default)]
 pub(super) struct Report {
     pub(super) written: Written,
-    pub(super) retry: bool,
+    /// Any but a success is tried again.
+    pub(super) ending: Ending,
     /// The least time before the retry.
     pub(super) pause: Option<Duration>,
     pub(super) failure: Option<Failure>,
     /// A create was refused because its namespace is being deleted.
-    terminating: bool,
+    pub(super) terminating: bool,
 }
 
 impl Report {
-    pub(super) fn failed(pause: Option<Duration>) -> Self {
-        Self { retry: true, pause, ..Self::default() }
+    pub(super) fn ended_by(&mut self, error: &Error) {
+        self.ending = self.ending.max(if error.is_conflict() { Ending::Conflict } else { Ending::Failure });
+        self.pause = self.pause.max(error.retry_after());
     }
 }
 
@@ -155,8 +158,7 @@ impl Executor {
     }
 
     fn fail(&self, write: &Write, error: &Error, report: &mut Report) {
-        report.retry = true;
-        report.pause = report.pause.max(error.retry_after());
+        report.ended_by(error);
         if report.failure.is_none() {
             log_failure(self.name, write, error);
         }

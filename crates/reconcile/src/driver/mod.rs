@@ -14,10 +14,11 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use setpoint_api::MicroTime;
+use setpoint_telemetry::trace::{self, Context, Kind, Span};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
+use crate::meter::{Ending, Meter, count_panic};
 use crate::{Caches, Client, Decision, Error, Failure, Key, Queue, Recorder, Turn};
 
 /// How many keys of one controller are worked on at once.
@@ -29,10 +30,12 @@ const WORKERS: usize = 16;
 /// - A key is not decided again until the shared [`Caches`] show what was written for it, or a minute has passed.
 /// - After a conflict it waits for the newer object, and after a write with no clear answer, for whatever that
 ///   stored. So it neither repeats a write that must fail, nor makes an object twice.
+/// - Each turn is counted, and is a span under the writes that woke its key.
 /// - A failed write or step, or a panic, costs that key a back-off, and a 429 as long as the server asks.
 pub struct Driver<K = Key> {
     queue: Queue<K>,
     executor: Executor,
+    meter: Arc<Meter>,
     failures: Mutex<HashMap<K, Failure>>,
     workers: usize,
     crew: Option<Arc<Semaphore>>,
@@ -48,7 +51,15 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
     /// The same, with Events recorded in another way.
     pub fn with_recorder(name: &'static str, client: Client, caches: &Caches, recorder: Recorder) -> Self {
         let executor = Executor::new(name, client, caches.clone(), recorder);
-        Self { queue: Queue::default(), executor, failures: Mutex::default(), workers: WORKERS, crew: None }
+        let meter = Meter::of(name);
+        Self {
+            queue: Queue::metered(meter.clone()),
+            executor,
+            meter,
+            failures: Mutex::default(),
+            workers: WORKERS,
+            crew: None,
+        }
     }
 
     /// Works on up to `workers` keys at once, for a controller whose steps wait on others.
@@ -88,46 +99,29 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
         let workers = Arc::new(Semaphore::new(shared.0.workers));
         let mut turns = JoinSet::new();
         while let Ok(worker) = Arc::clone(&workers).acquire_owned().await {
-            let key = loop {
+            let (key, causes) = loop {
                 tokio::select! {
                     biased;
                     Some(_) = turns.join_next() => {}
-                    key = shared.0.queue.next() => break key,
+                    next = shared.0.queue.next_with_causes() => break next,
                 }
             };
             let hand = OptionFuture::from(shared.0.crew.clone().map(Semaphore::acquire_owned)).await;
             let (shared, worker) = (Arc::clone(&shared), (worker, hand.and_then(Result::ok)));
-            turns.spawn(async move { shared.0.take_turn(key, &shared.1, worker).await });
+            turns.spawn(async move { shared.0.take_turn(key, causes, &shared.1, worker).await });
         }
     }
 
-    async fn take_turn<F>(&self, key: K, step: &impl Fn(K, Turn) -> F, worker: impl Send)
+    async fn take_turn<F>(&self, key: K, causes: Box<[Context]>, step: &impl Fn(K, Turn) -> F, worker: impl Send)
     where
         F: Future<Output = Result<Decision, Error>>,
     {
-        let controller = self.executor.name;
-        let turn = Turn { now: MicroTime::now(), failure: self.failures.lock().remove(&key) };
-        let began = Instant::now();
-        let work = async {
-            let decision = step(key.clone(), turn).await?;
-            if let Some(delay) = decision.wake {
-                self.queue.add_after(key.clone(), delay.saturating_sub(began.elapsed()));
-            }
-            self.executor.carry_out(decision).await
-        };
-        let report = match AssertUnwindSafe(work).catch_unwind().await {
-            Ok(Ok(report)) => report,
-            Ok(Err(error)) => {
-                execute::log_failure(controller, format_args!("reconcile {key:?}"), &error);
-                Report::failed(error.retry_after())
-            }
-            Err(_) => {
-                tracing::error!(controller, ?key, "a decision panicked; trying again");
-                Report::failed(None)
-            }
-        };
-        drop(worker);
+        let mut span = Span::begin(Kind::Internal, format_args!("reconcile {}", self.meter.name), &causes);
+        let context = span.context();
+        let report = trace::within(context, self.work(&key, step, &mut span)).await;
+        drop((span, worker));
         if !report.written.shown(self.executor.caches.client()).await {
+            let controller = self.executor.name;
             tracing::warn!(controller, ?key, "the caches do not show the last writes yet; going on without them");
         }
         if let Some(failure) = report.failure {
@@ -136,6 +130,48 @@ impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Driver<K> {
         if let Some(pause) = report.pause {
             tokio::time::sleep(pause).await;
         }
-        if report.retry { self.queue.failed(&key) } else { self.queue.done(&key) }
+        match report.ending {
+            Ending::Success => self.queue.done(&key),
+            _ => trace::enter(context, || self.queue.failed(&key)),
+        }
+    }
+
+    async fn work<F>(&self, key: &K, step: &impl Fn(K, Turn) -> F, span: &mut Span) -> Report
+    where
+        F: Future<Output = Result<Decision, Error>>,
+    {
+        let (controller, running) = (self.executor.name, self.meter.begin());
+        let turn = Turn { now: MicroTime::now(), failure: self.failures.lock().remove(key) };
+        let work = async {
+            let decision = step(key.clone(), turn).await?;
+            if let Some(delay) = decision.wake {
+                // Or a timer that sets the next would make one trace for ever.
+                trace::enter(None, || self.queue.add_after(key.clone(), delay.saturating_sub(running.began.elapsed())));
+            }
+            self.executor.carry_out(decision).await
+        };
+        let report = match AssertUnwindSafe(work).catch_unwind().await {
+            Ok(Ok(report)) => report,
+            Ok(Err(error)) => {
+                execute::log_failure(controller, format_args!("reconcile {key:?}"), &error);
+                let mut report = Report::default();
+                report.ended_by(&error);
+                report
+            }
+            Err(_) => {
+                tracing::error!(controller, ?key, "a decision panicked; trying again");
+                count_panic(controller);
+                Report { ending: Ending::Failure, ..Report::default() }
+            }
+        };
+        let result = report.ending.as_str();
+        tracing::debug!(controller, ?key, result, "reconciled");
+        span.set("setpoint.key", format_args!("{key:?}"));
+        span.set("setpoint.result", result);
+        if report.ending == Ending::Failure {
+            span.fail(report.failure.as_ref().map_or("the log has the cause", |failure| &failure.message));
+        }
+        running.end(report.ending);
+        report
     }
 }

@@ -15,6 +15,7 @@ use setpoint_api::coordination::v1::Lease;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use crate::meter::Candidacy;
 use crate::{Cache, CancellationToken, Client, Error, Key, Note, Query, Recorder, Write};
 
 /// How long a leader that stops waits for its last writes, and then to give up the Lease.
@@ -58,7 +59,9 @@ impl Election {
         let watching = CancellationToken::new();
         let mut candidate = Candidate::new(self, client, watching.clone());
         let _stop_watching = watching.drop_guard();
+        let candidacy = Candidacy::for_lease(self.lease.name());
         if shutdown.run_until_cancelled(candidate.win()).await.is_some() {
+            candidacy.won();
             let fence = candidate.fence.clone();
             let mut work = pin!(work(fence.clone()));
             let (outcome, is_working) = tokio::select! {
