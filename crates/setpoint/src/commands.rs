@@ -40,6 +40,7 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
             Command::Plan(flags) => asking::plan(flags, &mut roles).await,
             Command::History(flags) => asking::history(flags).await,
             Command::Undo(flags) => asking::undo(flags).await,
+            Command::Console(flags) => asking::console(flags).await,
             Command::Completion { shell } => {
                 console::say(flags::completions(shell));
                 Ok(())

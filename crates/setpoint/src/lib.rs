@@ -3,8 +3,8 @@
 //! As a library, this crate gives a test a cluster of its own: see [`TestCluster`].
 
 // The rest is the command line and the wiring. `flags` reads the arguments, `server` starts the API server on its
-// folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, `node` makes this
-// machine a node, and `up` and `commands` put those together.
+// folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, with its
+// `role_port`, `node` makes this machine a node, and `up` and `commands` put those together.
 // `storage` and `notes` say which store a folder goes with, and `peers` adds servers. `backup` and `doctor` work on
 // the folder and the store. `apply`, `asking`, `connect` and `migrate` are clients of the API, and `envtest` stands in
 // for the programs that controller-runtime's tests start.
@@ -35,10 +35,12 @@ mod pki;
 mod program;
 mod remote;
 mod rest;
+mod role_port;
 mod roles;
 mod server;
 mod storage;
 mod tasks;
+mod telemetry;
 mod test_cluster;
 mod threads;
 mod up;
@@ -90,6 +92,8 @@ enum Error {
     #[error(transparent)]
     Listen(#[from] listen::ListenError),
     #[error(transparent)]
+    RolePort(#[from] role_port::PortError),
+    #[error(transparent)]
     Pki(#[from] pki::PkiError),
     #[error("{0}\n  Correct that, and start again.")]
     Config(#[from] setpoint_apiserver::ConfigError),
@@ -119,6 +123,8 @@ enum Error {
     Join(#[from] node::JoinError),
     #[error(transparent)]
     Token(#[from] node::TokenError),
+    #[error(transparent)]
+    Tracing(#[from] telemetry::TracingError),
     #[error(transparent)]
     Manifests(#[from] apply::ReadError),
     #[error(transparent)]

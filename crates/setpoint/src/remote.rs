@@ -8,7 +8,7 @@ use setpoint_reconcile::{Caches, CancellationToken, Connection};
 use crate::flags::Remote;
 use crate::roles::{CONTROLLER_MANAGER, SCHEDULER};
 use crate::tasks::Tasks;
-use crate::{Error, console, kubeconfig};
+use crate::{Error, console, kubeconfig, role_port};
 
 pub(crate) async fn start_controllers(
     remote: &Remote,
@@ -68,6 +68,7 @@ impl Role {
     ) -> Result<(), Error> {
         let connection =
             Connection::from_kubeconfig(&remote.kubeconfig, remote.limit()).await?.following(state_folder());
+        role_port::start(&remote.port, connection.client(self.program), tasks)?;
         let (subject, file) = (self.subject, remote.kubeconfig.display());
         let running = format!("Setpoint's {subject} running, for the cluster in {file}.");
         let Some(election) = remote.election.election(self.program, true) else {

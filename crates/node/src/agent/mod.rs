@@ -22,6 +22,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use setpoint_port::Settings as ServerSettings;
 use setpoint_reconcile::{Caches, CancellationToken};
 use setpoint_runtime::{Images, PodRules, Runtime};
 
@@ -29,7 +30,6 @@ use self::context::Context;
 pub use self::launch::{Settings as LaunchSettings, SysctlPattern, reset};
 pub use self::machine::{Amount, Settings as MachineSettings, Signal, Threshold};
 pub use self::pods::Settings as PodSettings;
-pub use self::server::Settings as ServerSettings;
 
 /// The agent's settings.
 #[derive(Clone, Debug)]

@@ -16,9 +16,11 @@ mod kubelets;
 mod networking;
 mod node;
 mod overload;
+mod role_port;
 mod server;
 mod signing;
 mod stand_ins;
+mod telemetry;
 mod token_secrets;
 mod unbuilt;
 mod upkeep;
@@ -28,17 +30,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use asking::{Asking, History, Output, Plan, Undo, Why};
+pub(crate) use asking::{Asking, Console, History, Output, Plan, Undo, Why};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 pub(crate) use etcd::{EtcdAccess, Storage};
 pub(crate) use networking::PodRangeError;
 pub(crate) use node::{Agent, Node, PortFlags, Reset, Runtime, Token};
+pub(crate) use role_port::RolePort;
 pub(crate) use server::Server;
 use setpoint_controllers::{Selection, UnknownController};
 use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
 pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
+pub(crate) use telemetry::LogFormat;
 pub(crate) use upkeep::{Backup, Connect, Doctor, Join, Migrate, Reach, Restore};
 
 use crate::node::{Choice, Obstacle};
@@ -93,6 +97,14 @@ pub(crate) struct CommandLine {
     /// How much to log: 0 for warnings, 2 for notices too, 4 for details, 6 for those of libraries too
     #[arg(short, long = "v", global = true, default_value_t = 0, value_name = "LEVEL", display_order = 900)]
     pub(crate) verbosity: u8,
+    /// The form of the log and of warnings, on standard error
+    #[arg(long, global = true, default_value = "text", value_name = "FORMAT", display_order = 901)]
+    pub(crate) logging_format: LogFormat,
+    #[arg(skip)]
+    pub(crate) tracing_config_file: Option<PathBuf>,
+    /// Whether the command serves or reconciles, and so has something to trace.
+    #[arg(skip)]
+    pub(crate) runs_roles: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -107,6 +119,8 @@ pub(crate) enum Command {
     History(History),
     /// Restore an earlier version of an object
     Undo(Undo),
+    /// Open a live, read-only page that shows what has not converged, and why
+    Console(Console),
     /// Run the API server and its store alone
     Apiserver {
         #[command(flatten)]
@@ -326,6 +340,8 @@ pub(crate) struct Remote {
     kube_api_burst: u32,
     #[command(flatten)]
     pub(crate) election: election::ElectionFlags,
+    #[command(flatten)]
+    pub(crate) port: RolePort,
 }
 
 impl Remote {
@@ -367,6 +383,7 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
     let mut definition = definition();
     let given = definition.try_get_matches_from_mut(arguments)?;
     let mut line = CommandLine::from_arg_matches(&given)?;
+    telemetry::read(&given, &mut line);
     let mut warnings = match given.subcommand() {
         Some((command, given)) => unbuilt::review(command, given)?,
         None => Vec::new(),
@@ -374,13 +391,16 @@ pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<(Co
     match &line.command {
         Command::Up(up) => warnings.extend(up.check()?),
         Command::Node(node) if node.runtime == Runtime::None => return Err(FlagError::NodeWithoutRuntime),
-        Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } => remote.election.check()?,
+        Command::Controllers { remote, .. } | Command::Scheduler { remote, .. } => {
+            remote.election.check()?;
+            warnings.extend(remote.port.warning());
+        }
         _ => {}
     }
     let cluster_wide = spelled(&given, |name| CLUSTER_WIDE.contains(&name));
     let names_file = |name: &str| {
         ["-file", "-config", "-client-key"].iter().any(|end| name.ends_with(end))
-            && name != "encryption-provider-config"
+            && !["encryption-provider-config", "tracing-config-file"].contains(&name)
     };
     let mut files =
         Vec::from_iter(spelled(&given, names_file).iter().filter_map(|it| Some(it.split_once('=')?.0.to_owned())));
@@ -433,13 +453,18 @@ fn spelled(given: &ArgMatches, wanted: impl Fn(&str) -> bool) -> Vec<String> {
 
 pub(crate) fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut CommandLine::command(), "setpoint", &mut script);
+    clap_complete::generate(shell, &mut commands(), "setpoint", &mut script);
     String::from_utf8_lossy(&script).into()
 }
 
+fn commands() -> clap::Command {
+    CommandLine::command().mut_subcommands(telemetry::declare)
+}
+
+/// With the flags that are only known by name.
 fn definition() -> clap::Command {
     let is_boolean = |flag: &Arg| flag.get_value_parser().type_id() == value_parser!(bool).type_id();
-    CommandLine::command().mut_subcommands(|command| {
+    commands().mut_subcommands(|command| {
         unbuilt::declare(command.mut_args(|flag| if is_boolean(&flag) { switch(flag) } else { flag }))
     })
 }

@@ -50,6 +50,7 @@ fn flags_that_ask_for_what_happens_anyway_pass_in_silence() {
         "up --authorization-mode=Node,RBAC --leader-elect=false --use-service-account-credentials --controllers=*",
         "apiserver --enable-admission-plugins=NamespaceLifecycle --etcd-servers=",
         "scheduler --kubeconfig=k --secure-port=0 --leader-elect=false --kube-api-qps -1",
+        "controllers --kubeconfig=k --secure-port=1 --bind-address=::1 --client-ca-file=a --authentication-skip-lookup",
     ] {
         assert_eq!(read(line).unwrap().1, [""; 0], "{line}");
     }
@@ -65,7 +66,8 @@ fn flags_that_have_no_effect_are_warned_about_by_name() {
         ("controllers --kubeconfig=k --controllers *,attachdetach,-route", "--controllers=attachdetach:"),
         ("scheduler --kubeconfig=k --profiling --logging-format=text", "--profiling=true:"),
         ("up --concurrent-gc-syncs=50", "--concurrent-gc-syncs:"),
-        ("scheduler --kubeconfig=k --leader-elect=0 --secure-port=10259", "--secure-port=10259:"),
+        ("scheduler --kubeconfig=k --bind-address=::1 --client-ca-file=a", "--bind-address, --client-ca-file:"),
+        ("scheduler --kubeconfig=k --secure-port=1 --authorization-kubeconfig=k", "--authorization-kubeconfig:"),
     ];
     for (line, expected) in cases {
         let warnings = read(line).unwrap().1;
@@ -116,6 +118,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("up --tls-cert-file=c --tls-private-key-file=k --tls-san=a", "--tls-san"),
         ("scheduler --kubeconfig=k --config=profiles.yaml", "--config"),
         ("scheduler --kubeconfig=k --data-dir=d", "--data-dir"),
+        ("scheduler --kubeconfig=k --secure-port=1 --tls-cert-file=c", "--tls-private-key-file"),
         ("scheduler", "--kubeconfig"),
     ];
     for (line, expected) in cases {

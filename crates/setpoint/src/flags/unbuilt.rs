@@ -33,10 +33,12 @@ const CLIENTS: &[&str] = &["up", "controllers", "scheduler"];
 const NO_ETCD: &str = "this stand-in has its own store, and nothing would be read from etcd or written to it";
 const NO_VOLUME_PLUGINS: &str = "there are no in-tree volume plugins; storage is left to external provisioners";
 const NO_ATTACHMENT: &str = "no controller attaches volumes";
-const NO_ENDPOINTS: &str = "this role serves no health or metrics endpoints yet";
-const ONE_LOG: &str = "the log is text, written at once to standard error; -v sets its level";
+const NO_PROFILING: &str = "there are no profiling endpoints";
+const ONE_TLS: &str = "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate";
+const ONE_LOG: &str = "the log is written at once to standard error; -v sets its level";
 const ONLY_HTTPS: &str = "only HTTPS is served, as by Kubernetes since 1.20";
 
+const TLS: &[&str] = &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"];
 const WORKERS: &[&str] = &[
     "concurrent-cron-job-syncs",
     "concurrent-daemonset-syncs",
@@ -102,11 +104,7 @@ const UNBUILT: &[Unbuilt] = &[
         "a pod tolerates either failure for 300 seconds, unless it says otherwise",
     )
     .unless(Values::Items(&["300"])),
-    refuse(
-        SERVER,
-        &["tls-min-version", "tls-cipher-suites", "tls-sni-cert-key"],
-        "TLS is always 1.2 or 1.3, with forward-secret AEAD ciphers and one certificate",
-    ),
+    refuse(SERVER, TLS, ONE_TLS),
     refuse(SERVER, &["service-account-signing-endpoint"], "tokens are signed only with a key from a file"),
     warn(
         SERVER,
@@ -127,7 +125,7 @@ const UNBUILT: &[Unbuilt] = &[
         "at shutdown, watches end at once and other requests get two seconds",
     ),
     warn(SERVER, &["shutdown-send-retry-after"], "the port closes at shutdown").unless(Values::Switch(false)),
-    warn(SERVER, &["profiling"], "there are no profiling endpoints").unless(Values::Switch(false)),
+    warn(SERVER, &["profiling"], NO_PROFILING).unless(Values::Switch(false)),
     warn(SERVER, &["feature-gates"], "there are no feature gates"),
     warn(REMOTE, &["feature-gates"], "there are no feature gates"),
     refuse(CONTROLLERS, &["enable-garbage-collector"], "use --controllers=*,-garbage-collector-controller")
@@ -195,55 +193,53 @@ const UNBUILT: &[Unbuilt] = &[
     refuse(SCHEDULER, &["write-config-to"], "the scheduler has no configuration file"),
     warn(SCHEDULER, &["pod-max-in-unschedulable-pods-duration"], "a pending pod is retried on changes, with no timer"),
     refuse(REMOTE, &["master"], "the server is the one that --kubeconfig names"),
-    warn(REMOTE, &["secure-port"], NO_ENDPOINTS).unless(Values::Items(&["0"])),
+    warn(REMOTE, TLS, ONE_TLS),
+    warn(REMOTE, &["cert-dir"], "a self-signed certificate is kept in memory; give another with --tls-cert-file"),
+    warn(REMOTE, &["http2-max-streams-per-connection"], "a connection has up to 100 streams"),
+    warn(REMOTE, &["disable-http2-serving"], "HTTP/2 is always offered").unless(Values::Switch(false)),
+    warn(REMOTE, &["permit-address-sharing"], "SO_REUSEADDR is always set").unless(Values::Switch(true)),
+    warn(REMOTE, &["permit-port-sharing"], "each process needs a port of its own").unless(Values::Switch(false)),
+    warn(
+        REMOTE,
+        &["authentication-kubeconfig", "authorization-kubeconfig"],
+        "callers are checked with the server and credentials of --kubeconfig",
+    ),
     warn(
         REMOTE,
         &[
-            "bind-address",
-            "cert-dir",
-            "client-ca-file",
-            "http2-max-streams-per-connection",
-            "tls-cert-file",
-            "tls-private-key-file",
-            "tls-cipher-suites",
-            "tls-min-version",
-            "tls-sni-cert-key",
-            "authentication-kubeconfig",
             "authentication-token-webhook-cache-ttl",
-            "authorization-kubeconfig",
-            "authorization-always-allow-paths",
             "authorization-webhook-cache-authorized-ttl",
             "authorization-webhook-cache-unauthorized-ttl",
+        ],
+        "a yes about a caller is kept for 10 seconds, and a no for one",
+    ),
+    warn(REMOTE, &["authorization-always-allow-paths"], "/healthz, /livez and /readyz are open, and /metrics never is"),
+    warn(
+        REMOTE,
+        &["authentication-skip-lookup", "authentication-tolerate-lookup-failure"],
+        "client certificates are checked against --client-ca-file alone, and no authority is looked up",
+    )
+    .unless(Values::Switch(true)),
+    warn(
+        REMOTE,
+        &[
             "requestheader-allowed-names",
             "requestheader-client-ca-file",
             "requestheader-extra-headers-prefix",
             "requestheader-group-headers",
             "requestheader-uid-headers",
             "requestheader-username-headers",
-            "allow-metric-labels",
-            "allow-metric-labels-manifest",
-            "disabled-metrics",
-            "show-hidden-metrics-for-version",
         ],
-        NO_ENDPOINTS,
+        "a caller shows its own token or certificate, and no proxy can speak for it",
     ),
     warn(
         REMOTE,
-        &[
-            "authentication-skip-lookup",
-            "authentication-tolerate-lookup-failure",
-            "disable-http2-serving",
-            "permit-address-sharing",
-            "permit-port-sharing",
-            "profiling",
-            "contention-profiling",
-        ],
-        NO_ENDPOINTS,
-    )
-    .unless(Values::Switch(false)),
+        &["allow-metric-labels", "allow-metric-labels-manifest", "disabled-metrics", "show-hidden-metrics-for-version"],
+        "all metrics are served, with all their labels; drop them in the scrape configuration",
+    ),
+    warn(REMOTE, &["profiling", "contention-profiling"], NO_PROFILING).unless(Values::Switch(false)),
     warn(REMOTE, &["emulated-version"], "only Kubernetes 1.34 is followed")
         .unless(Values::Items(&["1.34", "kube=1.34"])),
-    warn(REMOTE, &["logging-format"], ONE_LOG).unless(Values::Items(&["text"])),
     warn(
         REMOTE,
         &["vmodule", "log-flush-frequency", "log-json-info-buffer-size", "log-text-info-buffer-size"],

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryStreamExt};
-use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use jiff::Timestamp;
 use setpoint_api::Time;
 use setpoint_api::core::v1::{ContainerStatus, Pod};
+use setpoint_port::reply::{self, Refusal, Response};
 use setpoint_runtime::{Container, State};
 
 use super::Door;
-use super::reply::{self, Refusal, Response};
 use super::route::{Query, Target};
 use crate::agent::context::{id_of, log_path};
 use crate::agent::logs::{self, Follow, View};
@@ -25,7 +24,7 @@ const LOOK: Duration = Duration::from_secs(5);
 pub(super) async fn answer(door: &Arc<Door>, target: Target<'_>, query: &Query) -> Result<Response, Refusal> {
     let (lines, view) = options(query, Time::now())?;
     let (pod, place) = (door.pod(target).await?, door.place()?);
-    let state = door.context.runtime.pod(&pod.metadata.uid).await?;
+    let state = door.context.runtime.pod(&pod.metadata.uid).await.map_err(Refusal::failed)?;
     let newest = state.containers.iter().find(|it| it.name == target.container && it.state != State::Created);
     let attempt = choose(&pod, target.container, newest, query.flag("previous"))?;
     let running = newest.filter(|it| it.attempt == attempt && matches!(it.state, State::Running { .. }));
@@ -36,7 +35,7 @@ pub(super) async fn answer(door: &Arc<Door>, target: Target<'_>, query: &Query) 
     let path = door.context.log_folder(&id_of(&pod)).join(log_path(target.container, attempt));
     let pieces = logs::read(path, lines, view, follow).await.map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Refusal::bad(format_args!("the log of container {:?} is gone", target.container)),
-        _ => Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the log: {cause}")),
+        _ => Refusal::failed(format_args!("cannot read the log: {cause}")),
     })?;
     let frames = pieces.map_ok(Frame::data).inspect_ok(move |_| _ = &place);
     Ok(reply::with_body(reply::TEXT, StreamBody::new(frames).boxed_unsync()))

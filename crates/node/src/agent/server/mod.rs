@@ -1,18 +1,15 @@
 //! The node's port, with the part of the kubelet's API that the API server and metrics collectors call.
 //!
 //! ```text
-//! connection ─▶ guard: who, and may they? ─▶ route ─▶ log, streams, or the machine's usage
+//! port: who, and may they? ─▶ route ─▶ log, streams, metrics, or the machine's usage
 //! ```
 //!
-//! Every request passes the guard, whatever its path.
+//! Every request takes a right, whatever its path.
 
-mod connection;
-mod guard;
+mod key;
 mod log;
-mod reply;
 mod route;
 mod streams;
-mod tls;
 
 use std::io;
 use std::path::PathBuf;
@@ -22,23 +19,22 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use http::StatusCode;
 use http::request::Parts;
-use rustls::sign::CertifiedKey;
 use setpoint_api::core::v1::{Pod, PodList};
 use setpoint_api::json;
 use setpoint_api::meta::v1::TypeMeta;
+use setpoint_port::reply::{self, Refusal, Response, TEXT};
+use setpoint_port::{Port, Right, Routes, SelfSigned, TlsError};
 use setpoint_reconcile::Key;
+use setpoint_telemetry::metrics;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use self::connection::Peer;
-use self::guard::Guard;
-use self::reply::{JSON, Refusal, Response, TEXT};
 use self::route::{Query, Route, Target};
-use self::tls::Tls;
 use super::Context;
 use super::logs::Watcher;
 use super::machine::Machine;
 
+const JSON: &str = "application/json";
 /// The Node's annotation with the hash of the serving key, by which the API server recognises the port.
 const PIN_ANNOTATION: &str = "setpoint.dev/serving-key";
 /// How many logs, commands and port-forwards may be open at once.
@@ -48,28 +44,14 @@ const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request waits for a pod that the node has not heard of, which may have been bound a moment ago.
 const NEWS_TIMEOUT: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    /// The authorities that sign callers' certificates, as PEM. Without any, only tokens are accepted.
-    pub client_authorities: Vec<u8>,
-    /// What the port shows, instead of a certificate that it signs itself.
-    pub certificate: Option<Arc<CertifiedKey>>,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("cannot save the key of the node's port as {path}: {cause}")]
     Key { path: PathBuf, cause: io::Error },
     #[error("cannot set up TLS for the node's port: {0}")]
-    Tls(String),
+    Tls(#[from] TlsError),
     #[error("cannot use the node's port: {0}")]
     Socket(io::Error),
-}
-
-impl Error {
-    fn tls(cause: impl ToString) -> Self {
-        Self::Tls(cause.to_string())
-    }
 }
 
 /// How the API server finds and recognises the port.
@@ -82,16 +64,14 @@ pub(super) struct Endpoint {
 
 pub(super) struct Server {
     context: Arc<Context>,
-    listener: TcpListener,
-    port: u16,
-    tls: Tls,
+    number: u16,
+    port: Port,
 }
 
 /// What all connections share.
 struct Door {
     context: Arc<Context>,
     machine: Machine,
-    guard: Guard,
     /// `None` if the host has no inotify instance to spare.
     watcher: Option<Arc<Watcher>>,
     pod_changes: watch::Receiver<()>,
@@ -102,34 +82,37 @@ impl Server {
     pub(super) fn new(context: &Arc<Context>, listener: TcpListener) -> Result<Self, Error> {
         let config = &context.config;
         let names = config.addresses.iter().map(ToString::to_string).chain([config.name.clone()]).collect();
-        let tls = Tls::new(&config.server, &config.folder, names)?;
-        Ok(Self { context: context.clone(), port: listener.local_addr().map_err(Error::Socket)?.port(), listener, tls })
+        let key = config.server.certificate.is_none().then(|| key::kept_in(&config.folder)).transpose()?;
+        let number = listener.local_addr().map_err(Error::Socket)?.port();
+        let port = Port::new(listener, &config.server, SelfSigned { key, names })?;
+        Ok(Self { context: context.clone(), number, port })
     }
 
     pub(super) fn endpoint(&self) -> Endpoint {
-        Endpoint { port: self.port, annotations: vec![(PIN_ANNOTATION.into(), self.tls.pin.clone())] }
+        Endpoint { port: self.number, annotations: vec![(PIN_ANNOTATION.into(), self.port.pin().to_string())] }
     }
 
     /// Never returns.
     pub(super) async fn run(self, machine: &Machine) {
-        let (Self { context, listener, tls, .. }, (changed, pod_changes)) = (self, watch::channel(()));
+        let (Self { context, port, .. }, (changed, pod_changes)) = (self, watch::channel(()));
         context.pods.on_change(move |_, _| changed.send_replace(()));
-        let guard = Guard::new(&context.config.name, &context.client, tls.trust);
         let (watcher, streams) = (Watcher::new().ok(), Semaphore::new(MAX_STREAMS).into());
-        let door = Arc::new(Door { context, machine: machine.clone(), guard, watcher, pod_changes, streams });
+        let door = Arc::new(Door { context, machine: machine.clone(), watcher, pod_changes, streams });
         let watching = OptionFuture::from(door.watcher.as_deref().map(Watcher::run));
-        tokio::join!(watching, connection::listen(listener, tls.serving, door.clone()));
+        tokio::join!(watching, port.serve(&door.context.client, door.clone()));
     }
 }
 
-impl Door {
-    async fn answer(self: &Arc<Self>, peer: &Peer, head: &Parts) -> Result<Response, Refusal> {
-        let (route, user) = (Route::parse(head.uri.path()), self.guard.identify(&peer.chain, &head.headers).await?);
-        let (verb, subresources) = route.right(&head.method);
-        self.guard.require(&user, verb, subresources).await?;
-        peer.known.cancel();
+impl Routes for Door {
+    fn right<'a>(&'a self, head: &'a Parts) -> Option<Right<'a>> {
+        let (verb, subresources) = Route::parse(head.uri.path()).right(&head.method);
+        Some(Right::Node { name: &self.context.config.name, verb, subresources })
+    }
+
+    async fn answer(self: &Arc<Self>, head: &Parts) -> Result<Response, Refusal> {
+        let route = Route::parse(head.uri.path());
         if !route.allows(&head.method) {
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{} is not allowed here", head.method)));
+            return Err(Refusal::wrong_method(&head.method));
         }
         let query = Query::parse(head.uri.query().unwrap_or_default());
         match route {
@@ -140,9 +123,14 @@ impl Door {
                 let list = PodList { type_meta: TypeMeta::new("v1", "PodList"), items, ..PodList::default() };
                 Ok(reply::whole(JSON, json::to_vec(&list)))
             }
-            Route::Summary => Ok(reply::whole(JSON, self.machine.summary(query.flag("only_cpu_and_memory")).await?)),
+            Route::Summary => {
+                let summary = self.machine.summary(query.flag("only_cpu_and_memory")).await;
+                Ok(reply::whole(JSON, summary.map_err(Refusal::failed)?))
+            }
+            Route::Metrics => Ok(reply::whole(metrics::CONTENT_TYPE, metrics::process_text())),
             Route::ResourceMetrics => {
-                Ok(reply::whole("text/plain; version=0.0.4; charset=utf-8", self.machine.resource_metrics().await?))
+                let text = self.machine.resource_metrics().await.map_err(Refusal::failed)?;
+                Ok(reply::whole("text/plain; version=0.0.4; charset=utf-8", text))
             }
             Route::Log(target) => log::answer(self, target, &query).await,
             Route::Exec(target) => streams::exec(self, target, &query, head).await,
@@ -151,7 +139,9 @@ impl Door {
             Route::Unknown => Err(Refusal::missing("this node serves nothing at that path")),
         }
     }
+}
 
+impl Door {
     async fn synced(&self) -> Result<(), Refusal> {
         let synced = tokio::time::timeout(SYNC_TIMEOUT, self.context.pods.synced()).await;
         synced.map_err(|_| Refusal::unavailable("the node has not read its pods from the API server yet"))

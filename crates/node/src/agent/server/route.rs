@@ -17,6 +17,7 @@ pub(super) enum Route<'a> {
     Health,
     Pods,
     Summary,
+    Metrics,
     ResourceMetrics,
     Log(Target<'a>),
     Exec(Target<'a>),
@@ -33,6 +34,7 @@ impl<'a> Route<'a> {
             ["healthz"] => Self::Health,
             ["pods"] => Self::Pods,
             ["stats", "summary"] => Self::Summary,
+            ["metrics"] => Self::Metrics,
             ["metrics", "resource"] => Self::ResourceMetrics,
             ["containerLogs", namespace, pod, name] => Self::Log(target(namespace, pod, None, name)),
             ["exec", namespace, pod, name] => Self::Exec(target(namespace, pod, None, name)),
@@ -68,7 +70,7 @@ impl<'a> Route<'a> {
             Self::Health => &["healthz", "proxy"],
             Self::Pods => &["pods", "proxy"],
             Self::Summary => &["stats"],
-            Self::ResourceMetrics => &["metrics"],
+            Self::Metrics | Self::ResourceMetrics => &["metrics"],
             _ => &["proxy"],
         };
         (verb, subresources)
@@ -103,6 +105,7 @@ mod tests {
             (Method::GET, "/pods/", "get pods proxy"),
             (Method::GET, "/healthz", "get healthz proxy"),
             (Method::GET, "/stats/summary", "get stats"),
+            (Method::GET, "/metrics", "get metrics"),
             (Method::GET, "/metrics/resource", "get metrics"),
             (Method::GET, "/containerLogs/a/b/c", "get proxy"),
             (Method::GET, "/exec/a/b/c", "create proxy"),

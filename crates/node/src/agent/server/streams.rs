@@ -8,11 +8,11 @@ use http::{HeaderMap, StatusCode};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use setpoint_api::core::v1::Pod;
+use setpoint_port::reply::{Refusal, Response};
 use setpoint_runtime::{State, Streams};
 use setpoint_stream::server::{Purpose, Wanted, agree};
 
 use super::Door;
-use super::reply::{Refusal, Response};
 use super::route::{Query, Target};
 
 pub(super) async fn exec(door: &Door, target: Target<'_>, query: &Query, head: &Parts) -> Result<Response, Refusal> {
@@ -21,14 +21,16 @@ pub(super) async fn exec(door: &Door, target: Target<'_>, query: &Query, head: &
         return Err(Refusal::bad("there is no command to run"));
     }
     let (_, id) = running(door, target).await?;
-    let ((agreement, headers), runtime) = (agree(Purpose::Command, &head.headers)?, door.context.runtime.clone());
+    let ((agreement, headers), runtime) =
+        (agree(Purpose::Command, &head.headers).map_err(refused)?, door.context.runtime.clone());
     let run = async move |streams| runtime.exec(&id, &command, streams).await.map_err(|error| error.to_string());
     switch(door, head, headers, move |socket| agreement.serve_command(socket, wanted, run))
 }
 
 pub(super) async fn attach(door: &Door, target: Target<'_>, query: &Query, head: &Parts) -> Result<Response, Refusal> {
     let (wanted, (pod, id)) = (wanted(query)?, running(door, target).await?);
-    let ((agreement, headers), runtime) = (agree(Purpose::Command, &head.headers)?, door.context.runtime.clone());
+    let ((agreement, headers), runtime) =
+        (agree(Purpose::Command, &head.headers).map_err(refused)?, door.context.runtime.clone());
     // Whether there is a terminal was settled when the container started.
     let tty = has_terminal(&pod, target.container);
     let run = async move |Streams { stdin, stdout, stderr, sizes, .. }| {
@@ -42,14 +44,19 @@ pub(super) async fn forward(door: &Door, target: Target<'_>, query: &Query, head
     let read = |port: &str| port.parse::<u16>().map_err(|_| Refusal::bad(format_args!("{port:?} is not a port")));
     let ports = query.all("port").flat_map(|list| list.split(',')).map(read).collect::<Result<Vec<_>, _>>()?;
     let (pod, runtime) = (door.pod(target).await?, door.context.runtime.clone());
-    let sandbox = runtime.pod(&pod.metadata.uid).await?.sandboxes.into_iter().find(|it| it.ready);
+    let sandbox =
+        runtime.pod(&pod.metadata.uid).await.map_err(Refusal::failed)?.sandboxes.into_iter().find(|it| it.ready);
     let sandbox = sandbox.ok_or_else(|| Refusal::bad(format_args!("the pod {:?} is not running", target.pod)))?.id;
-    let (agreement, headers) = agree(Purpose::Forward, &head.headers)?;
-    agreement.check_ports(&ports)?;
+    let (agreement, headers) = agree(Purpose::Forward, &head.headers).map_err(refused)?;
+    agreement.check_ports(&ports).map_err(refused)?;
     switch(door, head, headers, async move |socket| {
         let connect = |port| runtime.connect(&sandbox, port).map_err(|error| error.to_string());
         agreement.serve_forward(socket, &ports, connect).await;
     })
+}
+
+fn refused(refusal: setpoint_stream::server::Refusal) -> Refusal {
+    Refusal(refusal.code, refusal.to_string())
 }
 
 fn wanted(query: &Query) -> Result<Wanted, Refusal> {
@@ -61,13 +68,12 @@ fn wanted(query: &Query) -> Result<Wanted, Refusal> {
 /// The pod, and the ID of its running container.
 async fn running(door: &Door, target: Target<'_>) -> Result<(Arc<Pod>, String), Refusal> {
     let pod = door.pod(target).await?;
-    let mut containers = door.context.runtime.pod(&pod.metadata.uid).await?.containers.into_iter();
+    let mut containers =
+        door.context.runtime.pod(&pod.metadata.uid).await.map_err(Refusal::failed)?.containers.into_iter();
     match containers.find(|it| it.name == target.container && matches!(it.state, State::Running { .. })) {
         Some(container) => Ok((pod, container.id)),
         // Tools retry on this phrase and code.
-        None => {
-            Err(Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("container not found ({:?})", target.container)))
-        }
+        None => Err(Refusal::failed(format_args!("container not found ({:?})", target.container))),
     }
 }
 

@@ -1,10 +1,6 @@
-//! The port's own key, and the certificates of its callers.
+//! The port's own certificate, and the certificates of its callers.
 
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::client::danger::HandshakeSignatureValid;
@@ -15,31 +11,28 @@ use rustls::server::{NoClientAuth, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureScheme};
 use setpoint_api::authentication::v1::UserInfo;
-use setpoint_tls::Pin;
-use setpoint_tls::Serving;
+use setpoint_tls::{Pin, Serving};
 
-use super::{Error, Settings};
+use crate::{SelfSigned, Settings, TlsError};
 
-pub(super) const HTTP2: &[u8] = b"h2";
-const KEY_FILE: &str = "serving.key";
+pub(crate) const HTTP2: &[u8] = b"h2";
 
-pub(super) struct Tls {
-    pub(super) serving: Serving,
-    pub(super) trust: Arc<Trust>,
+pub(crate) struct Tls {
+    pub(crate) serving: Serving,
+    pub(crate) trust: Arc<Trust>,
     /// The hash of the serving key.
-    pub(super) pin: String,
+    pub(crate) pin: Pin,
 }
 
 impl Tls {
-    /// `names` are for a certificate that is made here.
-    pub(super) fn new(settings: &Settings, folder: &Path, names: Vec<String>) -> Result<Self, Error> {
+    pub(crate) fn new(settings: &Settings, own: SelfSigned) -> Result<Self, TlsError> {
         let shown = match &settings.certificate {
             Some(given) => given.clone(),
-            None => Arc::new(self_signed(&own_key(folder)?, names)?),
+            None => Arc::new(self_signed(own)?),
         };
-        let (_, leaf) =
-            x509_parser::parse_x509_certificate(shown.end_entity_cert().map_err(Error::tls)?).map_err(Error::tls)?;
-        let pin = Pin::of_key(leaf.public_key().raw).to_string();
+        let (_, leaf) = x509_parser::parse_x509_certificate(shown.end_entity_cert().map_err(TlsError::new)?)
+            .map_err(TlsError::new)?;
+        let pin = Pin::of_key(leaf.public_key().raw);
         let trust = Arc::new(Trust::new(&settings.client_authorities)?);
         let serving = Serving::new(|builder| {
             let resolver = Arc::new(SingleCertAndKey::from(shown.clone()));
@@ -48,40 +41,26 @@ impl Tls {
             config.send_tls13_tickets = 0;
             config
         });
-        Ok(Self { serving: serving.map_err(Error::tls)?, trust, pin })
+        Ok(Self { serving: serving.map_err(TlsError::new)?, trust, pin })
     }
 }
 
-/// A lost or damaged key is replaced, since the Node then names the new one. So it needs no sync.
-fn own_key(folder: &Path) -> Result<KeyPair, Error> {
-    let path = folder.join(KEY_FILE);
-    if let Some(key) = fs::read_to_string(&path).ok().and_then(|pem| KeyPair::from_pem(&pem).ok()) {
-        return Ok(key);
-    }
-    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::tls)?;
-    let save = || -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let mut file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
-        file.write_all(key.serialize_pem().as_bytes())
-    };
-    save().map(|()| key).map_err(|cause| Error::Key { path, cause })
-}
-
-fn self_signed(key: &KeyPair, names: Vec<String>) -> Result<CertifiedKey, Error> {
-    let mut params = CertificateParams::new(names).map_err(Error::tls)?;
-    params.distinguished_name.push(DnType::CommonName, "setpoint-node");
-    let chain = vec![params.self_signed(key).map_err(Error::tls)?.into()];
+fn self_signed(SelfSigned { key, names }: SelfSigned) -> Result<CertifiedKey, TlsError> {
+    let key = key.map_or_else(KeyPair::generate, Ok).map_err(TlsError::new)?;
+    let mut params = CertificateParams::new(names).map_err(TlsError::new)?;
+    params.distinguished_name.push(DnType::CommonName, "setpoint");
+    let chain = vec![params.self_signed(&key).map_err(TlsError::new)?.into()];
     CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &setpoint_tls::crypto())
-        .map_err(Error::tls)
+        .map_err(TlsError::new)
 }
 
 /// In the handshake a client only proves that it holds its certificate's key. The certificate is judged for each
 /// request, so that a bad one gets a 401 that says why, and one that expires stops working on an open connection.
 #[derive(Debug)]
-pub(super) struct Trust(Arc<dyn ClientCertVerifier>);
+pub(crate) struct Trust(Arc<dyn ClientCertVerifier>);
 
 impl Trust {
-    fn new(pem: &[u8]) -> Result<Self, Error> {
+    fn new(pem: &[u8]) -> Result<Self, TlsError> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
         if pem.is_empty() {
@@ -90,10 +69,10 @@ impl Trust {
         WebPkiClientVerifier::builder_with_provider(roots.into(), setpoint_tls::crypto())
             .build()
             .map(Self)
-            .map_err(Error::tls)
+            .map_err(TlsError::new)
     }
 
-    pub(super) fn user(&self, leaf: &CertificateDer, issuers: &[CertificateDer]) -> Result<UserInfo, String> {
+    pub(crate) fn user(&self, leaf: &CertificateDer, issuers: &[CertificateDer]) -> Result<UserInfo, String> {
         self.0.verify_client_cert(leaf, issuers, UnixTime::now()).map_err(|cause| cause.to_string())?;
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|cause| cause.to_string())?;
         let name = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
@@ -146,20 +125,5 @@ impl ClientCertVerifier for Trust {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_verify_schemes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_key_is_kept_until_it_is_damaged() {
-        let folder = tempfile::tempdir().unwrap();
-        let pin = || Tls::new(&Settings::default(), folder.path(), vec!["one".into()]).unwrap().pin;
-        let first = pin();
-        assert_eq!(pin(), first);
-        fs::write(folder.path().join(KEY_FILE), "").unwrap();
-        assert_ne!(pin(), first);
     }
 }

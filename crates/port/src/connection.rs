@@ -15,9 +15,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::Door;
-use super::reply::Refusal;
-use super::tls::HTTP2;
+use crate::reply::Refusal;
+use crate::tls::HTTP2;
+use crate::{Door, Routes};
 
 const MAX_CONNECTIONS: usize = 2048;
 /// A connection is a stranger's until a request on it is authorized. Past this many, the oldest is closed.
@@ -32,13 +32,13 @@ const MAX_HTTP2_STREAMS: u32 = 100;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// What is known of a connection's client.
-pub(super) struct Peer {
-    pub(super) chain: Vec<CertificateDer<'static>>,
+pub(crate) struct Peer {
+    pub(crate) chain: Vec<CertificateDer<'static>>,
     /// Cancelled once it is no stranger.
-    pub(super) known: CancellationToken,
+    pub(crate) known: CancellationToken,
 }
 
-pub(super) async fn listen(listener: TcpListener, serving: Serving, door: Arc<Door>) -> Infallible {
+pub(crate) async fn listen(listener: TcpListener, serving: Serving, door: Arc<Door<impl Routes>>) -> Infallible {
     let (mut connections, mut strangers) = (JoinSet::new(), VecDeque::<(AbortHandle, CancellationToken)>::new());
     loop {
         let accepted = tokio::select! {
@@ -57,17 +57,17 @@ pub(super) async fn listen(listener: TcpListener, serving: Serving, door: Arc<Do
             }
             Ok((_, peer)) => tracing::debug!(%peer, "over the limit of {MAX_CONNECTIONS} connections"),
             Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection on the node's port");
+                tracing::warn!(%error, "cannot accept a connection on this role's port");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }
     }
 }
 
-async fn serve(socket: TcpStream, serving: Serving, door: Arc<Door>, known: CancellationToken) {
+async fn serve(socket: TcpStream, serving: Serving, door: Arc<Door<impl Routes>>, known: CancellationToken) {
     tokio::select! {
         outcome = talk(socket, serving, door, known.clone()) => {
-            outcome.unwrap_or_else(|error| tracing::debug!(%error, "a connection to the node's port broke"));
+            outcome.unwrap_or_else(|error| tracing::debug!(%error, "a connection to this role's port broke"));
         }
         Err(_) = tokio::time::timeout(STRANGER_TIMEOUT, known.cancelled()) => {}
     }
@@ -76,7 +76,7 @@ async fn serve(socket: TcpStream, serving: Serving, door: Arc<Door>, known: Canc
 async fn talk(
     socket: TcpStream,
     serving: Serving,
-    door: Arc<Door>,
+    door: Arc<Door<impl Routes>>,
     known: CancellationToken,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     socket.set_nodelay(true)?;

@@ -1,5 +1,6 @@
 //! Who is calling, and whether they may. The API server decides both, and its answers are kept for a moment.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +10,17 @@ use quick_cache::sync::Cache;
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
 use setpoint_api::authentication::v1::{TokenReview, UserInfo};
-use setpoint_api::authorization::v1::{ExtraValue, ResourceAttributes, SubjectAccessReview};
+use setpoint_api::authorization::v1::{
+    ExtraValue, NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 use setpoint_api::reflect::Reflect;
 use setpoint_api::{Kind, json};
 use setpoint_reconcile::{Client, Write};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::reply::Refusal;
-use super::tls::Trust;
+use crate::reply::Refusal;
+use crate::tls::Trust;
 
 /// How long a yes is believed, and a no.
 const FRESH: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1));
@@ -29,8 +32,57 @@ const MAX_REVIEWS: usize = 8;
 const MAX_UNCHECKED: usize = 256;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Guard {
-    node: String,
+/// What a request takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Right<'a> {
+    /// A verb on a Node.
+    Node {
+        /// The Node's name.
+        name: &'a str,
+        /// As in a role's rule.
+        verb: &'a str,
+        /// Any one of these will do.
+        subresources: &'a [&'a str],
+    },
+    /// `get` on a path that is no resource.
+    Get(&'a str),
+}
+
+impl Right<'_> {
+    /// The questions of which one must get a yes. They name nobody yet.
+    fn questions(self) -> Vec<SubjectAccessReviewSpec> {
+        match self {
+            Self::Node { name, verb, subresources } => Vec::from_iter(subresources.iter().map(|subresource| {
+                let attributes = ResourceAttributes {
+                    verb: verb.into(),
+                    version: "v1".into(),
+                    resource: "nodes".into(),
+                    subresource: (*subresource).into(),
+                    name: name.into(),
+                    ..ResourceAttributes::default()
+                };
+                SubjectAccessReviewSpec { resource_attributes: Some(attributes.into()), ..Default::default() }
+            })),
+            Self::Get(path) => {
+                let attributes = NonResourceAttributes { verb: "get".into(), path: path.into() };
+                vec![SubjectAccessReviewSpec { non_resource_attributes: Some(attributes.into()), ..Default::default() }]
+            }
+        }
+    }
+}
+
+impl fmt::Display for Right<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node { name, verb, subresources } => {
+                write!(formatter, "{verb} nodes/{} of the node {name}", subresources.join(" or nodes/"))
+            }
+            Self::Get(path) => write!(formatter, "get the path {path}"),
+        }
+    }
+}
+
+pub(crate) struct Guard {
     trust: Arc<Trust>,
     /// Apart, so that strangers who guess at tokens hold up nobody who has a certificate.
     tokens: Reviews<UserInfo>,
@@ -46,12 +98,12 @@ struct Reviews<T> {
 }
 
 impl Guard {
-    pub(super) fn new(node: &str, client: &Client, trust: Arc<Trust>) -> Self {
+    pub(crate) fn new(client: &Client, trust: Arc<Trust>) -> Self {
         let (tokens, rights) = (Reviews::new(client), Reviews::new(client));
-        Self { node: node.into(), trust, tokens, rights, unchecked: Semaphore::new(MAX_UNCHECKED) }
+        Self { trust, tokens, rights, unchecked: Semaphore::new(MAX_UNCHECKED) }
     }
 
-    pub(super) async fn identify(
+    pub(crate) async fn identify(
         &self,
         chain: &[CertificateDer<'_>],
         headers: &HeaderMap,
@@ -76,29 +128,17 @@ impl Guard {
         }
     }
 
-    /// Passes if `user` may use `verb` on any of these subresources of the Node.
-    pub(super) async fn require(&self, user: &UserInfo, verb: &str, subresources: &[&str]) -> Result<(), Refusal> {
-        for subresource in subresources {
-            let mut review = SubjectAccessReview::default();
-            let spec = &mut review.spec;
+    pub(crate) async fn require(&self, user: &UserInfo, right: Right<'_>) -> Result<(), Refusal> {
+        for mut spec in right.questions() {
             (spec.user, spec.uid, spec.groups) = (user.username.clone(), user.uid.clone(), user.groups.clone());
             spec.extra =
                 user.extra.iter().map(|(key, it)| (key.clone(), ExtraValue { items: it.items.clone() })).collect();
-            spec.resource_attributes = Some(Box::new(ResourceAttributes {
-                verb: verb.into(),
-                version: "v1".into(),
-                resource: "nodes".into(),
-                subresource: (*subresource).into(),
-                name: self.node.clone(),
-                ..ResourceAttributes::default()
-            }));
+            let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
             if self.rights.ask(review, |it| it.status.allowed.then_some(())).await?.is_some() {
                 return Ok(());
             }
         }
-        let (name, resources) = (&user.username, subresources.join(" or nodes/"));
-        let why = format!("Forbidden: the user {name:?} may not {verb} nodes/{resources} of the node {}", self.node);
-        Err(Refusal(StatusCode::FORBIDDEN, why))
+        Err(Refusal(StatusCode::FORBIDDEN, format!("Forbidden: the user {:?} may not {right}", user.username)))
     }
 }
 
@@ -142,9 +182,9 @@ mod tests {
     use serde_json::{Value, json};
     use setpoint_reconcile::RequestBody;
 
-    use super::super::Settings;
-    use super::super::tls::Tls;
     use super::*;
+    use crate::tls::Tls;
+    use crate::{SelfSigned, Settings};
 
     type Authority = CertifiedIssuer<'static, KeyPair>;
 
@@ -182,8 +222,8 @@ mod tests {
             }
         });
         let settings = Settings { client_authorities: authority.pem().into(), certificate: None };
-        let tls = Tls::new(&settings, tempfile::tempdir().unwrap().path(), Vec::new()).unwrap();
-        (Guard::new("one", &Client::in_process(service, "test"), tls.trust), is_down)
+        let tls = Tls::new(&settings, SelfSigned::default()).unwrap();
+        (Guard::new(&Client::in_process(service, "test"), tls.trust), is_down)
     }
 
     #[tokio::test]
@@ -192,7 +232,7 @@ mod tests {
         let (guard, _) = guard(&authority);
         let ann = guard.identify(&issue(&authority, |_| {}), &none).await.unwrap();
         assert_eq!((&*ann.username, ann.groups.join(" ").as_str()), ("ann", "dev system:authenticated"));
-        assert_eq!(guard.require(&ann, "get", &["proxy"]).await.unwrap_err().0, 403);
+        assert_eq!(guard.require(&ann, Right::Get("/metrics")).await.unwrap_err().0, 403);
         for chain in [
             Vec::new(),
             issue(&stranger, |_| {}),
@@ -219,8 +259,8 @@ mod tests {
         let (guard, is_down) = guard(&authority());
         let code = async |token: &str, verb| {
             let headers = HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {token}").parse().unwrap())]);
-            let passing =
-                async { guard.require(&guard.identify(&[], &headers).await?, verb, &["pods", "proxy"]).await };
+            let right = Right::Node { name: "one", verb, subresources: &["pods", "proxy"] };
+            let passing = async { guard.require(&guard.identify(&[], &headers).await?, right).await };
             passing.await.map_or_else(|refusal| refusal.0.as_u16(), |()| 200)
         };
         assert_eq!(
