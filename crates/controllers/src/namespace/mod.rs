@@ -16,6 +16,8 @@ use crate::inventory::{Inventory, Watched};
 /// How long after a change a namespace gets its turn. Creates that were admitted just before its deletion land in this
 /// time, and objects that go together cost one turn.
 const SETTLE: Duration = Duration::from_millis(100);
+/// The same after an object has gone and others of its kind are left. That turn would only count them.
+const RECOUNT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(context: Context) {
     let inventory = context.inventory.clone();
@@ -49,13 +51,14 @@ pub(crate) async fn run(context: Context) {
 }
 
 fn wake_on_progress(watched: &Watched, namespaces: Cache<Namespace>, queue: Queue) {
+    let cache = watched.cache.clone();
     watched.cache.on_change(move |before, after| {
         let (before, after) = (before.map(|old| old.metadata()), after.map(|new| new.metadata()));
         let Some(ObjectMeta { namespace, .. }) = after.or(before) else { return };
         if before.map(|old| &old.finalizers) != after.map(|new| &new.finalizers) {
             let key = Key::cluster(namespace);
             if namespaces.get(&key).is_some_and(|namespace| is_leaving(&namespace)) {
-                queue.add_after(key, SETTLE);
+                queue.add_after(key, if after.is_none() && cache.has_any_in(namespace) { RECOUNT } else { SETTLE });
             }
         }
     });

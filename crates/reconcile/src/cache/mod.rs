@@ -142,6 +142,11 @@ impl<K: Cached + ?Sized> Cache<K> {
         cast_all(self.mirror.objects.read().in_namespace(namespace))
     }
 
+    /// Whether a namespace has any.
+    pub fn has_any_in(&self, namespace: &str) -> bool {
+        self.mirror.objects.read().in_namespace(namespace).next().is_some()
+    }
+
     /// The objects, in any namespace, that name `uid` as an owner, whether as their controller or not.
     pub fn owned_by(&self, uid: &str) -> Vec<Arc<K>> {
         cast_all(self.mirror.objects.read().find(By::Owner, uid))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use setpoint_api::core::v1::{Pod, Service};
+use setpoint_api::core::v1::{Namespace, Pod, Service};
 use setpoint_reconcile::{Cache, Caches, Index, Key, Queue, Selectors};
 
 use super::REPAIR_DELAY;
@@ -24,6 +24,7 @@ const LARGE: usize = 100;
 pub(super) struct Waker {
     pub(super) services: Cache<Service>,
     pods: Cache<Pod>,
+    namespaces: Cache<Namespace>,
     selectors: Selectors<Service>,
     queue: Queue,
     batch_period: Duration,
@@ -42,6 +43,7 @@ impl Waker {
             selectors: services.selectors(selector),
             services: services.clone(),
             pods: pods.clone(),
+            namespaces: caches.of(),
             queue: queue.clone(),
             batch_period,
             is_running: AtomicBool::new(false),
@@ -104,7 +106,10 @@ impl Waker {
     }
 
     fn gathering(&self, key: &Key) -> Duration {
-        gathering(self.sizes.lock().get(key).copied().unwrap_or(0)).max(self.batch_period)
+        let size = self.sizes.lock().get(key).copied().unwrap_or(0);
+        // The Service is about to go. Its pods would each cost it a turn, since they trickle away among all the others.
+        let is_doomed = self.namespaces.get(&Key::cluster(key.namespace())).is_some_and(|it| it.metadata.is_deleting());
+        if is_doomed { LONGEST_GATHERING } else { gathering(size) }.max(self.batch_period)
     }
 }
 
