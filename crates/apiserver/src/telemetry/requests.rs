@@ -187,7 +187,7 @@ impl Measure {
     /// In the span and the log. The query is left out, since that of `exec` holds a command.
     fn describe(&mut self, inquiry: &Inquiry, code: StatusCode, [verb, resource, subresource]: [&str; 3]) {
         let (Inquiry { head, path, .. }, span, code) = (inquiry, &mut self.span, code.as_u16());
-        let user = inquiry.caller.get().filter(|user| !user.is_in("system:unauthenticated")).map(User::name);
+        let user = known_caller(inquiry).map(User::name);
         trace::enter(span.context(), || {
             let seconds = || self.began.elapsed().as_secs_f64();
             tracing::debug!(verb, ?path, code, user, seconds = seconds(), "answered");
@@ -213,7 +213,8 @@ impl Measure {
             || if !names.is_custom || is_named(server, route) { [&*names.group, &names.kind] } else { [OTHER; 2] };
         match code {
             StatusCode::TOO_MANY_REQUESTS => _ = kinds.series.throttled.get(labels()).inc(),
-            StatusCode::FORBIDDEN => _ = kinds.series.forbidden.get(labels()).inc(),
+            // A stranger must not be able to raise an alert.
+            StatusCode::FORBIDDEN if known_caller(inquiry).is_some() => _ = kinds.series.forbidden.get(labels()).inc(),
             _ => {}
         }
         let tells = match route.verb {
@@ -238,6 +239,10 @@ impl Measure {
             _ => tracker.controllers.wrote_status(identity),
         }
     }
+}
+
+fn known_caller<'a>(inquiry: &'a Inquiry) -> Option<&'a User> {
+    inquiry.caller.get().filter(|user| !user.is_in("system:unauthenticated"))
 }
 
 fn address<'a>(route: &Route<'a>) -> [&'a str; 4] {

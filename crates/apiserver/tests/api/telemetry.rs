@@ -78,7 +78,7 @@ async fn no_caller_can_make_up_a_series_or_read_them_without_the_right() {
     let api = Api::start().await;
     let stranger = api.acting_as("eve", &["system:authenticated"]);
     let ask = async |word: &str| {
-        for caller in [&api, &stranger] {
+        for caller in [&api, &stranger, &api.acting_as("system:anonymous", &["system:unauthenticated"])] {
             for path in
                 ["/W", "/apis/W/W/W", "/api/v1/W", "/api/v1/namespaces/W/pods/W/W", "/api/v1/namespaces/W/pods/W"]
             {

@@ -1,13 +1,12 @@
 //! The flags of a node's port. Only `setpoint node` has them, since the API server uses the same names.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::Args;
-use setpoint_api::Time;
 use setpoint_node::agent::ServerSettings;
 
-use crate::pki::{PkiError, given};
+use crate::flags::role_port::read_settings;
+use crate::pki::PkiError;
 
 #[derive(Clone, Debug, Args)]
 pub(crate) struct PortFlags {
@@ -25,13 +24,7 @@ pub(crate) struct PortFlags {
 impl PortFlags {
     /// Reads the files that the flags name.
     pub(crate) fn settings(&self) -> Result<ServerSettings, PkiError> {
-        let (now, pair) = (Time::now(), self.tls_cert_file.as_ref().zip(self.tls_private_key_file.as_ref()));
-        let certificate = pair.map(|(chain, key)| given::serving(chain, key, now).map(Arc::new)).transpose()?;
-        let mut settings = ServerSettings { certificate, ..ServerSettings::default() };
-        if let Some(path) = &self.client_ca_file {
-            given::client_roots(path, now)?;
-            settings.client_authorities = given::client_roots_text(path)?.into();
-        }
-        Ok(settings)
+        let pair = self.tls_cert_file.as_ref().zip(self.tls_private_key_file.as_ref());
+        read_settings(pair, self.client_ca_file.as_ref())
     }
 }
