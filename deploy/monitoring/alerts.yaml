@@ -113,10 +113,12 @@ groups:
 
   - name: setpoint-drift
     rules:
-      # A pod that has failed stays so until it is deleted, long after the trouble is over.
+      # A pod that has failed stays so until it is deleted, long after the trouble is over. And one node that is down
+      # makes every DaemonSet drift.
       - alert: SetpointMassDrift
         expr: |
-          (sum by (group, kind) (kind:setpoint_unconverged_objects:max{cause="drift", state!="failed"}) >= 5)
+          (sum by (group, kind) (
+            kind:setpoint_unconverged_objects:max{cause="drift", state!="failed", kind!="DaemonSet"}) >= 5)
             / kind:setpoint_objects:max > 0.2
         for: 5m
         labels: {severity: critical}

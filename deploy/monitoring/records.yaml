@@ -50,8 +50,12 @@ groups:
         expr: |
           max by (group, kind) (
             setpoint_pending_objects{group=~"apps", kind=~"DaemonSet|Deployment|StatefulSet", longer_than="900"})
+      # One node that is down makes every DaemonSet drift, however large the cluster is.
       - record: setpoint:workloads_late:sum
-        expr: sum(kind:setpoint_workloads_late:max)
+        expr: |
+          sum(clamp_min(kind:setpoint_workloads_late:max - (
+            sum by (group, kind) (kind:setpoint_unconverged_objects:max{kind="DaemonSet", cause="drift"})
+              or 0 * kind:setpoint_workloads_late:max), 0))
       - record: setpoint:workloads:sum
         expr: sum(max by (group, kind) (setpoint_objects) and kind:setpoint_workloads_late:max)
       - record: setpoint:convergence_budget:burn_rate

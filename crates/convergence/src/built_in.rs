@@ -1,6 +1,7 @@
 //! One rule for each built-in kind that has a status. They share one outline of the few fields that any of them reads.
 
 use std::borrow::Cow;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -30,7 +31,8 @@ struct Spec<'a> {
     suspend: bool,
     #[serde(borrow)]
     r#type: Cow<'a, str>,
-    hard: Option<&'a RawValue>,
+    #[serde(rename = "hard", alias = "resources")]
+    amounts: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,7 +86,13 @@ struct Balancer {
 
 pub(crate) fn read(judge: Judge, json: &[u8]) -> Option<Reading> {
     let object: Object = serde_json::from_slice(json).ok()?;
-    Some(object.metadata.reading(true, || judge(&object)))
+    let mut reading = object.metadata.reading(true, || judge(&object));
+    if reading.generation == 0 {
+        // A Service, a quota or a claim.
+        let demands = (&object.spec.r#type, object.spec.amounts.map(RawValue::get));
+        reading.generation = BuildHasherDefault::<DefaultHasher>::default().hash_one(demands).cast_signed();
+    }
+    Some(reading)
 }
 
 pub(crate) fn judge_of(kind: &str) -> Option<Judge> {
@@ -114,9 +122,9 @@ pub(crate) fn judge_of(kind: &str) -> Option<Judge> {
             _ => it.once_observed(Converged),
         },
         "ValidatingAdmissionPolicy" => |it| it.once_observed(Converged),
-        "ResourceQuota" => {
-            |it| if it.spec.hard.map(RawValue::get) == it.status.hard.map(RawValue::get) { Converged } else { Unseen }
-        }
+        "ResourceQuota" => |it| {
+            if it.spec.amounts.map(RawValue::get) == it.status.hard.map(RawValue::get) { Converged } else { Unseen }
+        },
         "Node" | "ServiceCIDR" => |it| it.by_condition("Ready"),
         "APIService" => |it| it.by_condition("Available"),
         "CustomResourceDefinition" => |it| match it.unmet(&["NamesAccepted"]) {
@@ -127,7 +135,8 @@ pub(crate) fn judge_of(kind: &str) -> Option<Judge> {
         "Ingress" => |it| done_if(!it.status.load_balancer.ingress.is_empty()),
         "PersistentVolumeClaim" | "PersistentVolume" => |it| match &*it.status.phase {
             "Lost" | "Failed" => Failing,
-            phase => done_if(phase != "Pending"),
+            _ if it.holds("ControllerResizeError") || it.holds("NodeResizeError") => Failing,
+            phase => done_if(phase != "Pending" && !it.holds("Resizing") && !it.holds("FileSystemResizePending")),
         },
         "VolumeAttachment" => |it| if it.status.attach_error.is_some() { Failing } else { done_if(it.status.attached) },
         "CertificateSigningRequest" | "ResourceClaim" => {
@@ -150,7 +159,7 @@ fn pod(pod: &Object) -> State {
     match (&*pod.status.phase, pod.unmet(&["PodScheduled"])) {
         ("Succeeded", _) => Converged,
         ("Failed", _) => Failed,
-        _ if pod.holds("Ready") => Converged,
+        _ if pod.holds("Ready") => done_if(!pod.holds("PodResizePending") && !pod.holds("PodResizeInProgress")),
         (_, Some(unplaced)) if unplaced.reason == "SchedulingGated" => Progressing,
         (_, Some(_)) => Failing,
         _ if waits.any(|reason| !["", "ContainerCreating", "PodInitializing"].contains(&reason)) => Failing,

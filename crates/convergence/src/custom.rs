@@ -53,21 +53,32 @@ fn as_usual<'a, T: Deserialize<'a>>(part: Option<&'a RawValue>) -> Option<T> {
 pub(crate) fn read(json: &[u8]) -> Option<Reading> {
     let Object { metadata, status } = serde_json::from_slice(json).ok()?;
     let status = status.filter(|status| status.get() != "{}");
-    Some(metadata.reading(status.is_some(), || match status {
-        None => State::Unseen,
-        Some(_) => judge(metadata.generation, &as_usual(status).unwrap_or_default()),
-    }))
-}
-
-fn judge(generation: i64, status: &Status) -> State {
-    let listed = as_usual::<Vec<&RawValue>>(status.conditions).unwrap_or_default().into_iter().take(MOST_CONDITIONS);
+    let parsed: Status = as_usual(status).unwrap_or_default();
+    let listed = as_usual::<Vec<&RawValue>>(parsed.conditions).unwrap_or_default().into_iter().take(MOST_CONDITIONS);
     let conditions = Vec::<Condition>::from_iter(listed.filter_map(|it| as_usual(Some(it))));
     let main = GOOD.iter().find_map(|name| conditions.iter().find(|it| it.r#type == *name));
-    let observed = as_usual(status.observed_generation).or(main.and_then(|it| it.observed_generation));
+    let observed = as_usual(parsed.observed_generation).or(main.and_then(|it| it.observed_generation));
+    let is_behind = |observed: i64| match metadata.generation.saturating_sub(observed) {
+        1 => observed == 0 || !counts_status(json),
+        lag => lag > 1,
+    };
+    let reading = metadata.reading(status.is_some(), || match status.is_none() || observed.is_some_and(is_behind) {
+        true => State::Unseen,
+        false => judge(&conditions, main, as_usual(parsed.phase).unwrap_or_default()),
+    });
+    Some(Reading { is_undated: observed.is_none(), ..reading })
+}
+
+/// Without the subresource, the write of a status is itself a new generation. The field managers show which it is.
+fn counts_status(json: &[u8]) -> bool {
+    let has = |text: &[u8]| memchr::memmem::find(json, text).is_some();
+    has(br#""f:status":"#) && !has(br#""subresource":"status""#)
+}
+
+fn judge(conditions: &[Condition], main: Option<&Condition>, phase: &str) -> State {
     let is_busy = conditions.iter().any(|it| it.is(&BUSY, "True"));
     let mut unmet = conditions.iter().filter(|it| it.is(&GOOD, "False")).peekable();
-    match (main, as_usual::<&str>(status.phase).unwrap_or_default()) {
-        _ if observed.is_some_and(|observed: i64| observed < generation) => State::Unseen,
+    match (main, phase) {
         _ if conditions.iter().any(|it| it.is(&BAD, "True")) => State::Failing,
         _ if unmet.peek().is_some() => match unmet.all(|it| means_patience(&it.reason, is_busy)) {
             true => State::Progressing,

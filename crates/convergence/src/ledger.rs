@@ -5,6 +5,11 @@ use std::sync::Arc;
 
 use crate::{Reading, State};
 
+/// In seconds. An object with an undated status that falls behind so soon after a change is answering that.
+const ANSWER_TIME: f64 = 60.0;
+/// Of a kind that has never had a status, and may never have one.
+const MOST_WITHOUT_STATUS: usize = 1000;
+
 /// What put an object behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -55,11 +60,14 @@ pub struct Outcome {
     pub ended: Option<(Cause, Option<f64>)>,
 }
 
-/// Holds nothing for an object that has converged.
+/// Holds nothing for long of an object that has converged.
 #[derive(Debug, Default)]
 pub struct Ledger {
     episodes: HashMap<Arc<str>, Episode>,
+    /// When objects with an undated status were changed, and still looked converged.
+    changes: HashMap<Arc<str>, f64>,
     has_seen_status: bool,
+    has_omitted: bool,
 }
 
 impl Ledger {
@@ -76,6 +84,11 @@ impl Ledger {
         let Some(after) = after.filter(|after| after.state != State::Converged) else {
             // An object that is removed on its way has not arrived.
             let ended = self.remove(key).filter(|it| after.is_some() || it.cause == Cause::Deletion);
+            if let Some(after) = after.filter(|after| after.is_undated && ended.is_none())
+                && before().is_some_and(|before| before.generation != after.generation)
+            {
+                self.remember_change(key, now);
+            }
             return Outcome { ended: ended.map(|it| (it.cause, it.caused.map(|at| now - at))), ..Outcome::default() };
         };
         let is_failure = matches!(after.state, State::Failing | State::Failed);
@@ -88,12 +101,14 @@ impl Ledger {
         let is_changed = before.is_none_or(|before| before.generation != after.generation);
         let was_converged = before.is_some_and(|before| before.state == State::Converged);
         let is_new_state = before.is_none_or(|before| before.state != after.state);
-        let (cause, is_seen) = match after.state {
-            State::Deleting => (Cause::Deletion, is_new_state),
-            _ if was_converged && !is_changed => (Cause::Drift, true),
-            _ => (Cause::Change, is_changed),
+        let answered = self.changes.remove(key).filter(|at| now - at <= ANSWER_TIME);
+        let (cause, caused) = match after.state {
+            State::Deleting => (Cause::Deletion, is_new_state.then_some(now)),
+            _ if answered.is_some() => (Cause::Change, answered),
+            _ if was_converged && !is_changed => (Cause::Drift, Some(now)),
+            _ => (Cause::Change, is_changed.then_some(now)),
         };
-        self.episodes.insert(key.into(), Episode::new(after, cause, now, is_seen.then_some(now)));
+        self.insert(key, Episode::new(after, cause, now, caused));
         Outcome { drifted: cause == Cause::Drift, failed: is_failure && is_new_state, ended: None }
     }
 
@@ -103,13 +118,18 @@ impl Ledger {
         self.has_seen_status |= reading.has_status;
         if reading.state != State::Converged && !self.episodes.contains_key(key) {
             let cause = if reading.state == State::Deleting { Cause::Deletion } else { Cause::Change };
-            self.episodes.insert(key.into(), Episode::new(reading, cause, since, None));
+            self.insert(key, Episode::new(reading, cause, since, None));
         }
     }
 
     /// Whether any object has had a status. Until then, one without is not behind.
     pub fn has_seen_status(&self) -> bool {
         self.has_seen_status
+    }
+
+    /// True once if objects without a status were left out, and now count. They should then all be adopted.
+    pub fn take_omissions(&mut self) -> bool {
+        self.has_seen_status && std::mem::take(&mut self.has_omitted)
     }
 
     /// The episode of the object at `key`, if it is behind.
@@ -126,6 +146,23 @@ impl Ledger {
         self.has_seen_status || episode.has_status || episode.state == State::Deleting
     }
 
+    fn insert(&mut self, key: &str, episode: Episode) {
+        if self.counts(&episode) || self.episodes.len() < MOST_WITHOUT_STATUS {
+            self.episodes.insert(key.into(), episode);
+        } else {
+            self.has_omitted = true;
+        }
+    }
+
+    fn remember_change(&mut self, key: &str, now: f64) {
+        if self.changes.len() == self.changes.capacity() {
+            self.changes.retain(|_, at| now - *at <= ANSWER_TIME);
+            self.changes.shrink_to(self.changes.len() * 2);
+            self.changes.reserve(self.changes.len());
+        }
+        self.changes.insert(key.into(), now);
+    }
+
     fn remove(&mut self, key: &str) -> Option<Episode> {
         let episode = self.episodes.remove(key)?;
         // A burst would otherwise keep its memory for good.
@@ -137,7 +174,12 @@ impl Ledger {
 }
 
 impl Episode {
-    fn new(Reading { state, generation, has_status }: Reading, cause: Cause, since: f64, caused: Option<f64>) -> Self {
+    fn new(
+        Reading { state, generation, has_status, .. }: Reading,
+        cause: Cause,
+        since: f64,
+        caused: Option<f64>,
+    ) -> Self {
         Self { state, cause, since, entered: since, caused, generation, has_status }
     }
 
@@ -169,10 +211,12 @@ mod tests {
     use super::State::*;
     use super::*;
 
+    const PLAIN: Reading = Reading { state: Converged, generation: 1, is_undated: false, has_status: true };
+
     /// Plays the versions of one object, a second apart, and tells what came of each. `None` is its removal.
     fn play(ledger: &mut Ledger, mut before: Option<Reading>, versions: &[Option<(i64, State)>]) -> String {
         let told = versions.iter().zip(0_u8..).map(|(version, second)| {
-            let after = version.map(|(generation, state)| Reading { state, generation, has_status: true });
+            let after = version.map(|(generation, state)| Reading { state, generation, ..PLAIN });
             let outcome = ledger.note("a", || before, after, second.into());
             before = after;
             match outcome {
@@ -211,7 +255,7 @@ mod tests {
 
     #[test]
     fn what_began_unseen_has_no_time_unless_it_changes_again() {
-        let behind = Reading { state: Progressing, generation: 1, has_status: true };
+        let behind = Reading { state: Progressing, ..PLAIN };
         for is_adopted in [false, true] {
             for (generation, expected) in [(1, "- untimed"), (2, "- change:1")] {
                 let mut ledger = Ledger::default();
@@ -225,6 +269,28 @@ mod tests {
     }
 
     #[test]
+    fn an_undated_status_that_falls_behind_soon_after_a_change_answers_it() {
+        for (behind_at, expected) in [(3.0, (Cause::Change, Some(99.0))), (90.0, (Cause::Drift, Some(10.0)))] {
+            let (mut ledger, old) = (Ledger::default(), Reading { is_undated: true, ..PLAIN });
+            let new = Reading { generation: 2, ..old };
+            ledger.note("a", || Some(old), Some(new), 1.0);
+            ledger.note("a", || Some(new), Some(Reading { state: Progressing, ..new }), behind_at);
+            assert_eq!(ledger.note("a", || None, Some(new), 100.0).ended, Some(expected));
+        }
+    }
+
+    #[test]
+    fn what_may_never_count_takes_bounded_memory() {
+        let (mut ledger, silent) = (Ledger::default(), Reading { state: Unseen, has_status: false, ..PLAIN });
+        (0..5000).for_each(|number| _ = ledger.note(&number.to_string(), || None, Some(silent), 0.0));
+        assert_eq!((ledger.episodes.len(), ledger.take_omissions()), (MOST_WITHOUT_STATUS, false));
+        let changed = Reading { generation: 2, is_undated: true, ..PLAIN };
+        (5000..9000)
+            .for_each(|second| _ = ledger.note(&second.to_string(), || Some(PLAIN), Some(changed), second.into()));
+        assert!(ledger.changes.len() < 500 && ledger.take_omissions() && !ledger.take_omissions());
+    }
+
+    #[test]
     fn a_new_state_restarts_its_own_clock_but_not_the_episodes() {
         let mut ledger = Ledger::default();
         play(&mut ledger, None, &[(1, Unseen), (1, Failing), (2, Unseen), (3, Unseen)].map(Some));
@@ -233,7 +299,7 @@ mod tests {
 
     #[test]
     fn an_object_without_a_status_is_behind_once_another_has_one() {
-        let (mut ledger, silent) = (Ledger::default(), Reading { state: Unseen, generation: 1, has_status: false });
+        let (mut ledger, silent) = (Ledger::default(), Reading { state: Unseen, has_status: false, ..PLAIN });
         ledger.adopt("a", silent, 0.0);
         assert_eq!(ledger.episodes().count(), 0);
         ledger.adopt("b", Reading { state: Converged, has_status: true, ..silent }, 0.0);

@@ -54,8 +54,10 @@ impl State {
 pub struct Reading {
     /// How it stands.
     pub state: State,
-    /// Zero for a kind that counts none.
+    /// It differs after a change. For a kind that counts none, it is a hash of the fields that take time.
     pub generation: i64,
+    /// Whether its status is known not to say which generation it is of.
+    pub is_undated: bool,
     /// False for a custom object without a status. That is [`State::Unseen`], but many kinds never get one.
     pub has_status: bool,
 }
@@ -95,7 +97,7 @@ struct Metadata {
 impl Metadata {
     fn reading(&self, has_status: bool, state: impl FnOnce() -> State) -> Reading {
         let state = if self.deletion_timestamp.is_some() { State::Deleting } else { state() };
-        Reading { state, generation: self.generation, has_status }
+        Reading { state, generation: self.generation, is_undated: false, has_status }
     }
 }
 

@@ -62,6 +62,8 @@ fn cases() -> Vec<(&'static str, Value, Value, State)> {
         ("Service", json!({"type": "LoadBalancer"}), json!({"loadBalancer": {}}), Progressing),
         ("Ingress", none(), balanced(), Converged),
         ("PersistentVolumeClaim", none(), json!({"phase": "Pending"}), Progressing),
+        ("PersistentVolumeClaim", none(), with(&[("Resizing", "True", "")], json!({"phase": "Bound"})), Progressing),
+        ("Pod", none(), with(&[("Ready", "True", ""), ("PodResizePending", "True", "")], none()), Progressing),
         ("PersistentVolume", none(), json!({"phase": "Available"}), Converged),
         ("CertificateSigningRequest", none(), json!({"certificate": "eA=="}), Converged),
         ("CertificateSigningRequest", none(), only("Denied", "True", ""), Failed),
@@ -115,6 +117,26 @@ fn exactly_the_built_in_kinds_with_a_status_have_a_rule() {
 fn a_custom_kind_may_have_a_built_in_kinds_name() {
     let knative = br#"{"metadata": {}, "status": {"conditions": [{"type": "Ready", "status": "False"}]}}"#;
     assert_eq!(Rule::of("serving.knative.dev", "Service").unwrap().read(knative).unwrap().state, Failing);
+}
+
+#[test]
+fn an_edit_shows_in_a_kind_that_counts_no_generations() {
+    for (kind, field, values) in [
+        ("Service", "type", [json!("ClusterIP"), json!("LoadBalancer")]),
+        ("ResourceQuota", "hard", [json!({"pods": "1"}), json!({"pods": "2"})]),
+    ] {
+        let read = |value| rule(kind).read(json!({"spec": {field: value}}).to_string().as_bytes()).unwrap().generation;
+        assert_ne!(read(&values[0]), read(&values[1]));
+    }
+}
+
+#[test]
+fn without_the_subresource_a_status_is_one_generation_behind() {
+    for (generation, subresource, expected) in [(2, "", Converged), (3, "", Unseen), (2, "status", Unseen)] {
+        let writer = json!({"fieldsV1": {"f:status": {}}, "subresource": subresource});
+        let object = json!({"metadata": {"generation": generation, "managedFields": [writer]}, "status": {"observedGeneration": 1}});
+        assert_eq!(Rule::CUSTOM.read(object.to_string().as_bytes()).unwrap().state, expected);
+    }
 }
 
 #[test]

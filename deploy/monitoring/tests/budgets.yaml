@@ -133,3 +133,15 @@ tests:
         values: 5x20
     alert_rule_test:
       - {alertname: SetpointConvergenceBudgetBurn, eval_time: 20m}
+  - name: one node that is down pages nobody through the DaemonSets
+    interval: 1m
+    input_series:
+      - series: setpoint_objects{group="apps", kind="DaemonSet"}
+        values: 5x60
+      - series: setpoint_unconverged_objects{group="apps", kind="DaemonSet", state="progressing", cause="drift"}
+        values: 5x60
+      - series: setpoint_pending_objects{group="apps", kind="DaemonSet", longer_than="900"}
+        values: 0x15 5x45
+    alert_rule_test:
+      - {alertname: SetpointConvergenceBudgetBurn, eval_time: 60m}
+      - {alertname: SetpointMassDrift, eval_time: 60m}

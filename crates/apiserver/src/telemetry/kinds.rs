@@ -185,7 +185,11 @@ impl Tracker {
     /// Calls `reader` with the ledger, if the kind reports a status. The first call goes through all objects.
     pub(super) fn read(&self, collection: &Collection, reader: impl FnOnce(&Ledger)) {
         let Some(rule) = self.rule else { return };
-        if !self.books.lock().has_adopted {
+        let must_adopt = {
+            let mut books = self.books.lock();
+            books.ledger.take_omissions() || !books.has_adopted
+        };
+        if must_adopt {
             collection.snapshot().iter().for_each(|object| self.adopt(rule, collection, &object));
         }
         let mut books = self.books.lock();
@@ -199,7 +203,11 @@ impl Tracker {
     fn note(&self, rule: Rule, Change { before, after, .. }: &Change) {
         let Some(key) = after.as_ref().or(before.as_ref()).map(|object| object.key()) else { return };
         let read = |side: &Option<Arc<Object>>| rule.read(side.as_ref()?.json());
-        let (reading, mut books) = (read(after), self.books.lock());
+        let reading = read(after);
+        if reading.is_none() && after.is_some() {
+            return;
+        }
+        let mut books = self.books.lock();
         self.claim_name(&mut books, MOST_NAMED.1);
         let outcome = books.ledger.note(key, || read(before), reading, self.series.now());
         drop(books);

@@ -140,12 +140,12 @@ impl Measure {
     /// Hands `response` what is counted at its end.
     pub(crate) fn end(mut self, server: &Shared, inquiry: &Inquiry, response: Response) -> Response {
         let (code, place) = (response.status(), inquiry.route.as_ref().and_then(|route| place_of(server, route)));
-        let is_relayed = code.is_success() && response.extensions().get::<Relayed>().is_some();
+        let is_relayed = response.extensions().get::<Relayed>().is_some();
         let [group, version, resource, subresource] = match (&inquiry.route, place.as_deref()) {
             (Some(route), Some(place)) if !place.resource.is_custom || is_named(server, route) => address(route),
             (Some(_), Some(_)) => [OTHER, OTHER, OTHER, ""],
             // What lies below an aggregated API's version is its back end's to name, which may take any name.
-            (Some(route), None) if is_relayed => [route.group, route.version, OTHER, ""],
+            (Some(route), None) if is_relayed => [route.group, route.version, "", ""],
             (Some(_), None) => [""; 4],
             (None, _) => ["", "", "", PATHS.into_iter().find(|path| is_below(inquiry.path, path)).unwrap_or_default()],
         };
@@ -226,7 +226,7 @@ impl Measure {
         let is_apart = |user: &&User| matches!(inquiry.origin, Origin::Network { .. }) && !user.is_in("system:nodes");
         let Some(user) = inquiry.caller.get().filter(|_| tells && code.is_success()).filter(is_apart) else { return };
         let Some(tracker) = kinds.find(route.group, route.resource) else { return };
-        let identity = Identity::of(user, agent(inquiry));
+        let Some(identity) = Identity::of(user, agent(inquiry)) else { return };
         match route.verb {
             Verb::List => tracker.controllers.listed(identity, self.revision..=server.store.revision()),
             Verb::Watch => {

@@ -38,7 +38,8 @@ struct Controller {
 }
 
 impl Identity {
-    pub(super) fn of(user: &User, agent: &[u8]) -> Self {
+    /// `None` for a person, who may well edit a status and then watch.
+    pub(super) fn of(user: &User, agent: &[u8]) -> Option<Self> {
         let program = agent.split(|byte| b"/ ".contains(byte)).next().unwrap_or_default();
         // It reads as itself, and writes as an account for each controller.
         let is_manager = program == MANAGER.as_bytes()
@@ -46,7 +47,7 @@ impl Identity {
                 || split_account(user.name()).is_some_and(|(namespace, _)| namespace == "kube-system"));
         let mut hasher = DefaultHasher::new();
         (program, Some(user.name()).filter(|_| !is_manager)).hash(&mut hasher);
-        Self(hasher.finish())
+        (program != b"kubectl").then(|| Self(hasher.finish()))
     }
 }
 
@@ -83,7 +84,7 @@ mod tests {
     use super::*;
 
     fn identity(user: &str, agent: &str) -> Identity {
-        Identity::of(&User::new(user, [""; 0]), agent.as_bytes())
+        Identity::of(&User::new(user, [""; 0]), agent.as_bytes()).unwrap()
     }
 
     #[tokio::test(start_paused = true)]
@@ -91,7 +92,7 @@ mod tests {
         let (all, operator, at) = (Controllers::default(), identity("ann", "operator/1"), Revision::new);
         assert!(!all.watched(operator, None), "its first start");
         all.wrote_status(operator);
-        assert!(!all.watched(identity("ann", "kubectl/1"), None) && !all.watched(identity("bob", "operator/1"), None));
+        assert!(!all.watched(identity("ann", "k9s/1"), None) && !all.watched(identity("bob", "operator/1"), None));
         assert!(!all.watched(operator, Some(at(5))), "it resumes");
         all.listed(operator, at(8)..=at(9));
         assert!(!all.watched(operator, Some(at(5))), "a live read, and then it resumes");
@@ -104,6 +105,7 @@ mod tests {
 
     #[test]
     fn the_controller_manager_is_one_under_all_its_accounts() {
+        assert!(Identity::of(&User::new("ann", [""; 0]), b"kubectl/v1.34").is_none());
         let of = |user| identity(user, "kube-controller-manager/v1.34");
         assert!(of("system:kube-controller-manager") == of("system:serviceaccount:kube-system:job-controller"));
         assert!(of("system:kube-controller-manager") != of("system:serviceaccount:shop:default"));
