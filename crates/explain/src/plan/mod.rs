@@ -31,6 +31,3 @@ pub const CONTROLLERS: [&str; 13] = [
     "statefulset",
     "taint-eviction-controller",
 ];
-
-pub(crate) const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
-pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

@@ -13,10 +13,9 @@ use setpoint_api::Time;
 use setpoint_api::core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret};
 use setpoint_api::meta::v1::DeleteOptions;
 use setpoint_api::storage::v1::StorageClass;
-use setpoint_placement::volumes::{binds_late, class_of_claim};
+use setpoint_placement::volumes::{NO_PROVISIONER, SELECTED_NODE, binds_late, class_of_claim};
 use setpoint_reconcile::{Caches, Client, Error, Key, Method, Patch, Resource, Write};
 
-use super::{NO_PROVISIONER, SELECTED_NODE};
 use crate::references::{self, Reference};
 
 /// New pods have been ready for this long, so that no rollout waits for `minReadySeconds`.

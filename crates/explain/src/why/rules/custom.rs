@@ -2,17 +2,13 @@
 
 use serde_json::Value;
 use setpoint_api::Untyped;
+use setpoint_convergence::conditions::{BAD, GOOD};
 
 use super::super::Cause;
 use super::super::world::World;
 use super::status::{Condition, awaited, changed_at, unobserved};
 use super::{Verdict, explain, some, trouble, worst};
 use crate::text::brief;
-
-/// The first of these that an object has must be true, and none may be false.
-const GOOD: [&str; 8] =
-    ["Ready", "Available", "Healthy", "Succeeded", "Programmed", "Accepted", "Synced", "Reconciled"];
-const BAD: [&str; 4] = ["Stalled", "Degraded", "Failed", "Error"];
 
 pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
     let (conditions, status) = (Condition::all_of(object), object.content.get("status").unwrap_or(&Value::Null));

@@ -2,13 +2,12 @@
 
 use setpoint_api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use setpoint_api::storage::v1::StorageClass;
-use setpoint_placement::volumes::{binds_late, claim_names, class_of_claim};
+use setpoint_placement::volumes::{NO_PROVISIONER, SELECTED_NODE, binds_late, claim_names, class_of_claim};
 
 use super::super::finding::under;
 use super::super::world::{Found, World};
 use super::super::{Cause, Finding};
 use super::{Verdict, explain, references, some, status, trouble};
-use crate::plan::{NO_PROVISIONER, SELECTED_NODE};
 use crate::text::brief;
 
 /// What keeps the claims of a pod from being bound.
