@@ -5,7 +5,8 @@
 //! plan:  API ─▶ Replica ─▶ a sandbox ─▶ Trial: settle, apply, settle ─▶ Forecast, with the findings of `why`
 //! ```
 //!
-//! A rule is a function of what has been read. What it asks for and does not find is fetched, and it runs again.
+//! A rule is a function of what has been read. What it asks for and does not find is fetched, and it runs again. For
+//! questions that are asked again and again, an [`Inquirer`](why::Inquirer) looks in the caller's memory first.
 
 pub mod history;
 pub mod plan;

@@ -53,13 +53,14 @@ mod driver;
 mod election;
 mod events;
 mod key;
+mod meter;
 mod queue;
 mod write;
 
 pub use cache::{Cache, Cached, Caches, Index, Selectors, label_terms, selector_terms};
 pub use client::{
-    Client, ConnectError, Connection, Discovered, Discovery, Door, Error, Query, RateLimit, Readiness, Reply,
-    RequestBody, Resource, SHARED_NAME,
+    Client, ConnectError, Connection, Discovered, Discovery, Door, Error, Follower, News, Query, RateLimit, Readiness,
+    Reply, RequestBody, Resource, SHARED_NAME,
 };
 pub use decision::{Decision, Failure, HasStatus, Turn};
 pub use driver::Driver;
@@ -67,6 +68,7 @@ pub use election::{Deposed, Election, Fence};
 pub use events::{Note, Recorder};
 pub use http::Method;
 pub use key::Key;
+pub use meter::count_panic;
 pub use queue::Queue;
 pub use tokio_util::sync::CancellationToken;
 pub use write::{Action, Patch, Verb, Write};

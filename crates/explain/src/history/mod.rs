@@ -1,5 +1,6 @@
 //! Who changed an object, from a Setpoint server, and the way back.
 
+mod outline;
 mod revival;
 mod show;
 mod undo;
@@ -89,6 +90,12 @@ impl History {
 }
 
 impl Entry {
+    /// Its action in words, which tell the beginning of a deletion from any other change.
+    fn deed(&self) -> &str {
+        let marks = |change: &Change| change.before.is_none() && change.path == ["metadata", "deletionTimestamp"];
+        if self.changes.iter().any(marks) { "marked for deletion" } else { &self.action }
+    }
+
     /// Such as `alice (kubectl-edit)`.
     pub(crate) fn author(&self) -> String {
         if self.manager.is_empty() { self.user.clone() } else { format!("{} ({})", self.user, self.manager) }

@@ -29,11 +29,7 @@ impl History {
                 "#{}  {}  {} by {}",
                 entry.revision,
                 entry.time,
-                if entry.changes.iter().any(|it| it.before.is_none() && it.path == ["metadata", "deletionTimestamp"]) {
-                    "marked for deletion"
-                } else {
-                    &entry.action
-                },
+                entry.deed(),
                 entry.author()
             )));
             let changes = Vec::from_iter(entry.changes.iter().filter(|change| !change.is_echo()));

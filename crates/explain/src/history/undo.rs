@@ -135,7 +135,7 @@ impl History {
 }
 
 /// `None` if the field is not as the change left it.
-fn revert(object: &mut Value, change: &Change) -> Option<()> {
+pub(super) fn revert(object: &mut Value, change: &Change) -> Option<()> {
     let (last, parents) = change.path.split_last()?;
     let parent = parents.iter().try_fold(object, child)?;
     let held = child(parent, last)?;

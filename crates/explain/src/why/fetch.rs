@@ -1,7 +1,7 @@
 //! The requests behind what the rules have asked for.
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use setpoint_api::core::v1::Event;
 use setpoint_api::json;
 use setpoint_api::meta::v1::PartialObjectMetadata;
@@ -11,15 +11,26 @@ use super::world::{Reply, Want};
 
 const AT_ONCE: usize = 16;
 
-/// A refusal is a reply, since the rest may still be enough. A server that cannot be reached is an error.
 pub(super) async fn all(client: &Client, wants: Vec<Want>) -> Result<Vec<(Want, Reply)>, Error> {
-    let replies = stream::iter(wants).map(async |want| match one(client, &want).await {
-        Ok(objects) => Ok((want, Ok(objects))),
-        Err(error) if error.is_not_found() => Ok((want, Ok(Vec::new()))),
-        Err(error @ (Error::Refused(_) | Error::Request(_))) => Ok((want, Err(error.to_string()))),
-        Err(error) => Err(error),
+    each(client, wants).try_collect().await
+}
+
+/// A refusal is a reply, since the rest may still be enough. A server that cannot be reached is an error.
+pub(super) fn each(client: &Client, wants: Vec<Want>) -> impl Stream<Item = Result<(Want, Reply), Error>> {
+    let replies = stream::iter(wants).map(move |want| async move {
+        match one(client, &want).await {
+            Ok(objects) => Ok((want, Ok(objects))),
+            Err(error) if error.is_not_found() => Ok((want, Ok(Vec::new()))),
+            Err(error @ (Error::Refused(_) | Error::Request(_))) => Ok((want, Err(error.to_string()))),
+            Err(error) => Err(error),
+        }
     });
-    replies.buffer_unordered(AT_ONCE).try_collect().await
+    replies.buffer_unordered(AT_ONCE)
+}
+
+/// The only Events that the rules read.
+pub(super) fn warnings() -> Query {
+    Query::field("type", "Warning")
 }
 
 async fn one(client: &Client, want: &Want) -> Result<Vec<Bytes>, Error> {
@@ -30,7 +41,7 @@ async fn one(client: &Client, want: &Want) -> Result<Vec<Bytes>, Error> {
             reply => Ok(vec![reply?.bytes().clone()]),
         };
     }
-    let only = if want.is_for::<Event>() { Query::field("type", "Warning") } else { Query::default() };
+    let only = if want.is_for::<Event>() { warnings() } else { Query::default() };
     let query = Query { namespace: want.namespace.clone(), ..only };
     let text = |mut object: PartialObjectMetadata| {
         // kubectl keeps a Secret's values in one.

@@ -4,6 +4,8 @@ mod answer;
 mod cause;
 mod fetch;
 mod finding;
+mod followed;
+mod live;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -12,6 +14,8 @@ mod world;
 pub use answer::Answer;
 pub(crate) use cause::{Cause, Outlook};
 pub(crate) use finding::{Finding, Name};
+pub use followed::Followed;
+pub use live::{Inquirer, Mirror};
 use setpoint_api::Time;
 use setpoint_api::core::v1::Namespace;
 use setpoint_reconcile::{Client, Discovered, Discovery, Key};

@@ -3,6 +3,7 @@
 use std::any::TypeId;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use setpoint_api::core::v1::Event;
@@ -34,6 +35,17 @@ impl Shape {
         };
         Self { id: TypeId::of::<T>(), decode }
     }
+
+    pub(super) fn is<T: Object>(self) -> bool {
+        self.id == TypeId::of::<T>()
+    }
+
+    /// The items of a list do not name their kind, and the rules need it.
+    pub(super) fn read(self, text: &[u8], resource: &Resource, kind: &str) -> Decoded {
+        let mut object = (self.decode)(text)?;
+        *object.type_meta_mut() = TypeMeta::new(&resource.api_version(), kind);
+        Ok(object)
+    }
 }
 
 /// A request.
@@ -55,10 +67,18 @@ impl Want {
     pub(super) fn is_for<T: Object>(&self) -> bool {
         self.shape == TypeId::of::<T>()
     }
+
+    /// Whether objects that were read in `shape` have all that it asks for.
+    pub(super) fn is_met_by(&self, shape: Shape) -> bool {
+        !self.is_for_history() && (self.shape == shape.id || self.is_for::<PartialObjectMetadata>())
+    }
 }
 
 /// The objects as JSON, or why the server has refused them.
 pub(super) type Reply = Result<Vec<Bytes>, String>;
+
+/// The same, decoded.
+pub(super) type Objects = Result<Vec<Arc<dyn Object>>, String>;
 
 pub(super) enum Found<T> {
     Is(T),
@@ -75,7 +95,7 @@ impl<T> Found<T> {
 
 /// Sorted by namespace and name.
 struct Listing {
-    objects: Vec<Box<dyn Object>>,
+    objects: Vec<Arc<dyn Object>>,
     by_owner: HashMap<String, Vec<usize>>,
 }
 
@@ -107,13 +127,21 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn learn(&mut self, want: Want, reply: Reply) {
-        let Some(shape) = self.wanted.get_mut().remove(&want) else { return };
-        let objects = reply.and_then(|texts| texts.iter().map(|text| (shape.decode)(text)).collect());
-        let listing = objects.map(|mut objects: Vec<Box<dyn Object>>| {
+        let objects = self.decode(&want, reply);
+        self.take(want, objects);
+    }
+
+    pub(super) fn decode(&self, want: &Want, reply: Reply) -> Objects {
+        let shape = *self.wanted.borrow().get(want).ok_or("it was not asked for")?;
+        reply?.iter().map(|text| shape.read(text, &want.resource, &want.kind).map(Arc::from)).collect()
+    }
+
+    pub(super) fn take(&mut self, want: Want, objects: Objects) {
+        self.wanted.get_mut().remove(&want);
+        let listing = objects.map(|mut objects| {
             objects.sort_by(|one, other| place(&**one).cmp(&place(&**other)));
             let mut by_owner = HashMap::<_, Vec<_>>::new();
-            for (position, object) in objects.iter_mut().enumerate() {
-                *object.type_meta_mut() = TypeMeta::new(&want.resource.api_version(), &want.kind);
+            for (position, object) in objects.iter().enumerate() {
                 for owner in &object.metadata().owner_references {
                     by_owner.entry(owner.uid.clone()).or_default().push(position);
                 }
@@ -206,10 +234,8 @@ impl<'a> World<'a> {
         kinds.flat_map(|kind| self.dependents(&Source::of_any(kind), owner)).collect()
     }
 
-    /// Without Events, which nothing waits for.
     pub(super) fn stored_kinds(&self) -> impl Iterator<Item = &'a Discovered> + use<'a> {
-        let kinds = self.discovery.resources.iter().filter(|it| it.preferred && it.supports(&["list", "delete"]));
-        kinds.filter(|it| it.kind != "Event")
+        stored_kinds(self.discovery)
     }
 
     /// The latest Warning about `object` that is `wanted`.
@@ -264,6 +290,12 @@ impl<'a> World<'a> {
         }
         known?.as_ref().ok()
     }
+}
+
+/// Without Events, which nothing waits for.
+pub(super) fn stored_kinds(discovery: &Discovery) -> impl Iterator<Item = &Discovered> {
+    let kinds = discovery.resources.iter().filter(|it| it.preferred && it.supports(&["list", "delete"]));
+    kinds.filter(|it| it.kind != "Event")
 }
 
 fn place(object: &dyn Object) -> (&str, &str) {

@@ -8,5 +8,6 @@ mod client;
 mod driver;
 mod election;
 mod events;
+mod follow;
 mod queue;
 mod server;
