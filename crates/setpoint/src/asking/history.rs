@@ -15,13 +15,13 @@ async fn read(flags: &flags::History) -> Result<(Cluster, History), AskError> {
 
 pub(crate) async fn history(flags: flags::History) -> Result<(), Error> {
     let (_, history) = read(&flags).await?;
-    conclude(flags.asking.output, true, history.to_json(), |style| history.to_text(style))
+    conclude(flags.answering.output, true, history.to_json(), |style| history.to_text(style))
 }
 
 pub(crate) async fn undo(flags: flags::Undo) -> Result<(), Error> {
     let (cluster, history) = read(&flags.history).await?;
     let done = history.undo(&cluster.client, flags.to.as_deref()).await.map_err(AskError::from)?;
-    match flags.history.asking.output {
+    match flags.history.answering.output {
         flags::Output::Json => console::say(serde_json::json!({"restored": true, "message": done})),
         flags::Output::Text => console::say(done),
     }

@@ -1,7 +1,8 @@
-//! `why`, `plan`, `history` and `undo`, which are clients of a cluster with their caller's own rights.
+//! `why`, `plan`, `history`, `undo` and `console`, which are clients of a cluster with their caller's own rights.
 
 mod history;
 mod naming;
+mod page;
 mod plan;
 mod sandbox;
 mod why;
@@ -10,6 +11,7 @@ use std::io::{self, IsTerminal};
 
 pub(crate) use history::{history, undo};
 use kube::config::Kubeconfig;
+pub(crate) use page::console;
 pub(crate) use plan::plan;
 use serde_json::Value;
 use setpoint_explain::Style;
@@ -31,11 +33,14 @@ pub(crate) enum AskError {
     NoName(String),
     #[error("{}", Vec::from_iter(.0.to_string().lines().map(console::inert)).join("\n"))]
     Explain(#[from] setpoint_explain::Error),
+    #[error(transparent)]
+    Console(#[from] setpoint_console::Error),
 }
 
 struct Cluster {
     client: Client,
     discovery: Discovery,
+    context: String,
     namespace: String,
 }
 
@@ -47,7 +52,7 @@ impl Cluster {
         let name = flags.context.clone().or(file.current_context.take()).unwrap_or_default();
         let context = file.contexts.iter().find(|it| it.name == name).and_then(|it| it.context.clone());
         let context = context.ok_or_else(|| unusable(&format_args!("it has no context {name:?}")))?;
-        file.current_context = Some(name);
+        file.current_context = Some(name.clone());
         if flags.as_user.is_some() {
             let user = file.auth_infos.iter_mut().find(|it| Some(&it.name) == context.user.as_ref());
             let user = user
@@ -59,7 +64,7 @@ impl Cluster {
         let client = Connection::from_parsed(file, None).await.map_err(|cause| unusable(&cause))?.client("setpoint");
         let namespace = flags.namespace.iter().chain(&context.namespace).find(|it| !it.is_empty());
         let namespace = namespace.map_or("default", String::as_str).into();
-        Ok(Self { discovery: client.discover().await.map_err(AskError::Discovery)?, client, namespace })
+        Ok(Self { discovery: client.discover().await.map_err(AskError::Discovery)?, client, context: name, namespace })
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) async fn plan(flags: flags::Plan, roles: &mut Tasks) -> Result<(), Er
         forecast = trying => forecast.map_err(AskError::from)?,
         error = roles.failure() => return Err(error),
     };
-    conclude(flags.asking.output, forecast.converges(), forecast.to_json(), |style| forecast.to_text(style))
+    conclude(flags.answering.output, forecast.converges(), forecast.to_json(), |style| forecast.to_text(style))
 }
 
 fn subject_of(target: &Target) -> Subject {

@@ -16,5 +16,5 @@ pub(crate) async fn why(flags: flags::Why) -> Result<(), Error> {
         None => Question::All(cluster.namespace.clone()),
     };
     let answer = ask(&cluster.client, &cluster.discovery, &question).await.map_err(AskError::from)?;
-    conclude(flags.asking.output, answer.has_converged(), answer.to_json(), |style| answer.to_text(style))
+    conclude(flags.answering.output, answer.has_converged(), answer.to_json(), |style| answer.to_text(style))
 }

@@ -28,6 +28,11 @@ pub(crate) struct Asking {
     /// A group to act in; may be repeated
     #[arg(long, value_name = "GROUP", requires = "as_user")]
     pub(crate) as_group: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+#[group(skip)]
+pub(crate) struct Answering {
     /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub(crate) output: Output,
@@ -46,6 +51,8 @@ pub(crate) struct Why {
     pub(crate) all_namespaces: bool,
     #[command(flatten)]
     pub(crate) asking: Asking,
+    #[command(flatten)]
+    pub(crate) answering: Answering,
 }
 
 #[derive(Debug, Args)]
@@ -55,6 +62,8 @@ pub(crate) struct Plan {
     pub(crate) filename: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) asking: Asking,
+    #[command(flatten)]
+    pub(crate) answering: Answering,
 }
 
 #[derive(Debug, Args)]
@@ -68,6 +77,8 @@ pub(crate) struct History {
     pub(crate) name: Option<String>,
     #[command(flatten)]
     pub(crate) asking: Asking,
+    #[command(flatten)]
+    pub(crate) answering: Answering,
 }
 
 #[derive(Debug, Args)]
@@ -77,4 +88,19 @@ pub(crate) struct Undo {
     /// Restore the version that this entry of `setpoint history` left [default: take back the last change]
     #[arg(long, visible_alias = "to-revision", value_name = "REVISION")]
     pub(crate) to: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Console {
+    #[command(flatten)]
+    pub(crate) asking: Asking,
+    /// Everything in the cluster
+    #[arg(short = 'A', long, action = ArgAction::Set, default_value_t = false)]
+    pub(crate) all_namespaces: bool,
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long, value_name = "PORT")]
+    pub(crate) port: Option<u16>,
+    /// Only print the link, even on a desktop
+    #[arg(long, action = ArgAction::Set, default_value_t = false)]
+    pub(crate) no_browser: bool,
 }
