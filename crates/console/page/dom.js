@@ -69,7 +69,9 @@ function update(node, identity, part) {
     // First, since a select's value must be among its options.
     draw(node, part.children);
     for (const name of Object.keys({ ...before, ...part.attributes })) {
-      if (name !== "key" && part.attributes[name] !== before[name]) set(node, name, part.attributes[name]);
+      // A field's value can differ from what was drawn, so it is always set.
+      const differs = name === "value" || part.attributes[name] !== before[name];
+      if (name !== "key" && differs) set(node, name, part.attributes[name]);
     }
   }
   return node;
@@ -85,7 +87,7 @@ function set(element, name, value) {
     Object.assign(element, { [name]: value ?? null });
   } else if (name === "value" && (element instanceof HTMLInputElement || element instanceof HTMLSelectElement)) {
     // Whoever is typing is ahead of the page.
-    if (element !== document.activeElement) element.value = String(value ?? "");
+    if (element !== document.activeElement && element.value !== String(value ?? "")) element.value = String(value ?? "");
   } else if (value === null || value === undefined || value === false) {
     element.removeAttribute(name);
   } else {

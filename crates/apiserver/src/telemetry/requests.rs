@@ -214,7 +214,9 @@ impl Measure {
         match code {
             StatusCode::TOO_MANY_REQUESTS => _ = kinds.series.throttled.get(labels()).inc(),
             // A stranger must not be able to raise an alert.
-            StatusCode::FORBIDDEN if known_caller(inquiry).is_some() => _ = kinds.series.forbidden.get(labels()).inc(),
+            StatusCode::FORBIDDEN if known_caller(inquiry).is_some() && !is_survey(inquiry, route) => {
+                _ = kinds.series.forbidden.get(labels()).inc()
+            }
             _ => {}
         }
         let tells = match route.verb {
@@ -239,6 +241,11 @@ impl Measure {
             _ => tracker.controllers.wrote_status(identity),
         }
     }
+}
+
+/// `why` and the console try every kind, and expect to be refused some.
+fn is_survey(inquiry: &Inquiry, route: &Route) -> bool {
+    matches!(route.verb, Verb::List | Verb::Watch) && agent(inquiry).starts_with(b"setpoint/")
 }
 
 fn known_caller<'a>(inquiry: &'a Inquiry) -> Option<&'a User> {

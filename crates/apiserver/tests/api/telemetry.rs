@@ -88,6 +88,7 @@ async fn no_caller_can_make_up_a_series_or_read_them_without_the_right() {
         }
         Scrape::of(&api).await
     };
+    assert_eq!(stranger.with("user-agent", "setpoint/1").send("GET po", NONE).await.code, 403);
     let scrape = ask("madeup").await;
     assert!(!scrape.0.contains("madeup"));
     assert_eq!(scrape.sum("setpoint_forbidden_requests_total", r#"kind="Pod""#), Some(2.0));

@@ -37,6 +37,7 @@ async fn count_each_second(cluster: &Cluster) {
 async fn follow_kinds(cluster: &Arc<Cluster>, discovery: Discovery) {
     let mut feeds = Feeds::default();
     feeds.fit(cluster, discovery);
+    let mut answered = now();
     loop {
         sleep(SHORTEST_PAUSE).await;
         if cluster.known().outage.is_none() {
@@ -52,7 +53,11 @@ async fn follow_kinds(cluster: &Arc<Cluster>, discovery: Discovery) {
             Err(error) if is_refusal(&error) => None,
             Err(error) => Some(error.to_string()),
         };
-        cluster.update(|known| known.note_contact(trouble, now() as i64));
+        // An outage may have begun at any time since the last answer.
+        if trouble.is_none() {
+            answered = now();
+        }
+        cluster.update(|known| known.note_contact(trouble, answered as i64));
     }
 }
 

@@ -55,7 +55,10 @@ impl Note {
                 let pods = it.spec.template.as_ref().map(|template| &template.spec);
                 Self::pods(pods, it.status.available_replicas, it.spec.replicas, "available")
             },
-            |it: Job| Self::pods(Some(&it.spec.template.spec), it.status.succeeded, it.spec.completions, "succeeded"),
+            |it: Job| match it.spec.suspend {
+                Some(true) => Self::words("Suspended".into()),
+                _ => Self::pods(Some(&it.spec.template.spec), it.status.succeeded, it.spec.completions, "succeeded"),
+            },
             |it: CronJob| Self::words(it.spec.schedule.clone()),
             |it: Service| Self::words(it.spec.type_.clone()),
             |it: PersistentVolumeClaim| Self::words(it.status.phase.clone()),

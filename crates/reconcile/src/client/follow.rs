@@ -16,6 +16,7 @@ use crate::Key;
 const WATCH_LIFETIME: std::ops::Range<u64> = 18..26;
 /// For a server that does not end a watch when it is asked to.
 const GRACE: Duration = Duration::from_secs(3);
+const _: () = assert!(WATCH_LIFETIME.end + GRACE.as_secs() <= 30, "what `Follower` promises");
 /// The least time from one watch to the next.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 

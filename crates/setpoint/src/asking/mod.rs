@@ -31,6 +31,8 @@ pub(crate) enum AskError {
     UnknownKind(String),
     #[error("{0:?} names no object\n  Give KIND/NAME, such as deployment/web.")]
     NoName(String),
+    #[error("the namespace {0:?} {1}\n  Give one from `kubectl get namespaces`, or -A.")]
+    Namespace(String, setpoint_api::names::NameError),
     #[error("{}", Vec::from_iter(.0.to_string().lines().map(console::inert)).join("\n"))]
     Explain(#[from] setpoint_explain::Error),
     #[error(transparent)]

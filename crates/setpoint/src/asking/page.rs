@@ -1,5 +1,6 @@
 //! `setpoint console`.
 
+use setpoint_api::names;
 use setpoint_console::{Console, Launch, Scope};
 
 use super::{AskError, Cluster};
@@ -10,6 +11,9 @@ use crate::{Error, flags};
 pub(crate) async fn console(flags: flags::Console) -> Result<(), Error> {
     let Cluster { client, discovery, context, namespace } = Cluster::reach(&flags.asking).await?;
     let namespace = if flags.all_namespaces { String::new() } else { namespace };
+    if let Some(Err(why)) = (!namespace.is_empty()).then(|| names::dns_label(&namespace)) {
+        return Err(AskError::Namespace(namespace, why).into());
+    }
     let scope = Scope { context, namespace, acting_as: flags.asking.as_user };
     let started = Console::start(client, discovery, scope, flags.port.unwrap_or_default()).await;
     let console = started.map_err(AskError::from)?;
