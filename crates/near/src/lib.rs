@@ -2,6 +2,11 @@
 
 use setpoint_api::Map;
 
+/// Whether `labels` meet every demand of `selector`.
+pub fn selects(selector: &Map<String>, labels: &Map<String>) -> bool {
+    selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
 /// Whether one could be a slip of the finger for the other.
 pub fn is_slip(one: &str, other: &str) -> bool {
     let edits = strsim::osa_distance(&one.to_lowercase(), &other.to_lowercase());

@@ -53,9 +53,7 @@ fn find(call: &Call, selector: &Map<String>) -> Option<Miss> {
     let templates =
         workloads.take(MOST_WORKLOADS + 1).map(|it| serde_json::from_slice::<Part>(it.json()).ok()?.spec?.spec);
     let mut all = Vec::from_iter(templates.flatten().map(|template| template.metadata.labels));
-    if all.len() > MOST_WORKLOADS
-        || all.iter().any(|labels| selector.iter().all(|(key, it)| labels.get(key) == Some(it)))
-    {
+    if all.len() > MOST_WORKLOADS || all.iter().any(|labels| setpoint_near::selects(selector, labels)) {
         return None;
     }
     let mut own = Vec::from_iter(pods());

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use setpoint_api::apiextensions::v1::CustomResourceDefinition;
-use setpoint_api::{json, table};
+use setpoint_api::json;
 use setpoint_reconcile::{Client, Discovery, Key, Query, Resource};
 
 use crate::Error;
@@ -82,7 +82,7 @@ impl Replica {
             if subject.is_some() || EVERYWHERE.contains(&&*name) || NEARBY.contains(&&*name) {
                 // A built-in kind is stored in its preferred version, and a custom one can be in any.
                 let resource =
-                    subject.map(|it| &it.resource).filter(|it| built_in(it).is_none()).unwrap_or(&kind.resource);
+                    subject.map(|it| &it.resource).filter(|it| it.built_in().is_none()).unwrap_or(&kind.resource);
                 kinds.insert(resource.clone(), kind.kind.clone());
             }
         }
@@ -91,7 +91,7 @@ impl Replica {
         let lists: Result<Vec<_>, Error> = lists.buffer_unordered(AT_ONCE).try_collect().await;
         for ((texts, gap), resource, kind) in lists? {
             replica.unforeseen.extend(gap);
-            if built_in(&resource).is_none() {
+            if resource.built_in().is_none() {
                 replica.add_definition(client, &resource).await?;
             }
             texts.iter().for_each(|text| replica.add(&resource, &kind, text, subjects));
@@ -178,8 +178,4 @@ async fn read(client: &Client, resource: &Resource, namespace: &str) -> Result<V
         return client.list_json(resource, &query).await;
     }
     Ok(client.list_metadata(resource, &query).await?.iter().map(|it| json::to_vec(it).into()).collect())
-}
-
-pub(super) fn built_in(resource: &Resource) -> Option<&'static table::Resource> {
-    table::resources().find(|it| it.group == resource.group && it.plural == resource.plural)
 }

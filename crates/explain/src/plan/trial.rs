@@ -10,7 +10,6 @@ use setpoint_reconcile::{Caches, CancellationToken, Client, Method, Resource};
 use tokio::time::{Instant, sleep};
 
 use super::forecast::{Action, Change, Forecast};
-use super::replica::built_in;
 use super::stand_ins::StandIns;
 use super::tally::Tally;
 use super::{Replica, Subject, difference};
@@ -73,7 +72,7 @@ impl Trial {
         if is_secret {
             self.cannot_foresee("whether a Secret that exists is immutable, or of another type".into());
         }
-        if built_in(&subject.resource).is_none() {
+        if subject.resource.built_in().is_none() {
             self.cannot_foresee(format!("what the operator of {} does", subject.resource));
         }
         self.changes.push(Change { object: Name::new(&subject.kind, &subject.key), action, fields });
@@ -121,7 +120,7 @@ impl Trial {
     async fn findings(&self) -> Result<Vec<Finding>, Error> {
         let discovery = self.client.discover().await?;
         let is_custom =
-            |kind: &str| discovery.resources.iter().any(|it| it.kind == kind && built_in(&it.resource).is_none());
+            |kind: &str| discovery.resources.iter().any(|it| it.kind == kind && it.resource.built_in().is_none());
         let mut findings = why::ask(&self.client, &discovery, &Question::All(String::new())).await?.findings;
         findings.retain(|finding| {
             let is_an_operators = finding.chain.last().is_some_and(|link| is_custom(&link.first.kind));

@@ -30,6 +30,12 @@ impl Resource {
         K::RESOURCE.into()
     }
 
+    /// What is known of it, unless it is a custom one: in its own version, or else in another.
+    pub fn built_in(&self) -> Option<&'static table::Resource> {
+        let versions = table::resources().filter(|it| it.group == self.group && it.plural == self.plural);
+        versions.min_by_key(|it| it.version != self.version)
+    }
+
     /// The `apiVersion` of its objects.
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }

@@ -43,7 +43,7 @@ impl Applied {
     }
 
     fn is_custom(&self) -> bool {
-        object::built_in(&self.resource).is_none()
+        self.resource.built_in().is_none()
     }
 
     /// Caches hold only the metadata of custom resources, so this asks the server.

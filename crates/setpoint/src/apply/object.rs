@@ -1,7 +1,7 @@
 //! Applies one object, and records it in the annotation that `kubectl apply` keeps, so the two can take turns.
 
 use serde_json::{Value, json};
-use setpoint_api::{json, table};
+use setpoint_api::json;
 use setpoint_reconcile::{Client, Error, Key, Method, Resource};
 
 use super::manifests::Manifest;
@@ -46,7 +46,7 @@ impl Target {
     }
 
     pub(crate) fn is_custom(&self) -> bool {
-        built_in(&self.resource).is_none()
+        self.resource.built_in().is_none()
     }
 
     pub(crate) fn body_mut(&mut self) -> &mut Value {
@@ -99,17 +99,12 @@ impl Target {
         let record = annotations.and_then(|annotations| annotations.remove(LAST_APPLIED));
         let last = record.as_ref().and_then(Value::as_str).and_then(|last| serde_json::from_str(last).ok());
         // A custom resource has no type here, which makes this a JSON merge patch.
-        merge(&mut live, &last.unwrap_or_default(), wanted, built_in(&self.resource).map(|facts| facts.object_type));
+        merge(&mut live, &last.unwrap_or_default(), wanted, self.resource.built_in().map(|facts| facts.object_type));
         merge(&mut live, &Value::Null, &json!({"metadata": {"resourceVersion": version, "uid": uid}}), None);
         let stored = exchange(client, Method::PUT, &(path + OPTIONS), Some(&live)).await?;
         let outcome = if stored["metadata"]["resourceVersion"] == version { "unchanged" } else { "configured" };
         Ok((outcome, stored))
     }
-}
-
-/// What is known of a resource, unless it is a custom one.
-pub(super) fn built_in(resource: &Resource) -> Option<&'static table::Resource> {
-    table::resources().find(|known| Resource::from(*known) == *resource)
 }
 
 pub(super) async fn get(client: &Client, resource: &Resource, key: &Key) -> Result<Value, Error> {

@@ -87,3 +87,10 @@ async fn a_browser_is_given_a_private_file_and_not_the_token() {
     console.link(1).await;
     assert!(fs::metadata(file).is_err());
 }
+
+#[tokio::test]
+async fn a_name_that_no_namespace_can_have_is_refused() {
+    let stage = Stage::new("").await;
+    let refusal = stage.home.spawn("console --kubeconfig=data/kubeconfig --no-browser -n a/b").refusal().await;
+    assert!(refusal.contains("the namespace \"a/b\""), "{refusal}");
+}

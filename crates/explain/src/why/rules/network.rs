@@ -7,6 +7,7 @@ use setpoint_api::meta::v1::ObjectMeta;
 use setpoint_api::networking::v1::{Ingress, IngressClass, IngressServiceBackend};
 use setpoint_api::policy::v1::PodDisruptionBudget;
 use setpoint_api::{IntOrString, Map, Object, Selector, Time};
+use setpoint_near::selects;
 
 use super::super::finding::under;
 use super::super::world::{Found, World};
@@ -16,10 +17,6 @@ use super::status::{self, CONTROLLER_MANAGER, changed_at};
 use super::{Verdict, explain, explain_all, references, some};
 
 const NO_ENDPOINTS: &str = "it has no ready endpoints";
-
-fn selects(selector: &Map<String>, labels: &Map<String>) -> bool {
-    selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-}
 
 pub(super) fn judge_service(world: &World, service: &Service) -> Verdict {
     let (spec, since) = (&service.spec, changed_at(&service.metadata));

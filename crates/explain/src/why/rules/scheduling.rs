@@ -61,7 +61,7 @@ fn hopeless(world: &World, pod: &Pod, nodes: &[&Node]) -> Option<Cause> {
 
 /// For a `selector` that no node matches, and one nearly does.
 pub(super) fn missed_nodes(selector: &setpoint_api::Map<String>, nodes: &[&Node]) -> Option<Cause> {
-    let is_met = nodes.iter().any(|node| selector.iter().all(|(key, it)| node.metadata.labels.get(key) == Some(it)));
+    let is_met = nodes.iter().any(|node| setpoint_near::selects(selector, &node.metadata.labels));
     let miss = setpoint_near::miss(selector, nodes.iter().map(|node| &node.metadata.labels)).filter(|_| !is_met)?;
     Some(Cause::SelectorMiss { wanted: miss.wanted, found: miss.found, target: "node".into() })
 }
