@@ -67,12 +67,16 @@ async fn an_alert_fires_when_the_controllers_stop_and_all_that_is_shipped_finds_
     prometheus.wait_for(&format!("absent({stopped})")).await;
 }
 
-/// Brings about what has no series until it has happened: a rollout, a drift, and a request that fails.
+/// Brings about what has no series until it has happened: rollouts, a drift, and a request that fails.
 async fn exercise(admin: &Api) {
     admin.create(DEPLOYMENTS, deployment("web", 2)).await;
     admin.wait_for_rollout("web").await;
     let pod = format!("{PODS}/{}", admin.column(PODS, "/metadata/name").await[0]);
     admin.send(Method::DELETE, &pod, None).await.unwrap();
+    let Value::Object(mut spec) = deployment("agent", 0)["spec"].take() else { panic!() };
+    spec.remove("replicas");
+    let daemons = json!({"metadata": {"name": "agent"}, "spec": spec});
+    admin.create("/apis/apps/v1/namespaces/default/daemonsets", daemons).await;
 
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
     let webhook = json!({
