@@ -38,9 +38,14 @@ async fn usage_is_never_too_low_while_pods_come_and_go() {
     let audit = async || {
         let quota = api.get(QUOTA).await;
         let version = quota["metadata"]["resourceVersion"].as_str().unwrap();
-        let pods = api.column(&format!("{PODS}?resourceVersion={version}&resourceVersionMatch=Exact"), "/kind").await;
+        let pods = api
+            .column(
+                &format!("{PODS}?resourceVersion={version}&resourceVersionMatch=Exact"),
+                "/metadata/deletionTimestamp",
+            )
+            .await;
         let used: usize = quota["status"]["used"]["pods"].as_str().unwrap().parse().unwrap();
-        assert!(pods.len() <= used && used <= 5, "{} pods, and {used} are charged", pods.len());
+        assert!(pods.len() <= used && used <= 5, "{used} are charged, and the pods are to go at {pods:?}");
     };
     let churn = async || {
         for _ in 0..10 {
