@@ -33,7 +33,7 @@ pub(crate) enum PortError {
 /// Opens the port, if the flags ask for one. `client` has no fence, so that a standby can check callers too.
 pub(crate) fn start(flags: &RolePort, client: Client, tasks: &mut Tasks) -> Result<(), Error> {
     let Some(address) = flags.address() else { return Ok(()) };
-    let settings = flags.settings()?;
+    let settings = flags.tls.settings()?;
     let (listener, _) = listen::listen(address, None).map_err(|error| match error {
         ListenError::InUse(address) => Error::from(PortError::InUse(address)),
         other => other.into(),

@@ -77,7 +77,7 @@ impl Feed {
         loop {
             match self.follow().await {
                 Ok(()) => {}
-                Err(error) if error.code() == Some(410) || error.has_cause("ResourceVersionTooLarge") => {
+                Err(error) if error.needs_new_list() => {
                     tracing::debug!(resource = %self.resource, %error, "listing again");
                     self.version = None;
                     if !told.is_empty() {

@@ -68,6 +68,11 @@ impl Error {
         matches!(self, Self::Transport(_) | Self::Timeout(_)) || self.code().is_some_and(|code| code >= 500)
     }
 
+    /// Whether a watch cannot go on from its version, which the server has forgotten or never had.
+    pub(crate) fn needs_new_list(&self) -> bool {
+        self.code() == Some(410) || self.has_cause("ResourceVersionTooLarge")
+    }
+
     pub(crate) fn has_cause(&self, reason: &str) -> bool {
         let details = self.status().and_then(|status| status.details.as_deref());
         details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == reason))

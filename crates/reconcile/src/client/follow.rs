@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Method;
-use http_body_util::BodyExt;
 use setpoint_api::json;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
-use super::watch::Lines;
-use super::{Client, Error, Form, Head, Query, ReplyBody, Resource, read_event, within};
+use super::watch::Watch;
+use super::{Client, Error, Form, Head, Query, Resource, read_event};
 use crate::Key;
 
 /// In seconds. A server checks the right to watch only when a watch begins, so none may last long.
@@ -43,12 +40,6 @@ pub enum News<T> {
     Deleted(Key),
 }
 
-struct Watch {
-    body: ReplyBody,
-    lines: Lines,
-    deadline: Instant,
-}
-
 impl Client {
     /// Nothing is sent yet.
     pub fn follow(&self, resource: Resource, query: Query, only_metadata: bool) -> Follower {
@@ -68,7 +59,7 @@ impl Follower {
                 Ok(None) => {}
                 Err(error) => {
                     (self.version, self.watch) = (None, None);
-                    if !(was_listed && (error.code() == Some(410) || error.has_cause("ResourceVersionTooLarge"))) {
+                    if !(was_listed && error.needs_new_list()) {
                         return Err(error);
                     }
                 }
@@ -78,7 +69,10 @@ impl Follower {
 
     async fn step<T>(&mut self, read: &impl Fn(&[u8]) -> Option<T>) -> Result<Option<News<T>>, Error> {
         if let Some(watch) = &mut self.watch {
-            let Some(line) = watch.next().await? else {
+            tokio::task::consume_budget().await;
+            // Its own timeout would never end a watch that always has more.
+            let line = if Instant::now() < watch.deadline { watch.next().await? } else { None };
+            let Some(line) = line else {
                 self.watch = None;
                 return Ok(None);
             };
@@ -108,32 +102,10 @@ impl Follower {
 
     async fn open(&mut self, version: &str) -> Result<Watch, Error> {
         let seconds = fastrand::u64(WATCH_LIFETIME);
-        let parameters = [
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", version),
-            ("timeoutSeconds", &seconds.to_string()),
-        ];
-        let url = self.query.url(&self.resource, &parameters)?;
         let deadline = Instant::now() + Duration::from_secs(seconds) + GRACE;
-        let body = within(self.client.open(Method::GET, &url, self.form.accept_object(), None)).await?;
-        Ok(Watch { body, lines: Lines::default(), deadline })
-    }
-}
-
-impl Watch {
-    /// The next event's line, or `None` once the watch has ended.
-    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
-        // A timeout alone would never end a watch that always has more.
-        while Instant::now() < self.deadline {
-            tokio::task::consume_budget().await;
-            if let Some(line) = self.lines.next()? {
-                return Ok(Some(line));
-            }
-            let Ok(Some(frame)) = timeout_at(self.deadline, self.body.frame()).await else { break };
-            self.lines.unread = frame.map_err(Error::Transport)?.into_data().unwrap_or_default();
-        }
-        Ok(None)
+        let mut watch = self.client.watch_for(seconds, &self.resource, &self.query, self.form, version).await?;
+        watch.deadline = deadline;
+        Ok(watch)
     }
 }
 

@@ -20,7 +20,7 @@ pub use connect::{ConnectError, Connection};
 pub use discovery::{Discovered, Discovery};
 pub use doors::{Door, Readiness, SHARED_NAME};
 pub use error::Error;
-pub use follow::*;
+pub use follow::{Follower, News};
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};

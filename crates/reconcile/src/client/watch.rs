@@ -20,7 +20,7 @@ pub(crate) struct Watch {
     body: ReplyBody,
     lines: Lines,
     /// By now the server should have ended the watch; if it has not, the connection is dead.
-    deadline: Instant,
+    pub(super) deadline: Instant,
 }
 
 impl Client {
@@ -33,7 +33,18 @@ impl Client {
         version: &str,
     ) -> Result<Watch, Error> {
         // Spread out, so that watches which began together do not all end together.
-        let seconds = fastrand::u64(300..600);
+        self.watch_for(fastrand::u64(300..600), resource, query, form, version).await
+    }
+
+    /// The same, and asks the server to end it after `seconds`.
+    pub(super) async fn watch_for(
+        &self,
+        seconds: u64,
+        resource: &Resource,
+        query: &Query,
+        form: Form,
+        version: &str,
+    ) -> Result<Watch, Error> {
         let parameters = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
