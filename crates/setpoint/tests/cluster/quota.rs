@@ -45,7 +45,9 @@ async fn usage_is_never_too_low_while_pods_come_and_go() {
             )
             .await;
         let used: usize = quota["status"]["used"]["pods"].as_str().unwrap().parse().unwrap();
-        assert!(pods.len() <= used && used <= 5, "{used} are charged, and the pods are to go at {pods:?}");
+        // These pods have no grace, so one stops counting within a second of being marked.
+        let staying = pods.iter().filter(|deletion| deletion.is_empty()).count();
+        assert!(staying <= used && used <= 5, "{used} are charged, and the pods are to go at {pods:?}");
     };
     let churn = async || {
         for _ in 0..10 {
