@@ -36,6 +36,7 @@ pub use environment::{Environment, Program};
 pub use error::{CompileError, EvalError};
 pub use evaluate::Bindings;
 pub use library::authorizer::{AccessCheck, Decision};
+pub use library::time::parse_duration;
 pub use shape::{Field, Form, ListKind, Shape};
 pub use types::Type;
 pub use value::Value;

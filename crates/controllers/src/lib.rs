@@ -34,7 +34,6 @@ mod scale;
 mod selection;
 mod service_account;
 mod stateful_set;
-mod supervise;
 mod template_hash;
 mod token_secrets;
 mod volumes;
@@ -51,8 +50,7 @@ pub use housekeeping::Housekeeping;
 use inventory::Inventory;
 pub use network::{Networking, PodRange};
 pub use selection::{Selection, UnknownController};
-use setpoint_reconcile::{Caches, CancellationToken, Client, Driver, Recorder};
-use supervise::keep_running;
+use setpoint_reconcile::{Caches, CancellationToken, Client, Driver, Recorder, keep_running};
 pub use token_secrets::SecretSigner;
 use tokio::task::JoinSet;
 

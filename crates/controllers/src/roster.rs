@@ -20,8 +20,8 @@ impl Controller {
 }
 
 macro_rules! roster {
-    ($($($name:literal)|+ => $($part:path),+;)*) => {
-        &[$(Controller { names: &[$($name),+], parts: &[$(|context| Box::pin($part(context))),+] },)*]
+    ($($($name:literal)|+ => $($part:path),*;)*) => {
+        &[$(Controller { names: &[$($name),+], parts: &[$(|context| Box::pin($part(context))),*] },)*]
     };
 }
 
@@ -79,4 +79,7 @@ pub(crate) const ROSTER: &[Controller] = roster! {
     "ttl-controller" | "ttl" => housekeeping::node_ttl::run;
     "garbage-collector-controller" | "garbagecollector" => garbage::run;
     "namespace-controller" | "namespace" => namespace::run;
+
+    // Setpoint's own, which the program starts beside these
+    "sync-controller" => ;
 };

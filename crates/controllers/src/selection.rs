@@ -67,6 +67,11 @@ impl Selection {
         &self.unbuilt
     }
 
+    /// Whether the controller with this first name is to run.
+    pub fn runs(&self, name: &str) -> bool {
+        ROSTER.iter().any(|controller| controller.name() == name && self.includes(controller))
+    }
+
     pub(crate) fn includes(&self, controller: &Controller) -> bool {
         let named = self.named.iter().find(|(name, _)| *name == controller.name());
         named.map_or(self.has_star && !OFF_BY_DEFAULT.contains(&controller.name()), |(_, runs)| *runs)

@@ -55,6 +55,7 @@ mod events;
 mod key;
 mod meter;
 mod queue;
+mod supervise;
 mod write;
 
 pub use cache::{Cache, Cached, Caches, Index, Selectors, label_terms, selector_terms};
@@ -68,7 +69,7 @@ pub use election::{Deposed, Election, Fence};
 pub use events::{Note, Recorder};
 pub use http::Method;
 pub use key::Key;
-pub use meter::count_panic;
 pub use queue::Queue;
+pub use supervise::keep_running;
 pub use tokio_util::sync::CancellationToken;
 pub use write::{Action, Patch, Verb, Write};

@@ -155,7 +155,7 @@ fn short(controller: &str) -> &str {
 }
 
 /// Counts a panic of `controller` that did not stop it.
-pub fn count_panic(controller: &str) {
+pub(crate) fn count_panic(controller: &str) {
     FAMILIES.panics.get([short(controller)]).inc();
 }
 

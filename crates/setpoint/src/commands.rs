@@ -6,7 +6,7 @@ use crate::files::blocking;
 use crate::flags::{self, Command, Roles};
 use crate::server::{Admin, Grounds, Server};
 use crate::tasks::Tasks;
-use crate::{Error, asking, backup, connect, console, doctor, envtest, migrate, node, remote, roles, up};
+use crate::{Error, asking, backup, connect, console, doctor, envtest, install, migrate, node, remote, roles, up};
 
 /// Runs `command` until `signalled`, or until it fails.
 pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Result<(), Error> {
@@ -28,6 +28,7 @@ pub(crate) async fn run(command: Command, signalled: &CancellationToken) -> Resu
                 remote::start_controllers(&remote, config, use_service_account_credentials, &mut roles).await?;
                 Err(roles.failure().await)
             }
+            Command::Install(flags) => install::run(flags).await,
             Command::Scheduler { remote, scheduler } => {
                 remote::start_scheduler(&remote, scheduler.config(), &mut roles).await?;
                 Err(roles.failure().await)

@@ -6,7 +6,7 @@
 // folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, with its
 // `role_port`, `node` makes this machine a node, and `up` and `commands` put those together.
 // `storage` and `notes` say which store a folder goes with, and `peers` adds servers. `backup` and `doctor` work on
-// the folder and the store. `apply`, `asking`, `connect` and `migrate` are clients of the API, and `envtest` stands in
+// the folder and the store. `apply`, `asking`, `connect`, `install` and `migrate` are clients of the API, and `envtest` stands in
 // for the programs that controller-runtime's tests start.
 
 #![warn(missing_docs)]
@@ -23,6 +23,7 @@ mod encryption;
 mod envtest;
 mod files;
 mod flags;
+mod install;
 mod keys;
 mod kubeconfig;
 mod listen;
@@ -81,6 +82,8 @@ enum Error {
     Peer(#[from] peers::PeerError),
     #[error(transparent)]
     Relay(#[from] connect::ConnectError),
+    #[error("{0}\n  Check that the cluster runs, and that the kubeconfig is an administrator's.")]
+    Install(#[from] setpoint_delivery::InstallError),
     #[error(transparent)]
     Migrate(#[from] migrate::MigrateError),
     #[error(transparent)]

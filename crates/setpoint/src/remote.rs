@@ -8,7 +8,7 @@ use setpoint_reconcile::{Caches, CancellationToken, Connection};
 use crate::flags::Remote;
 use crate::roles::{CONTROLLER_MANAGER, SCHEDULER};
 use crate::tasks::Tasks;
-use crate::{Error, console, kubeconfig, role_port};
+use crate::{Error, console, kubeconfig, role_port, roles};
 
 pub(crate) async fn start_controllers(
     remote: &Remote,
@@ -20,13 +20,15 @@ pub(crate) async fn start_controllers(
         config.root_ca = kubeconfig::trusted_in(&remote.kubeconfig).unwrap_or_default();
     }
     let role = Role { name: "the controllers", subject: "controllers are", program: CONTROLLER_MANAGER };
-    role.start(remote, tasks, move |connection, stop| {
+    let delivery = roles::delivery(&config, vec![remote.kubeconfig.clone()]);
+    role.start(remote, tasks, async move |connection, stop| {
         let caches = Caches::new(connection.client(CONTROLLER_MANAGER), stop.clone());
         let clients = move |account: &str| match as_service_accounts {
             true => connection.service_account(CONTROLLER_MANAGER, account),
             false => connection.client(CONTROLLER_MANAGER),
         };
-        setpoint_controllers::run(config, caches, clients, stop)
+        let own = setpoint_delivery::run(delivery, caches.clone(), clients.clone(), stop.clone());
+        tokio::join!(setpoint_controllers::run(config, caches, clients, stop), own);
     })
     .await
 }

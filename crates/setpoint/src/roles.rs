@@ -1,5 +1,7 @@
 //! The roles that run in the API server's own process, each under the identity that it has upstream.
 
+use std::path::PathBuf;
+
 use setpoint_apiserver::{ApiServer, LocalService, TokenSigner, User};
 use setpoint_controllers::SecretSigner;
 use setpoint_node::simulated;
@@ -36,6 +38,12 @@ impl Access {
         self.client(program, &format!("system:{program}"), &[])
     }
 
+    /// As a controller's ServiceAccount.
+    fn account(&self, account: &str) -> Client {
+        let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system"];
+        self.client(CONTROLLER_MANAGER, &format!("system:serviceaccount:kube-system:{account}"), &groups)
+    }
+
     /// Caches for the scheduler alone.
     pub(crate) fn schedulers_caches(&self, tasks: &Tasks) -> Caches {
         Caches::new(self.program(SCHEDULER), tasks.token())
@@ -60,12 +68,21 @@ pub(crate) fn start_controllers(
     config.secret_signer.get_or_insert_with(|| secret_signer(access.api.token_signer()));
     let caches = Caches::new(access.program(CONTROLLER_MANAGER), tasks.token());
     let access = access.clone();
-    let accounts = move |account: &str| {
-        let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system"];
-        access.client(CONTROLLER_MANAGER, &format!("system:serviceaccount:kube-system:{account}"), &groups)
-    };
+    let accounts = move |account: &str| access.account(account);
     tasks.spawn("the controllers", setpoint_controllers::run(config, caches.clone(), accounts, tasks.token()));
     caches
+}
+
+/// The settings of the controllers of Setpoint's own kinds. `hidden` is where this process keeps its secrets.
+pub(crate) fn delivery(controllers: &setpoint_controllers::Config, hidden: Vec<PathBuf>) -> setpoint_delivery::Config {
+    let chosen = setpoint_delivery::CONTROLLERS.into_iter().filter(|name| controllers.controllers.runs(name));
+    setpoint_delivery::Config { controllers: chosen.collect(), hidden }
+}
+
+pub(crate) fn start_delivery(access: &Access, config: setpoint_delivery::Config, caches: &Caches, tasks: &mut Tasks) {
+    let access = access.clone();
+    let running = setpoint_delivery::run(config, caches.clone(), move |account| access.account(account), tasks.token());
+    tasks.spawn("the controllers of Setpoint's own kinds", running);
 }
 
 pub(crate) fn secret_signer(key: TokenSigner) -> SecretSigner {

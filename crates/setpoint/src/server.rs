@@ -155,6 +155,10 @@ impl Server {
         Ok(())
     }
 
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.place.folder.as_deref()
+    }
+
     pub(crate) fn is_one_of_several(&self) -> bool {
         self.opened.store.is_shared()
     }

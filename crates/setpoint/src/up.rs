@@ -9,7 +9,7 @@ use crate::node::{self, Choice, Claim, Member, Obstacle};
 use crate::roles::{Access, CONTROLLER_MANAGER, SCHEDULER};
 use crate::server::{Admin, Server};
 use crate::tasks::Tasks;
-use crate::{Error, apply, console, elected, flags, moving, peers, pki, roles};
+use crate::{Error, apply, console, elected, flags, install, moving, peers, pki, roles};
 
 /// Leaves what it has started in `roles` and `server`, for the caller to stop however this ends.
 pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Option<Server>) -> Result<(), Error> {
@@ -38,8 +38,13 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
     }
     let simulated = (real.is_none() && choice != Choice::None).then(|| flags.nodes.unwrap_or(1));
     let grace_period = controllers.node_monitor_grace_period;
-    start_roles(&server.api, elections, (controllers, flags.scheduler.config()), simulated, roles);
+    let delivery = roles::delivery(&controllers, server.folder().into_iter().map(Into::into).collect());
+    let has_own_kinds = !delivery.controllers.is_empty();
+    start_roles(&server.api, elections, (controllers, delivery, flags.scheduler.config()), simulated, roles);
     let admin = Client::in_process(roles::admin(&server.api), "setpoint");
+    if has_own_kinds {
+        install::soon(admin.clone(), roles).await;
+    }
     let nodes = match real {
         Some((name, mut claim)) => {
             node::equip_soon(&admin).await;
@@ -70,12 +75,17 @@ pub(crate) async fn run(mut flags: flags::Up, roles: &mut Tasks, server: &mut Op
 fn start_roles(
     api: &ApiServer,
     elections: [Option<Election>; 2],
-    (controllers, scheduler): (setpoint_controllers::Config, setpoint_scheduler::Config),
+    (controllers, delivery, scheduler): (
+        setpoint_controllers::Config,
+        setpoint_delivery::Config,
+        setpoint_scheduler::Config,
+    ),
     simulated: Option<u16>,
     tasks: &mut Tasks,
 ) {
     let start_controllers = move |access: &Access, tasks: &mut Tasks| {
         let caches = roles::start_controllers(access, controllers.clone(), tasks);
+        roles::start_delivery(access, delivery.clone(), &caches, tasks);
         simulated.inspect(|nodes| roles::start_nodes(access, *nodes, &controllers, &caches, tasks));
         caches
     };

@@ -111,7 +111,7 @@ fn split_where(text: &str, starts: impl Fn(char) -> bool) -> (&str, &str) {
 }
 
 /// The nanoseconds in text such as `-1h30m` or `1.5s`.
-pub(crate) fn parse_duration(text: &str) -> Option<i64> {
+pub fn parse_duration(text: &str) -> Option<i64> {
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (mut total, numeric) = (0_i128, |letter: char| letter.is_ascii_digit() || letter == '.');
     if rest == "0" {

@@ -49,7 +49,9 @@ async fn read(cluster: &Cluster, subject: &Subject) -> Result<Value, String> {
         found.ok_or("this console does not follow that object")?
     };
     let outline = async {
-        let history = History::read(&cluster.client, &kind, &key).await.map_err(|error| error.to_string())?;
+        let history = History::read(&cluster.client, &kind.resource, &kind.kind, &key)
+            .await
+            .map_err(|error| error.to_string())?;
         Ok(history.outline(&cluster.client).await)
     };
     timeout(PATIENCE, outline).await.map_err(|_| "the API server has not answered")?

@@ -7,7 +7,8 @@ mod undo;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use setpoint_reconcile::{Client, Discovered, Key, Resource};
+use setpoint_api::Time;
+use setpoint_reconcile::{Client, Key, Resource};
 
 use crate::Error;
 use crate::why::Name;
@@ -69,18 +70,30 @@ fn even_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Value>, D::E
 
 impl History {
     /// It needs the right to get the object.
-    pub async fn read(client: &Client, kind: &Discovered, key: &Key) -> Result<Self, Error> {
-        let name = Name::new(&kind.kind, key);
-        let reply = client.get_accepting(&kind.resource.object_path(key)?, MEDIA_TYPE).await.map_err(|error| {
-            match error.code() {
-                Some(406) => Error::NoHistory,
-                Some(404) => Error::NotFound(format!("{}, or any history of it,", name.seen_from(""))),
-                _ => error.into(),
-            }
+    pub async fn read(client: &Client, resource: &Resource, kind: &str, key: &Key) -> Result<Self, Error> {
+        let name = Name::new(kind, key);
+        let reply = client.get_accepting(&resource.object_path(key)?, MEDIA_TYPE).await.map_err(|error| match error
+            .code()
+        {
+            Some(406) => Error::NoHistory,
+            Some(404) => Error::NotFound(format!("{}, or any history of it,", name.seen_from(""))),
+            _ => error.into(),
         })?;
         let json: Value = serde_json::from_slice(reply.bytes()).unwrap_or_default();
         let record = Record::deserialize(&json).map_err(|_| Error::NoHistory)?;
-        Ok(Self { name, resource: kind.resource.clone(), record, json })
+        Ok(Self { name, resource: resource.clone(), record, json })
+    }
+
+    /// Who last deleted the object, or with a `field` who last changed that, and when. The field is given by its names
+    /// alone, without positions in lists. The writes of the manager `except` do not count.
+    pub fn last_writer(&self, field: &[&str], except: &str) -> Option<(String, Time)> {
+        let touches = |change: &Change| change.path.iter().filter_map(Value::as_str).zip(field).all(|(a, b)| a == *b);
+        let is_it = |entry: &&Entry| match field {
+            [] => entry.action == "deleted",
+            _ => entry.manager != except && entry.changes.iter().any(touches),
+        };
+        let entry = self.record.entries.iter().rev().find(is_it)?;
+        Some((entry.author(), entry.time.parse().unwrap_or_default()))
     }
 
     /// As the server gave it.

@@ -19,7 +19,7 @@ pub(crate) use mirror::Mirror;
 use objects::{By, Shared};
 pub use registry::Caches;
 use setpoint_api::core::v1::Pod;
-use setpoint_api::{Kind, Object, Selector};
+use setpoint_api::{Kind, Object, Selector, Untyped};
 
 use crate::client::Form;
 use crate::{CancellationToken, Client, Key, Query, Queue, Resource};
@@ -66,6 +66,13 @@ impl<K: Kind> Cache<K> {
     /// Readies it for caches that will share its memory later, for which it must keep track of its objects from now on.
     pub fn offer_memory(&self) {
         self.mirror.twins.get_or_init(Arc::default);
+    }
+}
+
+impl Cache<dyn Object> {
+    /// Starts a cache of a custom resource's whole objects, each [`Untyped`]. It is not shared, and runs until `stop`.
+    pub fn start_custom(client: Client, resource: Resource, stop: CancellationToken) -> Self {
+        Self::over(feed::Feed::start::<Untyped>(client, resource, Query::default(), Form::Whole, stop))
     }
 }
 

@@ -170,7 +170,7 @@ impl Client {
         let fence = issuer.0.fence.clone();
         let token = Token { issuer, account: Key::new(SYSTEM_NAMESPACE, account), current: Mutex::default() };
         Self(Arc::new(Shared {
-            token: Some(token),
+            token: Some(token.into()),
             fence,
             ..Shared::new(Transport::over(transport), component, limit)
         }))

@@ -61,7 +61,9 @@ struct Shared {
     transport: Transport,
     user_agent: HeaderValue,
     limit: Option<(RateLimit, Mutex<Bucket>)>,
-    token: Option<connect::Token>,
+    token: Option<Arc<connect::Token>>,
+    /// The user whom it impersonates.
+    acting_as: Option<HeaderValue>,
     fence: Option<Fence>,
 }
 
@@ -74,7 +76,19 @@ impl Shared {
             user_agent: user_agent.unwrap_or(HeaderValue::from_static("setpoint")),
             limit: limit.map(|limit| (limit, Mutex::new(Bucket::full(Instant::now())))),
             token: None,
+            acting_as: None,
             fence: None,
+        }
+    }
+
+    /// The same, with a rate limit of its own.
+    fn twin(&self) -> Self {
+        Self {
+            user_agent: self.user_agent.clone(),
+            token: self.token.clone(),
+            acting_as: self.acting_as.clone(),
+            fence: self.fence.clone(),
+            ..Self::new(self.transport.clone(), "", self.limit.as_ref().map(|(limit, _)| *limit))
         }
     }
 }
@@ -124,13 +138,20 @@ impl Client {
 
     /// A client like this one, whose writes wait at `fence`.
     pub fn fenced(&self, fence: Fence) -> Self {
-        let Shared { transport, user_agent, limit, token, .. } = &*self.0;
-        Self(Arc::new(Shared {
-            user_agent: user_agent.clone(),
-            token: token.as_ref().map(|token| token.fenced(&fence)),
-            fence: Some(fence),
-            ..Shared::new(transport.clone(), "", limit.as_ref().map(|(limit, _)| *limit))
-        }))
+        let token = self.0.token.as_ref().map(|token| token.fenced(&fence).into());
+        Self(Arc::new(Shared { token, fence: Some(fence), ..self.0.twin() }))
+    }
+
+    /// A client like this one, whose writes wait wherever those of `other` do.
+    pub fn fenced_like(&self, other: &Self) -> Self {
+        other.0.fence.clone().map_or_else(|| self.clone(), |fence| self.fenced(fence))
+    }
+
+    /// A client like this one, that has only the rights of the ServiceAccount `account`, by impersonation.
+    pub fn acting_as(&self, account: &Key) -> Result<Self, Error> {
+        let user = format!("system:serviceaccount:{}:{}", account.namespace(), account.name());
+        let user = HeaderValue::try_from(user).map_err(|error| Error::Request(error.to_string()))?;
+        Ok(Self(Arc::new(Shared { acting_as: Some(user), ..self.0.twin() })))
     }
 
     /// Reads an object as it is now; `None` if there is none.
@@ -309,6 +330,9 @@ impl Client {
         }
         if let Some(token) = &self.0.token {
             request = request.header(AUTHORIZATION, token.header().await?);
+        }
+        if let Some(user) = &self.0.acting_as {
+            request = request.header("impersonate-user", user.clone());
         }
         let request = match content {
             Some((content_type, body)) => request.header(CONTENT_TYPE, content_type).body(body.into()),

@@ -13,11 +13,10 @@ mod workloads;
 
 use std::collections::HashMap;
 
-use manifests::Manifest;
 pub(crate) use manifests::{ReadError, read};
 pub(crate) use object::Target;
-use order::Stage;
 use serde_json::Value;
+use setpoint_manifest::{Manifest, Stage, defined_by, resource_of};
 use setpoint_reconcile::{Client, Discovery};
 use tokio::time::Instant;
 
@@ -25,8 +24,6 @@ use crate::console;
 
 /// How many failures are spelled out.
 const MAX_FAILURES: usize = 20;
-/// What applying asks of a resource.
-const VERBS: [&str; 3] = ["create", "get", "update"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApplyError {
@@ -88,16 +85,18 @@ pub(crate) fn resolve(
     mut discovery: Discovery,
     home: &str,
 ) -> Result<Vec<Target>, ApplyError> {
-    discovery.resources.extend(manifests.iter().flat_map(order::defined_by));
+    discovery.resources.extend(manifests.iter().flat_map(defined_by));
     let (mut targets, mut failures) = (Vec::<Target>::new(), Vec::new());
     let mut places = HashMap::new();
     for manifest in manifests {
-        let found = discovery.find(&manifest.api_version, &manifest.kind);
-        let Some(found) = found.filter(|found| found.supports(&VERBS)) else {
-            failures.push(format!("{}: {}", manifest.origin, why_unserved(&manifest, &discovery)));
-            continue;
+        let resource = match resource_of(&manifest.api_version, &manifest.kind, &discovery) {
+            Ok(resource) => resource.clone(),
+            Err(error) => {
+                failures.push(format!("{}: {error}", manifest.origin));
+                continue;
+            }
         };
-        let target = Target::new(manifest, found.resource.clone(), home);
+        let target = Target::new(manifest, resource, home);
         // Two versions of a resource show the same objects.
         let place = *places.entry((target.resource.to_string(), target.key.clone())).or_insert(targets.len());
         match targets.get_mut(place) {
@@ -112,11 +111,4 @@ pub(crate) fn resolve(
     }
     targets.sort_by_key(|target| Stage::of(&target.resource));
     if failures.is_empty() { Ok(targets) } else { Err(ApplyError::Unserved(failures)) }
-}
-
-fn why_unserved(Manifest { api_version, kind, .. }: &Manifest, discovery: &Discovery) -> String {
-    let near =
-        discovery.resources.iter().find(|found| found.kind.eq_ignore_ascii_case(kind) && found.supports(&["update"]));
-    let hint = near.map(|near| format!("; it has {} in {}", near.kind, near.resource.api_version()));
-    format!("this server stores no kind {kind} in {api_version}{}", hint.unwrap_or_default())
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use setpoint_api::json;
+use setpoint_manifest::Manifest;
 use setpoint_reconcile::{Client, Error, Key, Method, Resource};
 
-use super::manifests::Manifest;
 use super::merge::merge;
 use crate::console;
 

@@ -9,7 +9,7 @@ async fn read(flags: &flags::History) -> Result<(Cluster, History), AskError> {
     let (kind, name) = naming::split(&flags.object, flags.name.as_deref())?;
     let cluster = Cluster::reach(&flags.asking).await?;
     let (kind, key) = naming::find(&cluster, kind, name).await?;
-    let history = History::read(&cluster.client, kind, &key).await?;
+    let history = History::read(&cluster.client, &kind.resource, &kind.kind, &key).await?;
     Ok((cluster, history))
 }
 

@@ -8,6 +8,7 @@ mod sandbox;
 mod why;
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 
 pub(crate) use history::{history, undo};
 use kube::config::Kubeconfig;
@@ -68,6 +69,12 @@ impl Cluster {
         let namespace = namespace.map_or("default", String::as_str).into();
         Ok(Self { discovery: client.discover().await.map_err(AskError::Discovery)?, client, context: name, namespace })
     }
+}
+
+/// A client for a command that has only these two of kubectl's flags.
+pub(crate) async fn client(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Client, AskError> {
+    let flags = Asking { kubeconfig, context, namespace: None, as_user: None, as_group: Vec::new() };
+    Ok(Cluster::reach(&flags).await?.client)
 }
 
 /// Prints the answer, and fails unless it says that all has converged.

@@ -43,7 +43,7 @@ use setpoint_node::simulated::MAX_NODES;
 use setpoint_reconcile::RateLimit;
 pub(crate) use stand_ins::{ETCD, Etcd, KUBE_APISERVER, KubeApiserver, Roles};
 pub(crate) use telemetry::LogFormat;
-pub(crate) use upkeep::{Backup, Connect, Doctor, Join, Migrate, Reach, Restore};
+pub(crate) use upkeep::{Backup, Connect, Doctor, Install, Join, Migrate, Reach, Restore};
 
 use crate::node::{Choice, Obstacle};
 
@@ -141,6 +141,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         controllers: Box<Controllers>,
     },
+    /// Add Setpoint's own kinds and their roles to any Kubernetes cluster; `up` does that by itself
+    Install(Install),
     /// Run the scheduler alone, against any Kubernetes 1.34 API server
     Scheduler {
         #[command(flatten)]
@@ -186,7 +188,8 @@ impl Command {
         matches!(
             self,
             Self::Backup(_) | Self::Restore(_) | Self::Doctor(_) | Self::Migrate(_) | Self::Token(_) | Self::Reset(_)
-        ) || self.is_question()
+        ) || matches!(self, Self::Install(_))
+            || self.is_question()
     }
 
     /// Whether it is among those that keep the exit status 1 for an answer, and end with 2 after an error.

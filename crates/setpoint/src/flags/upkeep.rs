@@ -58,6 +58,16 @@ pub(crate) struct Reach {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Install {
+    /// An administrator's kubeconfig [default: those in $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Its context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Migrate {
     /// Such as secrets, or widgets.example.com
     #[arg(value_name = "RESOURCE")]

@@ -1,8 +1,9 @@
 //! Any other kind, by the conventions of conditions and ownership.
 
 use serde_json::Value;
-use setpoint_api::Untyped;
+use setpoint_api::{Object, Untyped};
 use setpoint_convergence::conditions::{BAD, GOOD};
+use setpoint_reconcile::Key;
 
 use super::super::Cause;
 use super::super::world::World;
@@ -28,7 +29,10 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
         let message = brief(status["message"].as_str().unwrap_or_default());
         Some(Cause::Reported { condition: format!("the phase {phase}"), message }.since(changed_at(&object.metadata)))
     });
-    let parts = || worst(world.all_owned(&object.metadata).into_iter().flat_map(|part| explain(world, part)).collect());
+    let parts = || {
+        let parts = world.all_owned(&object.metadata).into_iter().chain(awaited_by(world, object));
+        worst(parts.flat_map(|part| explain(world, part)).collect())
+    };
     match reported {
         Some(reported) => Some(("it is not ready".into(), some(trouble(parts())).unwrap_or(reported))),
         // Its controller knows best which of its parts matter.
@@ -38,6 +42,18 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
         }
         None => Some(("not all of its parts have converged".into(), parts())),
     }
+}
+
+/// Setpoint's own kinds name what they wait for, since they do not own it.
+fn awaited_by<'a>(world: &'a World, object: &Untyped) -> Vec<&'a dyn Object> {
+    let status = object.content.get("status").filter(|_| object.type_meta.api_version.starts_with("setpoint.dev/"));
+    let named = status.and_then(|status| status["waitingFor"].as_array()).into_iter().flatten();
+    let find = |it: &Value| {
+        let [api_version, kind, namespace, name] =
+            ["apiVersion", "kind", "namespace", "name"].map(|field| it[field].as_str().unwrap_or_default());
+        world.get_any(world.discovery.find(api_version, kind)?, &Key::new(namespace, name)).ok()
+    };
+    named.filter_map(find).collect()
 }
 
 /// Many kinds never get one, even if their definition allows it.

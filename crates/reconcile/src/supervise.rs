@@ -9,11 +9,11 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// Returns once a run does, as one does that has nothing to do under its settings.
-pub(crate) async fn keep_running<F: Future<Output = ()>>(controller: &'static str, run: impl Fn() -> F) {
+pub async fn keep_running<F: Future<Output = ()>>(controller: &'static str, run: impl Fn() -> F) {
     let mut pause = FIRST_PAUSE;
     while AssertUnwindSafe(run()).catch_unwind().await.is_err() {
         tracing::error!(controller, "a controller panicked; starting it again in {pause:?}");
-        setpoint_reconcile::count_panic(controller);
+        crate::meter::count_panic(controller);
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }

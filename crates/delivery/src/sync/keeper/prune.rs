@@ -1,0 +1,122 @@
+//! Deletes what a Sync has created, and Git no longer has.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use setpoint_api::meta::v1::ObjectMeta;
+use setpoint_manifest::Stage;
+use setpoint_reconcile::{Discovery, Error, Query};
+
+use super::super::release::{Release, Scope};
+use super::link::{Link, Lost, Setback, answered};
+use crate::address::Address;
+use crate::condition::listed;
+
+/// The annotations, and their values, that keep an object.
+const KEEP: [(&str, &str); 2] = [("setpoint.dev/prune", "false"), ("helm.sh/resource-policy", "keep")];
+/// What a cluster puts in each namespace by itself: a resource, and a name unless it is all of them.
+const FURNITURE: [(&str, &str); 5] = [
+    ("serviceaccounts", "default"),
+    ("configmaps", "kube-root-ca.crt"),
+    ("events", ""),
+    ("events.events.k8s.io", ""),
+    ("endpoints", ""),
+];
+
+struct Leftover {
+    scope: Scope,
+    address: Address,
+    metadata: ObjectMeta,
+}
+
+/// Returns the scopes in which such objects stay.
+pub(super) async fn sweep(
+    link: &Link,
+    release: &Release,
+    scopes: &BTreeSet<Scope>,
+) -> Result<BTreeSet<Scope>, Setback> {
+    let discovery = link.discover().await?;
+    let (mut leftovers, mut left, mut faults) = (Vec::new(), BTreeSet::new(), Vec::new());
+    for scope in scopes {
+        // A group whose server is down may have more kinds than are listed.
+        if discovery.stale.iter().any(|stale| stale.split('/').next() == Some(&scope.group)) {
+            left.insert(scope.clone());
+        }
+        match find(link, release, scope, &discovery).await {
+            Ok(found) => leftovers.extend(found),
+            Err(error) => faults.push(answered(error)?.to_string()),
+        }
+    }
+    leftovers.sort_by_key(|it| (Reverse(Stage::of(&it.address.resource)), it.address.clone()));
+    leftovers.dedup_by(|one, other| one.address == other.address);
+    let mut pruned = Vec::new();
+    for Leftover { scope, address, metadata } in leftovers {
+        if KEEP.iter().any(|(name, value)| metadata.annotations.get(name).is_some_and(|its| its == value)) {
+            left.insert(scope);
+        } else if let Some(reason) = holds_others(link, &address, &discovery).await? {
+            link.events
+                .warning("NotPruned", format!("{address} has left Git, and stays{}: {reason}", link.whereabouts()));
+            left.insert(scope);
+        } else {
+            match address.delete(&link.client, &metadata.uid).await {
+                Ok(()) => pruned.push(address),
+                Err(error) => faults.push(format!("{address}: {}", answered(error)?)),
+            }
+        }
+    }
+    if !pruned.is_empty() {
+        link.events.normal("Pruned", format!("Deleted {}{}", listed(&pruned, pruned.len()), link.whereabouts()));
+    }
+    if faults.is_empty() { Ok(left) } else { Err(Setback::Refused(listed(&faults, faults.len()))) }
+}
+
+async fn find(link: &Link, release: &Release, scope: &Scope, discovery: &Discovery) -> Result<Vec<Leftover>, Error> {
+    let Scope { group, kind, namespace } = scope;
+    let served = discovery.resources.iter().find(|it| it.preferred && it.resource.group == *group && it.kind == *kind);
+    let Some(resource) = served.map(|served| &served.resource) else { return Ok(Vec::new()) };
+    let objects = match link.client.list_metadata(resource, &link.marks.query(namespace)).await {
+        Err(error) if error.is_not_found() => Vec::new(),
+        objects => objects?,
+    };
+    let leftovers = objects.into_iter().map(|object| object.metadata).filter_map(|metadata| {
+        let address = Address::new(resource, kind, &metadata.namespace, &metadata.name);
+        let has_left = !release.has(group, kind, &address.key) && !metadata.is_deleting();
+        (has_left && link.marks.has_created_listed(&address, &metadata)).then(|| Leftover {
+            scope: scope.clone(),
+            address,
+            metadata,
+        })
+    });
+    Ok(leftovers.collect())
+}
+
+/// Deleting a namespace or a definition deletes all that is in it. Says what that would be, or why it is not known.
+async fn holds_others(link: &Link, address: &Address, discovery: &Discovery) -> Result<Option<String>, Lost> {
+    let (stage, name) = (Stage::of(&address.resource), address.key.name());
+    let kinds = discovery.resources.iter().filter(|it| it.preferred && it.supports(&["list", "delete"]));
+    let (kinds, query): (Vec<_>, _) = match stage {
+        Stage::Namespace => (kinds.filter(|it| it.resource.namespaced).collect(), Query::in_namespace(name)),
+        Stage::Definition => (kinds.filter(|it| it.resource.to_string() == name).collect(), Query::default()),
+        _ => return Ok(None),
+    };
+    for kind in kinds {
+        let resource = kind.resource.to_string();
+        if FURNITURE.contains(&(&resource, "")) {
+            continue;
+        }
+        let objects = match link.client.list_metadata(&kind.resource, &query).await {
+            Ok(objects) => objects,
+            Err(error) if error.is_not_found() => continue,
+            Err(error) => return Ok(Some(format!("it is not known to be empty: {}", answered(error)?))),
+        };
+        // In a namespace, an owned object goes with its owner, which is judged by itself.
+        let stays = |it: &ObjectMeta| {
+            let is_part = stage == Stage::Namespace && !it.owner_references.is_empty();
+            !it.is_deleting() && !is_part && !FURNITURE.contains(&(&resource, &it.name))
+        };
+        if let Some(other) = objects.iter().map(|it| &it.metadata).find(|it| stays(it)) {
+            return Ok(Some(format!("{} {} would go with it", kind.kind, other.name)));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,71 @@
+//! Work that runs beside a controller's turns, because it waits on something slow.
+
+use std::time::Duration;
+
+use setpoint_reconcile::{Key, Queue, keep_running};
+use setpoint_telemetry::trace;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+/// Ends when it is dropped, and starts again after a panic.
+pub(crate) struct Task(JoinHandle<()>);
+
+impl Task {
+    pub(crate) fn start<F>(controller: &'static str, run: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Self(tokio::spawn(trace::within(None, keep_running(controller, run))))
+    }
+
+    /// Returns once it can do nothing more.
+    pub(crate) async fn stop(mut self) {
+        self.0.abort();
+        let _ = (&mut self.0).await;
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Gives one object another turn.
+#[derive(Clone)]
+pub(crate) struct Waker {
+    pub(crate) queue: Queue,
+    pub(crate) key: Key,
+}
+
+impl Waker {
+    pub(crate) fn wake(&self) {
+        self.queue.add(self.key.clone());
+    }
+}
+
+/// Pauses that double with each failure in a row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backoff {
+    pub(crate) first: Duration,
+    pub(crate) longest: Duration,
+}
+
+impl Backoff {
+    /// After `failures`, of which there has been at least one.
+    pub(crate) fn pause(self, failures: u32) -> Duration {
+        self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.longest)
+    }
+
+    pub(crate) fn due(self, failures: u32) -> Instant {
+        Instant::now() + self.pause(failures)
+    }
+}
+
+/// For ever, if there is no such time.
+pub(crate) async fn sleep_until(time: Option<Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,20 @@
+//! Setpoint's own kinds, on the real program and against Git servers on loopback. They need `git` on `PATH`.
+//!
+//! Those that need more run only when asked for: `cargo test --test delivery -- --ignored`. No test depends on how long
+//! anything takes.
+
+#![cfg(all(test, target_os = "linux"))]
+
+#[allow(dead_code, reason = "the cluster's tests use the rest")]
+#[path = "../cluster/api.rs"]
+mod api;
+mod commits;
+mod drift;
+mod hub;
+mod install;
+#[allow(dead_code, reason = "the cluster's tests use the rest")]
+#[path = "../cluster/process.rs"]
+mod process;
+mod pruning;
+mod sources;
+mod waves;
