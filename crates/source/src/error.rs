@@ -66,11 +66,13 @@ pub enum Error {
     Stopped,
     #[error("{0} is not on the controller's PATH; it must be the program itself, not a script")]
     NoProgram(&'static str),
+    #[error("{0} runs as another user than root, who cannot enter the folder where it is; install it for all users")]
+    Unreachable(&'static str),
     #[error("{program} ended abnormally: {message}")]
     Crashed { program: &'static str, message: Text },
     #[error("git is not run, because it cannot be confined: {0}")]
     Unconfined(&'static str),
-    #[error("cannot start {program} in its jail: {cause}; the jail's user must be able to run it, and to enter TMPDIR")]
+    #[error("cannot start {program} in its jail: {cause}")]
     Start { program: &'static str, cause: io::Error },
     #[error("cannot {action}: {cause}")]
     Io { action: &'static str, cause: io::Error },
@@ -86,7 +88,7 @@ impl Error {
             NoChart(_) | Dependencies(_) | RemoteBase(_) | Render { .. } | TooLarge { .. } | TooManyFiles(_) => true,
             Secret(_) | Denied(_) | Certificate(_) | HostKey | Redirected | Git(_) => false,
             NoReference(_) | NoCommit(_) | TimedOut { .. } | Stopped => false,
-            NoProgram(_) | Crashed { .. } | Unconfined(_) | Start { .. } | Io { .. } => false,
+            NoProgram(_) | Unreachable(_) | Crashed { .. } | Unconfined(_) | Start { .. } | Io { .. } => false,
         }
     }
 
@@ -112,12 +114,19 @@ impl Text {
     /// Drops the middle, since a chain of causes has its subject first and its reason last.
     pub(crate) fn at_most(most: usize, text: &str) -> Self {
         let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-        let mut line: Vec<char> = words.collect::<Vec<_>>().join(" ").chars().collect();
+        let mut line: Vec<char> = words.map(without_login).collect::<Vec<_>>().join(" ").chars().collect();
         if line.len() > most {
             line.splice(most / 2..line.len() - (most / 2 - 3), "...".chars());
         }
         Self(line.into_iter().collect())
     }
+}
+
+/// A kustomization may name a URL with a token in it.
+fn without_login(word: &str) -> String {
+    let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+    let login_end = rest.split('/').next().and_then(|authority| authority.rfind('@'));
+    format!("{scheme}://{}", &rest[login_end.map_or(0, |at| at + 1)..])
 }
 
 impl fmt::Display for Text {

@@ -6,9 +6,11 @@
 //!                                          └─ checkout ─▶ kustomize or helm ─┘
 //! ```
 //!
-//! Each call is a job on a blocking thread. Its programs run in a `Jail`, whose folder goes when the job ends. Git never
-//! checks anything out: the commit is listed into a `Tree`, where links are followed and sizes are added up before a
-//! byte is written. Kustomize and Helm get a jail of their own, without the network or the credentials.
+//! Each call is a job on a blocking thread. Its programs run in a `Jail`, whose folder goes when the job ends. Git
+//! never checks anything out: the commit is listed into a `Tree`, where links are followed and sizes are added up
+//! before a byte is written. Kustomize and Helm get a jail of their own, with no network and no credentials.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a jail"))]
 
 mod credentials;
 mod deadline;
@@ -19,7 +21,8 @@ mod limits;
 mod path;
 mod reference;
 mod render;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 mod tree;
 mod turns;
@@ -135,7 +138,7 @@ impl Sources {
         .await
     }
 
-    /// If this future is dropped, the job's thread kills its programs, removes its folders, and only then ends its turn.
+    /// If this future is dropped, the job's thread kills its programs and removes its folders before its turn ends.
     async fn run<T: Send + 'static>(
         &self,
         turn: Turn,

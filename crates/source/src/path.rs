@@ -52,7 +52,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2048) })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2048)
+        })]
 
         #[test]
         fn what_is_accepted_has_only_names(text in r"(a|/|/|\.|\.\.|-|\PC){0,10}") {

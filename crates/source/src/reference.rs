@@ -103,7 +103,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
         fn a_name_is_valid_when_git_says_so(name in r"[aé.@](a|a|é|/|\.|-|@|\{|\.lock|[ ~^:?*\[\\\t]){0,4}") {

@@ -176,10 +176,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(8192) })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(8192)
+        })]
 
         #[test]
-        fn what_is_accepted_is_remote_and_has_nothing_for_a_shell(text in prop_oneof![9 => nearly_a_url(), 1 => ".*"]) {
+        fn what_is_accepted_is_remote_and_plain(text in prop_oneof![9 => nearly_a_url(), 1 => ".*"]) {
             if let Ok(url) = Url::parse(&text) {
                 prop_assert!(!text.starts_with('-') && !url.server.starts_with('-') && !url.server.is_empty());
                 prop_assert!(!text.starts_with("file:") && !text.starts_with("ext::"));

@@ -112,7 +112,7 @@ impl Repository {
         https::serve(self.parent.path(), settings)
     }
 
-    /// Serves `ssh://` with the `sshd` on `PATH`, as the present user, to the holder of the returned key.
+    /// Serves `ssh://` with the `sshd` on `PATH`, to the holder of the returned key.
     pub fn serve_ssh(&self) -> (Served, Keys) {
         ssh::serve(&self.parent.path().join(NAME))
     }

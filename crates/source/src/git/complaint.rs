@@ -35,9 +35,19 @@ pub(super) fn explain(failure: &Failure, secrets: &[String], limits: &Limits) ->
 fn summary(message: &str, secrets: &[String]) -> String {
     let secrets = secrets.iter().filter(|secret| !secret.is_empty());
     let message = secrets.fold(message.to_owned(), |message, secret| message.replace(secret, "***"));
+    let message = without_duration(&message);
     let lines =
         message.lines().filter(|line| !line.is_empty() && !FILLER.iter().any(|filler| line.starts_with(filler)));
     lines.map(|line| line.trim_start_matches("fatal: ").trim_start_matches("error: ")).collect::<Vec<_>>().join(" ")
+}
+
+/// curl says how long it tried, which would make a new status of each failed poll.
+fn without_duration(message: &str) -> String {
+    let shorter = message.split_once(" after ").and_then(|(start, rest)| {
+        let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        Some([start, rest.strip_prefix(" ms").or_else(|| rest.strip_prefix(" milliseconds"))?].concat())
+    });
+    shorter.unwrap_or_else(|| message.to_owned())
 }
 
 #[cfg(test)]
@@ -45,6 +55,11 @@ mod tests {
     use std::process::ExitStatus;
 
     use super::*;
+
+    #[test]
+    fn the_same_failure_has_the_same_words() {
+        assert_eq!(summary("fatal: no port 443 after 12 ms: refused\n", &[]), "no port 443: refused");
+    }
 
     #[test]
     fn a_server_that_repeats_a_credential_does_not_get_it_into_the_message() {

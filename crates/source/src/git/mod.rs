@@ -31,7 +31,7 @@ pub(crate) struct Git<'a> {
 impl<'a> Git<'a> {
     pub(crate) fn new(job: &'a Job, url: Url, credentials: &Credentials) -> Result<Self, Error> {
         let jail = if url.transport == Transport::Ssh { Jail::with_named_user(job) } else { Jail::new(job) }?;
-        let program = job.host.find("git").ok_or(Error::NoProgram("git"))?;
+        let program = job.host.find_installed("git")?;
         let settings = Settings::write(job, &jail.folder, &program, url.transport, credentials)?;
         Ok(Self { job, jail, program, url, settings })
     }

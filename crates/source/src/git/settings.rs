@@ -105,7 +105,7 @@ impl Settings {
                 folder.write("identity", identity.as_bytes())?;
                 folder.write("known_hosts", known_hosts.as_bytes())?;
                 folder.write("ssh_config", SSH_CONFIG.as_bytes())?;
-                settings.use_ssh(&job.host.find("ssh").ok_or(Error::NoProgram("ssh"))?);
+                settings.use_ssh(&job.host.find_installed("ssh")?);
             }
         }
         folder.write(".gitconfig", config.as_bytes())?;

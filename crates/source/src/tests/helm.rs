@@ -107,7 +107,7 @@ async fn a_template_is_bounded_in_output_memory_and_time() {
     fixture.sources.limits.manifests = 1 << 20;
     fixture.commit(&[("shop/templates/a.yaml", "a: {{ repeat 2000000 \"a\" }}")]);
     assert_eq!(fixture.refusal("shop").await, "the size of the manifests is over the limit of 1 MiB");
-    fixture.commit(&[("shop/templates/a.yaml", "a: {{ repeat 1200000000 \"a\" | len }}")]);
+    fixture.commit(&[("shop/templates/a.yaml", "a: {{ repeat 3300000000 \"a\" | len }}")]);
     assert_eq!(fixture.refusal("shop").await, "the memory that rendering needs is over the limit of 1024 MiB");
 
     fixture.sources.limits.render_time = Duration::from_secs(2);

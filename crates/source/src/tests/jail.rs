@@ -159,3 +159,22 @@ fn root_becomes_a_user_of_the_jails_own_with_few_processes() {
     assert!(user != "0" && user == groups && ids[0] != ids[1], "{ids:?}");
     assert_has(trial.shell(Rights::Ask, "for _ in 1 2 3; do sleep 99 >&- 2>&- & done").unwrap_err(), "fork");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn from_a_folder_that_only_root_can_enter_a_single_file_runs_and_git_is_passed_over() {
+    let private = open_folder();
+    fs::set_permissions(&private, fs::Permissions::from_mode(0o700)).unwrap();
+    let mut host = Host::new(Vec::new());
+    let [echo, git] = ["echo", "git"].map(|name| host.find_installed(name).unwrap().path);
+    // Another process copies, so that no fork of this one holds the file open for writing.
+    assert!(Command::new("cp").args([&echo, &git, private.path()]).status().unwrap().success());
+    host.search_path = private.path().into();
+    assert_has(host.find_installed("git").err().unwrap(), "install it for all users");
+    host.search_path = std::env::join_paths([private.path(), git.parent().unwrap()]).unwrap();
+    assert_eq!(host.find_installed("git").unwrap().path, git);
+
+    let mut trial = Trial::new(Vec::new());
+    trial.job.host = Arc::new(host);
+    assert_eq!(trial.run(Rights::Read, &["echo"], "text").unwrap(), "text\n");
+}

@@ -87,7 +87,7 @@ async fn a_kustomization_reaches_neither_the_host_nor_the_network() {
         ("resources: [link.yaml]".to_owned(), "the link \"link.yaml\" leaves".to_owned()),
         (format!("configMapGenerator: [{{name: a, files: [{canary}]}}]"), "is not in or below".into()),
         (format!("resources: [../../../../../..{}]", host.path().display()), "kustomize failed".into()),
-        (format!("resources: ['http://{address}/a.yaml']"), format!("needs http://{address}/a.yaml, and")),
+        (format!("resources: ['http://me:hunter2@{address}/a.yaml']"), format!("needs http://{address}/a.yaml, and")),
         (format!("resources: ['https://{address}/a/b.git//c?ref=v1']"), format!("needs https://{address}/a/b.git")),
     ] {
         fixture.commit(&[("kustomization.yaml", &kustomization)]);

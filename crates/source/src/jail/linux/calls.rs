@@ -12,8 +12,8 @@ use crate::jail::Rights;
 /// what makes a C library fall back on an older call.
 const FOR_ALL: &str = "\
     read readv pread64 preadv write writev pwrite64 lseek close close_range dup dup2 dup3 fcntl flock ioctl pipe pipe2 \
-    open openat stat lstat fstat newfstatat fstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat \
-    getdents getdents64 getcwd chdir fchdir umask fadvise64 \
+    open openat stat lstat fstat newfstatat fstatat statx statfs fstatfs access faccessat faccessat2 \
+    readlink readlinkat getdents getdents64 getcwd chdir fchdir umask fadvise64 \
     brk mmap munmap mremap mprotect madvise mincore membarrier \
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd eventfd2 \
     futex set_robust_list set_tid_address rseq arch_prctl sched_yield sched_getaffinity getcpu \

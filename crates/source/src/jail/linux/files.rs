@@ -26,7 +26,8 @@ const PROGRAMS: &str = "/bin /usr/bin /usr/libexec";
 const NAMES: &str = "/etc/resolv.conf /etc/hosts /etc/host.conf /etc/nsswitch.conf /etc/gai.conf /etc/services \
     /etc/passwd";
 const CERTIFICATES: &str = "/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/ssl/openssl.cnf \
-    /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/pki/ca-trust /etc/ca-certificates /etc/gnutls /etc/crypto-policies \
+    /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/pki/ca-trust /etc/ca-certificates \
+    /etc/gnutls /etc/crypto-policies \
     /usr/share/ca-certificates /usr/local/share/ca-certificates /usr/share/crypto-policies /var/lib/ca-certificates";
 const IN_PREFIX: [&str; 5] = ["bin", "libexec", "ssl/cacert.pem", "ssl/certs", "ssl/openssl.cnf"];
 

@@ -22,6 +22,8 @@ const ROOT_NEEDS: CapabilitySet = CapabilitySet::SETUID
     .union(CapabilitySet::KILL);
 
 const OPEN_FILES: u64 = 1024;
+/// Room for a program's code, and for what Go and the C library reserve without using it.
+const RESERVED_ADDRESSES: u64 = 2 << 30;
 
 /// All that the child does to itself, prepared beforehand.
 struct Restrictions {
@@ -70,6 +72,8 @@ fn resource_limits(jail: &Jail, rights: Rights) -> Vec<(Resource, u64)> {
     let others = if jail.folder.has_shared_user() { tasks_on_machine() } else { Some(0) };
     let wanted = [
         (Resource::Data, limits.memory),
+        // Go maps its heap over space that it has reserved, and the limit above lets one such mapping of any size pass.
+        (Resource::As, limits.memory + RESERVED_ADDRESSES),
         (Resource::Fsize, if rights == Rights::Fetch { limits.pack } else { 0 }),
         (Resource::Nproc, others.map_or(u64::MAX, |others| others + limits.tasks)),
         (Resource::Nofile, OPEN_FILES),
