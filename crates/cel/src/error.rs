@@ -15,9 +15,15 @@ pub struct CompileError {
 /// Why an expression has no value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvalError {
-    /// A missing key, an overflow, text that does not parse, and the like.
+    /// An overflow, text that does not parse, and the like. Whatever it quotes of a value follows a colon.
     #[error("{0}")]
     Failed(String),
+    /// A field, whose name is written in the expression, is not there.
+    #[error("no such key: {0}")]
+    NoField(Box<str>),
+    /// An index or a key finds nothing, or a variable has not been given a value.
+    #[error("{0}")]
+    NoItem(Box<str>),
     /// A `dyn` value turned out to have a type that the operation does not take.
     #[error("no such overload: an operand has the wrong type")]
     NoOverload,
@@ -33,6 +39,16 @@ impl EvalError {
     /// Whether evaluation must stop. Other errors can be overruled, as in `1 / 0 == 1 || true`.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::TooCostly | Self::OutOfBudget)
+    }
+
+    /// The message without what it quotes of the values, for readers who may not see those.
+    pub fn without_values(&self) -> String {
+        let before_colon = |text: &str| text.split(':').next().unwrap_or_default().to_owned();
+        match self {
+            Self::Failed(text) => before_colon(text),
+            Self::NoItem(text) => before_colon(text),
+            _ => self.to_string(),
+        }
     }
 
     pub(crate) fn new(message: &str) -> Self {

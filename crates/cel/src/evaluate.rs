@@ -14,7 +14,7 @@ type Evaluated<'a> = Outcome<Value<'a>>;
 /// The values of an environment's variables.
 #[derive(Default)]
 pub struct Bindings<'a> {
-    values: Vec<(&'static str, Value<'a>)>,
+    values: Vec<(&'a str, Value<'a>)>,
     /// A policy's `variables`, each with its value once something has read it.
     variables: Vec<(&'a str, &'a Program, Option<Evaluated<'a>>)>,
     authorize: Option<&'a dyn Fn(&AccessCheck) -> Decision>,
@@ -23,9 +23,15 @@ pub struct Bindings<'a> {
 
 impl<'a> Bindings<'a> {
     /// Gives `name` a value, in place of any that it had.
-    pub fn with(mut self, name: &'static str, value: Value<'a>) -> Self {
+    pub fn with(mut self, name: &'a str, value: Value<'a>) -> Self {
         self.values.push((name, value));
         self
+    }
+
+    /// Like [`Self::with`], but drops the old value, so it can be called for each item of a long list.
+    pub fn set(&mut self, name: &'a str, value: Value<'a>) {
+        self.values.retain(|(bound, _)| *bound != name);
+        self.values.push((name, value));
     }
 
     /// Evaluations take their steps out of `patience`, and give up as too costly when it is zero. So a caller can
@@ -137,7 +143,9 @@ impl<'a> Evaluator<'a, '_> {
             return local.clone();
         }
         let bound = self.bindings.values.iter().rfind(|(bound, _)| *bound == name);
-        bound.map(|(_, value)| value.clone()).ok_or_else(|| EvalError::about("no such attribute", name))
+        bound
+            .map(|(_, value)| value.clone())
+            .ok_or_else(|| EvalError::NoItem(format!("no such attribute: {name:.100}").into()))
     }
 
     fn variable(&mut self, name: &str) -> Outcome<Option<Value<'a>>> {
@@ -157,7 +165,12 @@ impl<'a> Evaluator<'a, '_> {
 
     fn select(&mut self, operand: &'a Node, field: &'a str, access: Access) -> Evaluated<'a> {
         let holder = self.node(operand)?;
-        self.reach(&holder, &field.into(), access)
+        self.reach(&holder, &field.into(), access).map_err(|error| match error {
+            EvalError::NoItem(_) if matches!(holder, Value::Map(_)) => {
+                EvalError::NoField(format!("{field:.100}").into())
+            }
+            other => other,
+        })
     }
 
     fn index(&mut self, [operand, key]: &'a [Node; 2], access: Access) -> Evaluated<'a> {
@@ -189,7 +202,8 @@ impl<'a> Evaluator<'a, '_> {
             Some(found) => Ok(found),
             None => {
                 let problem = if matches!(holder, Value::List(_)) { "index out of bounds" } else { "no such key" };
-                Err(EvalError::about(problem, &library::conversions::to_text(key).unwrap_or_default()))
+                let key = library::conversions::to_text(key).unwrap_or_default();
+                Err(EvalError::NoItem(format!("{problem}: {key:.100}").into()))
             }
         }
     }

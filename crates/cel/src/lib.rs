@@ -39,4 +39,4 @@ pub use library::authorizer::{AccessCheck, Decision};
 pub use library::time::parse_duration;
 pub use shape::{Field, Form, ListKind, Shape};
 pub use types::Type;
-pub use value::Value;
+pub use value::{Value, bulk};

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::Type;
 use crate::syntax::is_reserved;
 
+/// Among an object's fields, stands for all that are not declared. No expression can spell it.
+const OTHERS: &str = "*";
+
 /// The declaration of a variable, or of a part of one.
 #[derive(Debug)]
 pub struct Shape {
@@ -87,15 +90,29 @@ impl Shape {
     /// An object with these JSON properties. Expressions see `a-b` as `a__dash__b`, and do not see names that cannot
     /// be escaped in that way.
     pub fn object<'p>(properties: impl IntoIterator<Item = (&'p str, Arc<Self>)>) -> Arc<Self> {
-        let mut fields = BTreeMap::new();
-        for (property, shape) in properties {
-            // A reserved word may follow a dot, so such a property goes by both names.
-            let plain = is_reserved(property).then(|| property.to_owned());
-            for name in escape(property).into_iter().chain(plain) {
-                fields.insert(name, Field { property: property.to_owned(), shape: shape.clone() });
-            }
+        Self::new(Form::Object(by_name(properties)))
+    }
+
+    /// Like [`Self::object`], but [`Self::property`] also finds the properties that expressions cannot see. If it
+    /// `is_open`, any other property may be there too, and is `dyn`.
+    pub fn whole_object(properties: &[(&str, Arc<Self>)], is_open: bool) -> Arc<Self> {
+        let mut fields = by_name(properties.iter().cloned());
+        let unseen = properties.iter().filter(|(property, _)| escape(property).is_none()).cloned();
+        for (property, shape) in unseen.chain(is_open.then(|| (OTHERS, Self::new(Form::Dyn)))) {
+            fields.insert(property.to_owned(), Field { property: property.to_owned(), shape });
         }
         Self::new(Form::Object(fields))
+    }
+
+    /// Whether it is an object that may have more properties than are declared.
+    pub fn is_open(&self) -> bool {
+        self.field(OTHERS).is_some()
+    }
+
+    /// Each declared property of an object, once.
+    pub fn properties(&self) -> impl Iterator<Item = &Field> {
+        let fields = if let Form::Object(fields) = &self.form { Some(fields) } else { None };
+        fields.into_iter().flatten().filter(|(name, _)| *name != OTHERS && !is_reserved(name)).map(|(_, field)| field)
     }
 
     /// The field that expressions call `name`.
@@ -138,6 +155,18 @@ impl Shape {
             Form::Given(given) => given.clone(),
         }
     }
+}
+
+fn by_name<'p>(properties: impl IntoIterator<Item = (&'p str, Arc<Shape>)>) -> BTreeMap<String, Field> {
+    let mut fields = BTreeMap::new();
+    for (property, shape) in properties {
+        // A reserved word may follow a dot, so such a property goes by both names.
+        let plain = is_reserved(property).then(|| property.to_owned());
+        for name in escape(property).into_iter().chain(plain) {
+            fields.insert(name, Field { property: property.to_owned(), shape: shape.clone() });
+        }
+    }
+    fields
 }
 
 fn escape(property: &str) -> Option<String> {

@@ -6,7 +6,7 @@ use crate::library::{self, interpolation, regex};
 use crate::syntax::{Access, Call, Expr, Literal, Node};
 use crate::{Type, Value};
 
-/// `mixed` is set inside a call of `format`, whose list of arguments may mix types.
+/// `mixed` is set where literals may mix types: in templates, and in the arguments of `format`.
 pub(super) fn check(node: &mut Node, mut mixed: bool, meter: &mut Meter) -> Result<(), Flaw> {
     match &node.expr {
         Expr::List(items) if !mixed => alike(items.iter().map(|(item, access)| (item, *access)))?,

@@ -11,6 +11,7 @@ pub(crate) use signatures::Function;
 
 use crate::cost::Meter;
 use crate::error::Flaw;
+use crate::library::conditions;
 use crate::syntax::{Access, Binder, Call, Expr, Literal, Loop, LoopKind, Node};
 use crate::{Environment, Type};
 
@@ -38,11 +39,12 @@ type Checked = Result<Type, Flaw>;
 type Wrap = fn(Type) -> Type;
 
 /// Checks the tree, and returns the names of the declared variables that it reads.
+/// For a template, each `function()` that it calls is among them.
 pub(crate) fn check(root: &mut Node, environment: &Environment) -> Result<BTreeSet<String>, Flaw> {
     let mut checker = Checker { environment, locals: Vec::new(), types: Inference::default(), read: BTreeSet::new() };
     checker.node(root)?;
     checker.settle(root)?;
-    literals::check(root, false, &mut Meter::default())?;
+    literals::check(root, environment.is_template, &mut Meter::default())?;
     Ok(checker.read)
 }
 
@@ -145,6 +147,7 @@ impl Checker<'_> {
             Type::Map(_, value) => Type::clone(value),
             Type::Object(shape) => match shape.field(field) {
                 Some(field) => field.shape.to_type(),
+                None if shape.is_open() => Type::Dyn,
                 None => return Err(Flaw::new(at, format!("undefined field '{field}'"))),
             },
             Type::Dyn | Type::Unknown(_) => Type::Dyn,
@@ -169,10 +172,13 @@ impl Checker<'_> {
         if call.method
             && let Some(namespace) = call.arguments.first().and_then(Node::dotted_name)
             && let name = format!("{namespace}.{}", call.name)
-            && signatures::function(&name).is_some()
+            && signatures::function(&name, self.environment).is_some()
         {
             (call.name, call.method) = (name, false);
             call.arguments.remove(0);
+        }
+        if let ("runtime.newCondition", [fields]) = (call.name.as_str(), call.arguments.as_mut_slice()) {
+            conditions::quote_keys(fields)?;
         }
         let mut given = Vec::new();
         for argument in &mut call.arguments {
@@ -182,9 +188,12 @@ impl Checker<'_> {
     }
 
     fn overload(&mut self, call: &mut Call, given: &[Type], at: usize) -> Checked {
-        let function = signatures::function(&call.name).ok_or_else(|| undeclared(&call.name, at))?;
+        let function = signatures::function(&call.name, self.environment).ok_or_else(|| undeclared(&call.name, at))?;
         if function.libraries == ["newest lists"] {
             self.newest(&call.name, at)?;
+        }
+        if self.environment.is_template {
+            self.read.insert(format!("{}()", call.name));
         }
         call.function = Some(function);
         let mut result = None;

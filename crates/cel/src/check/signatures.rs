@@ -1,9 +1,9 @@
-//! The functions that expressions can call, read from `signatures.txt`.
+//! The functions that expressions can call, read from `signatures.txt` and `templates.txt`.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::Type;
+use crate::{Environment, Type};
 
 #[derive(Debug, Default)]
 pub(crate) struct Function {
@@ -20,9 +20,18 @@ pub(super) struct Overload {
     pub(super) result: Type,
 }
 
-static FUNCTIONS: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
-    let (mut functions, mut library) = (HashMap::<String, Function>::new(), "");
-    for line in include_str!("signatures.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+type Functions = HashMap<String, Function>;
+
+const SIGNATURES: &str = include_str!("signatures.txt");
+const NAMESPACES: [&str; 11] =
+    ["optional", "strings", "lists", "sets", "ip", "format", "base64", "json", "hash", "random", "runtime"];
+
+static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| read(&[SIGNATURES]));
+static IN_TEMPLATES: LazyLock<Functions> = LazyLock::new(|| read(&[SIGNATURES, include_str!("templates.txt")]));
+
+fn read(files: &[&'static str]) -> Functions {
+    let (mut functions, mut library) = (Functions::new(), "");
+    for line in files.iter().flat_map(|file| file.lines()).filter(|line| !line.is_empty() && !line.starts_with('#')) {
         if line.starts_with('[') {
             library = line.trim_matches(['[', ']']);
             continue;
@@ -36,10 +45,11 @@ static FUNCTIONS: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
         }
     }
     functions
-});
+}
 
-pub(super) fn function(name: &str) -> Option<&'static Function> {
-    FUNCTIONS.get(if matches!(name, "<=" | ">" | ">=") { "<" } else { name })
+pub(super) fn function(name: &str, environment: &Environment) -> Option<&'static Function> {
+    let functions = if environment.is_template { &IN_TEMPLATES } else { &FUNCTIONS };
+    functions.get(if matches!(name, "<=" | ">" | ">=") { "<" } else { name })
 }
 
 fn overload(signature: &'static str, each: &'static str) -> Option<(String, Overload)> {
@@ -47,7 +57,7 @@ fn overload(signature: &'static str, each: &'static str) -> Option<(String, Over
     let (parameters, result) = rest.split_once(") ")?;
     let (before, name) = head.split_once('.').unwrap_or(("", head));
     let name = if name == "T" { each } else { name };
-    let namespaced = ["optional", "strings", "lists", "sets", "ip", "format"].contains(&before);
+    let namespaced = NAMESPACES.contains(&before);
     let (name, receiver) = if namespaced { (format!("{before}.{name}"), "") } else { (name.to_owned(), before) };
     let parameters = [receiver].into_iter().chain(parameters.split(',')).filter(|text| !text.is_empty());
     let parameters = parameters.map(|text| read_type(text, each)).collect();

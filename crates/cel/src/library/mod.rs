@@ -1,10 +1,12 @@
-//! The functions. `check/signatures.txt` declares them, and each module here runs one section of it.
+//! The functions. The text files in `check` declare them, and each module here runs one section.
 //!
 //! A library counts as work whatever it allocates or reads beyond one quick pass over its arguments.
 
 pub(crate) mod authorizer;
+pub(crate) mod conditions;
 pub(crate) mod conversions;
 mod formats;
+mod hashes;
 pub(crate) mod interpolation;
 pub(crate) mod lists;
 mod network;
@@ -14,6 +16,7 @@ pub(crate) mod quantity;
 pub(crate) mod regex;
 pub(crate) mod semver;
 mod strings;
+mod templates;
 pub(crate) mod time;
 pub(crate) mod url;
 
@@ -46,6 +49,9 @@ pub(crate) fn call<'a>(call: &Call, arguments: &[Value<'a>], meter: &mut Meter) 
             "quantity" => quantity::call,
             "semver" => semver::call,
             "formats" => formats::call,
+            "templates" => templates::call,
+            "conditions" => conditions::call,
+            "hashes" => hashes::call,
             _ => authorizer::call,
         };
         match run(&call.name, arguments, meter) {

@@ -152,6 +152,9 @@ impl<'a> Map<'a> {
                 return Ok(found.or_else(|| defaults.then(|| Value::Map(Self::Built(Rc::default(), false)))));
             }
             (Self::Json(..), None) => None,
+            (Self::Json(fields, shape), Some(name)) if shape.is_open() && shape.field(name).is_none() => {
+                fields.get(name).map(|json| (json, &DYN))
+            }
             // In an object, a field that is null counts as absent.
             (Self::Json(fields, shape @ Shape { form: Form::Object(_), .. }), Some(name)) => shape
                 .field(name)

@@ -2,6 +2,7 @@
 
 mod collections;
 mod compare;
+mod json;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -12,6 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 pub(crate) use collections::{Entries, List, Map};
 use ipnet::IpNet;
+pub use json::bulk;
 use serde_json::Value as Json;
 use setpoint_api::Quantity;
 
@@ -73,6 +75,8 @@ pub enum Opaque {
     Decision(Decision),
     /// A policy's `variables`.
     Variables,
+    /// What `omit()` gives.
+    Omitted,
 }
 
 #[derive(Clone)]
@@ -187,6 +191,7 @@ impl<'a> Value<'a> {
                 Opaque::Check(_) => "kubernetes.authorization.Authorizer",
                 Opaque::Decision(_) => "kubernetes.authorization.Decision",
                 Opaque::Variables => "kubernetes.variables",
+                Opaque::Omitted => "omit",
             },
         }
     }
