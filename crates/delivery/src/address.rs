@@ -66,6 +66,15 @@ impl Address {
         self.send(client, Method::PUT, "", &[("fieldManager", manager)], ("application/json", body)).await
     }
 
+    /// The dry run of creating `body` in `namespace`, for the faults that it has in itself.
+    pub(crate) async fn try_create(&self, client: &Client, namespace: &str, body: &Value) -> Result<(), Error> {
+        let url = self.resource.url(namespace, &[], &[("dryRun", "All"), ("fieldValidation", "Strict")])?;
+        match client.send(Method::POST, &url, Some(("application/json", body.to_string().into_bytes()))).await {
+            Err(error) if !error.is_conflict() => Err(self.redact(error)),
+            _ => Ok(()),
+        }
+    }
+
     /// Replaces the whole status of the object with `uid`, whatever else has changed in it.
     pub(crate) async fn set_status(&self, client: &Client, uid: &str, status: &Value) -> Result<Value, Error> {
         let patch = json!([
@@ -73,6 +82,25 @@ impl Address {
             {"op": "add", "path": "/status", "value": status},
         ]);
         self.send(client, Method::PATCH, "status", &[], ("application/json-patch+json", &patch)).await
+    }
+
+    /// Adds or removes a finalizer of `object`, unless that has changed meanwhile. Gives it as it is then.
+    pub(crate) async fn hold(
+        &self,
+        client: &Client,
+        object: Value,
+        finalizer: &str,
+        holds: bool,
+    ) -> Result<Value, Error> {
+        let all = object["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
+        if all.iter().any(|it| it == finalizer) == holds {
+            return Ok(object);
+        }
+        let others = all.iter().filter(|it| *it != finalizer).cloned();
+        let finalizers = Vec::from_iter(others.chain(holds.then(|| finalizer.into())));
+        let patch =
+            json!({"metadata": {"resourceVersion": metadata(&object, "resourceVersion"), "finalizers": finalizers}});
+        self.merge(client, "", &patch).await
     }
 
     /// Deletes the object with `uid`, and then its dependents. It is no error if that is gone already.
@@ -95,7 +123,28 @@ impl Address {
         let below = [self.key.name(), subresource];
         let url =
             self.resource.url(self.key.namespace(), &below[..1 + usize::from(!subresource.is_empty())], options)?;
-        decode(client.send(method, &url, Some((media_type, body.to_string().into_bytes()))).await?)
+        decode(
+            client
+                .send(method, &url, Some((media_type, body.to_string().into_bytes())))
+                .await
+                .map_err(|error| self.redact(error))?,
+        )
+    }
+
+    /// A server repeats the values that it refuses, and more people may read a status than a Secret.
+    fn redact(&self, mut error: Error) -> Error {
+        if let Error::Refused(status) = &mut error
+            && (self.resource.group.as_ref(), self.resource.plural.as_ref()) == ("", "secrets")
+            && matches!(status.code, 400 | 422 | 500)
+        {
+            let causes = status.details.iter().flat_map(|details| &details.causes).filter(|it| !it.field.is_empty());
+            let fields = String::from_iter(causes.take(3).map(|cause| format!(" {} ({}),", cause.field, cause.reason)));
+            status.message = format!(
+                "it is refused{}{fields} in words that are withheld, as they may repeat its values",
+                if fields.is_empty() { "" } else { " for" }
+            );
+        }
+        error
     }
 }
 

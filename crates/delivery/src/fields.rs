@@ -36,6 +36,13 @@ impl Fields {
         found
     }
 
+    /// Those that `other` lacks.
+    pub(crate) fn missing_from(&self, other: &Self) -> Vec<Path> {
+        let mut found = Vec::new();
+        subtract(&self.tree(), &other.tree(), &mut Vec::new(), &mut found);
+        found
+    }
+
     fn tree(&self) -> Value {
         serde_json::from_str(&self.0).unwrap_or_default()
     }
@@ -116,6 +123,17 @@ fn differ(tree: &Value, sides: [Option<&Value>; 2], path: &mut Vec<String>, foun
     for (step, below) in children(tree) {
         path.push(step.clone());
         differ(below, sides.map(|side| follow(side, step)), path, found);
+        path.pop();
+    }
+}
+
+fn subtract(tree: &Value, other: &Value, path: &mut Vec<String>, found: &mut Vec<Path>) {
+    for (step, below) in children(tree) {
+        path.push(step.clone());
+        match &other[step] {
+            Value::Null if is_leaf(below) || !step.starts_with("f:") => found.push(Path(path.clone())),
+            its => subtract(below, its, path, found),
+        }
         path.pop();
     }
 }

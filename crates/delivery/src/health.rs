@@ -23,7 +23,8 @@ pub(crate) enum Health {
 pub(crate) fn of(address: &Address, object: &Value) -> Health {
     let rule = Rule::of(&address.resource.group, &address.kind);
     let rule = rule.filter(|rule| rule.is_custom() || !HEALTHY_WHEN_STORED.contains(&&*address.kind));
-    let is_awaited = object["metadata"]["annotations"][WAIT] != "false";
+    let is_suspended = address.resource.group == "setpoint.dev" && object["spec"]["suspend"] == true;
+    let is_awaited = object["metadata"]["annotations"][WAIT] != "false" && !is_suspended;
     let reading = rule.filter(|_| is_awaited).and_then(|rule| rule.read(object.to_string().as_bytes()));
     let Some(reading) = reading else { return Health::Good };
     let state = match reading.state {
@@ -76,6 +77,7 @@ mod tests {
                 json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 1}}),
                 Health::Lacking("waits for its controller".into()),
             ),
+            ("setpoint.dev", "Sync", json!({"metadata": {}, "spec": {"suspend": true}}), Health::Good),
             ("shop.example", "Service", json!({"metadata": {}}), Health::Unconfirmed),
             (
                 "shop.example",

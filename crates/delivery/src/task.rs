@@ -62,10 +62,51 @@ impl Backoff {
     }
 }
 
+/// Slows a fight with another writer, which would otherwise run as fast as the server.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Corrections(Option<(u32, Instant)>);
+
+impl Corrections {
+    /// After this many with no quiet time between them, there is a pause before each.
+    const FREE: u32 = 20;
+    const QUIET: Duration = Duration::from_secs(60);
+    const PAUSE: Duration = Duration::from_secs(2);
+
+    pub(crate) fn count(&mut self) {
+        let earlier = self.0.filter(|(_, last)| last.elapsed() < Self::QUIET).map_or(0, |(count, _)| count);
+        self.0 = Some((earlier.saturating_add(1), Instant::now()));
+    }
+
+    /// The end of the pause, while one lasts.
+    pub(crate) fn pause(self) -> Option<Instant> {
+        self.0
+            .filter(|(count, last)| *count >= Self::FREE && last.elapsed() < Self::PAUSE)
+            .map(|(_, last)| last + Self::PAUSE)
+    }
+}
+
 /// For ever, if there is no such time.
 pub(crate) async fn sleep_until(time: Option<Instant>) {
     match time {
         Some(time) => tokio::time::sleep_until(time).await,
         None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fight_is_slowed_until_it_has_been_quiet() {
+        let mut corrections = Corrections::default();
+        for _ in 0..Corrections::FREE {
+            assert_eq!(corrections.pause(), None);
+            corrections.count();
+        }
+        assert_eq!(corrections.pause(), Some(Instant::now() + Corrections::PAUSE));
+        tokio::time::advance(Corrections::QUIET).await;
+        corrections.count();
+        assert_eq!(corrections.pause(), None);
     }
 }

@@ -3,8 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use setpoint_manifest::{Malformed, Manifest, defined_by};
@@ -12,23 +10,12 @@ use setpoint_reconcile::{Discovered, Key};
 use setpoint_source::File;
 
 use super::spec::Helm;
+use crate::body::{digest, tidy};
 use crate::spec::short;
 
 const MOST_OBJECTS: usize = 10_000;
 /// Each takes a watch in each cluster.
 pub(super) const MOST_SCOPES: usize = 1000;
-/// What a server fills in, and an exported manifest brings along.
-const SERVERS_OWN: [&str; 9] = [
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "generation",
-    "managedFields",
-    "namespace",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
 
 /// The commit's id, a slash, and a digest of the recipe. Equal ones give the same objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -84,6 +71,8 @@ pub(super) enum Faulty {
     Malformed(#[from] Malformed),
     #[error("{object} is in both {first} and {second}, and differs")]
     Twice { object: String, first: String, second: String },
+    #[error("{origin}: the Secret's {field} is not a string; put it in quotes")]
+    NotText { origin: String, field: String },
     #[error("it has more than {MOST_OBJECTS} objects; split it among several Syncs")]
     TooManyObjects,
     #[error("it has more than {MOST_SCOPES} pairs of a kind and a namespace; split it among several Syncs")]
@@ -92,8 +81,7 @@ pub(super) enum Faulty {
 
 impl ReleaseId {
     pub(super) fn new(commit: &str, Recipe { path, namespace, helm, .. }: &Recipe) -> Self {
-        let sum = digest(&SHA256, json!([path, namespace, helm]).to_string().as_bytes());
-        Self(sum.as_ref().iter().take(6).fold(format!("{commit}/"), |text, byte| format!("{text}{byte:02x}")))
+        Self(format!("{commit}/{}", digest(&json!([path, namespace, helm]).to_string(), 6)))
     }
 
     pub(super) fn commit(&self) -> &str {
@@ -136,10 +124,13 @@ impl Release {
             self.left_out.push(format!("{} {}", manifest.kind, manifest.name));
             return Ok(());
         }
-        self.defined.extend(defined_by(&manifest));
+        self.defined.extend(defined_by(&manifest.body));
         let Manifest { origin, api_version, kind, namespace, name, mut body } = manifest;
         let group = api_version.rsplit_once('/').map_or("", |(group, _)| group).to_owned();
         let namespace = if namespace.is_empty() { self.recipe.namespace.clone() } else { namespace };
+        if let Some(field) = not_text(&body).filter(|_| (&*group, &*kind) == ("", "Secret")) {
+            return Err(Faulty::NotText { origin, field });
+        }
         tidy(&group, &kind, &mut body);
         let json = body.to_string().into();
         match self.find(&group, &kind, &Key::new(&namespace, &name)) {
@@ -169,42 +160,18 @@ impl Wanted {
     }
 }
 
+/// A server's own words for this would have the value.
+fn not_text(secret: &Value) -> Option<String> {
+    ["data", "stringData"].iter().find_map(|field| {
+        let (key, _) = secret[field].as_object()?.iter().find(|(_, value)| !value.is_string() && !value.is_null())?;
+        Some(format!("{field}.{key}"))
+    })
+}
+
 /// A hook for a deletion, a rollback or a test would otherwise run at once.
 fn is_idle_hook(body: &Value) -> bool {
     let events = body["metadata"]["annotations"]["helm.sh/hook"].as_str();
     events.is_some_and(|events| !events.contains("install") && !events.contains("upgrade"))
-}
-
-/// Takes out what is not Git's to say, and spells the rest as the server stores it.
-fn tidy(group: &str, kind: &str, body: &mut Value) {
-    let Some(object) = body.as_object_mut() else { return };
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|field, _| !SERVERS_OWN.contains(&field.as_str()));
-        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
-            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        }
-    }
-    if setpoint_api::table::resources().any(|it| it.group == group && it.kind == kind) {
-        object.remove("status");
-    }
-    if (group, kind) == ("rbac.authorization.k8s.io", "ClusterRole")
-        && object.get("aggregationRule").is_some_and(Value::is_object)
-    {
-        object.remove("rules");
-    }
-    // A server keeps no `stringData`, so a change to those keys would go unseen. Faulty ones are left for it to refuse.
-    let plain = object.get("stringData").and_then(Value::as_object).filter(|_| (group, kind) == ("", "Secret"));
-    let encode = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
-    if let Some(encoded) = plain.and_then(|plain| plain.iter().map(encode).collect::<Option<Vec<(String, Value)>>>()) {
-        let data = object.entry("data").or_insert(Value::Null);
-        if data.is_null() {
-            *data = json!({});
-        }
-        if let Some(data) = data.as_object_mut() {
-            data.extend(encoded);
-            object.remove("stringData");
-        }
-    }
 }
 
 #[cfg(test)]
@@ -235,7 +202,8 @@ mod tests {
         let secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {a: eA==}, stringData: {b: text}}";
         let body = read(&[secret]).unwrap().objects[0].body();
         assert_eq!((&body["data"], body.get("stringData")), (&json!({"a": "eA==", "b": "dGV4dA=="}), None));
-        assert_eq!(read(&[&secret.replace("text", "5")]).unwrap().objects[0].body()["stringData"], json!({"b": 5}));
+        let error = read(&[&secret.replace("text", "5")]).unwrap_err();
+        assert_eq!(error, "f, document 1: the Secret's stringData.b is not a string; put it in quotes");
     }
 
     #[test]

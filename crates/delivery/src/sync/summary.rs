@@ -76,7 +76,12 @@ pub(super) fn summarize(
     let mut findings = Vec::from_iter(stock.outage.clone().map(|cause| Finding(Reason::SourceFailed, cause)));
     findings.extend(hindrance);
     findings.extend(failure.map(|failure| {
-        let is_left = |place: &Place| place.current.as_ref() == Some(&failure.release) && place.next.is_some();
+        let is_left = |place: &Place| {
+            place
+                .current
+                .as_ref()
+                .is_some_and(|it| !place.is_complete || (*it == failure.release && place.next.is_some()))
+        };
         let tense = if record.places.values().any(is_left) { "is being" } else { "was" };
         Finding(Reason::RolledBack, format!("{} {tense} rolled back, as it {}", failure.release, failure.cause))
     }));
@@ -108,7 +113,18 @@ pub(super) fn summarize(
         }
     }
     drift.truncate(MOST_LISTED);
-    let finding = match findings.into_iter().min_by_key(|finding| finding.0).filter(|it| it.0 != Reason::Synced) {
+    findings.sort_by_key(|finding| finding.0);
+    let mut findings = findings.into_iter().filter(|finding| finding.0 != Reason::Synced);
+    let finding = match findings.next() {
+        // What is wrong with the latest commit must not hide what is wrong with a cluster.
+        Some(Finding(reason, words)) if reason <= Reason::WaitingForDependency => {
+            match findings
+                .find(|it| (Reason::DryRunFailed..=Reason::PruneFailed).contains(&it.0) && it.0 != Reason::Unhealthy)
+            {
+                Some(Finding(_, more)) => Finding(reason, format!("{}. Also, {more}", brief(&words, 700))),
+                None => Finding(reason, words),
+            }
+        }
         Some(finding) => finding,
         None => {
             let head = String::from_iter(head.map(ToString::to_string));

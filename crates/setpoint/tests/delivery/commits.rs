@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use setpoint_reconcile::Method;
 
 use crate::api::{WIDGETS, widget, widget_definition};
-use crate::hub::{Hub, IMAGE, OWN, RBAC, SHOP, WEB, map, map_path, namespace, placed, web};
+use crate::hub::{Hub, IMAGE, JOB, OWN, RBAC, SHOP, WEB, job, map, map_path, namespace, placed, web};
 
 const DEFINITION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com";
 
@@ -211,4 +211,72 @@ async fn a_faulty_spec_is_refused_by_name() {
         let message = outcome.unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
     }
+}
+
+#[tokio::test]
+async fn a_new_storage_version_is_taken_back_and_a_narrower_definition_counts() {
+    let hub = Hub::start("cluster-admin").await;
+    let first = hub.commit([("kind", definition(&["size"])), ("one", widget(json!({"size": 1})))]);
+    hub.sync("shop", json!({})).await;
+    hub.reaches(&first).await;
+    let (mut two, mut object) = (definition(&["size"]), widget(json!({"size": "large"})));
+    let mut versions = [two["spec"]["versions"][0].clone(), two["spec"]["versions"][0].take()];
+    (versions[0]["storage"], versions[1]["name"], object["apiVersion"]) =
+        (false.into(), "v2".into(), "example.com/v2".into());
+    two["spec"]["versions"] = versions.to_vec().into();
+    hub.commit([("kind", two), ("one", object)]);
+    assert!(!hub.says(SHOP, "DryRunFailed", &["size"]).await.to_string().contains("stays"));
+    assert_eq!(hub.api.get(DEFINITION).await["status"]["storedVersions"], json!(["v1"]));
+    hub.commit([("kind", definition(&["depth"])), ("one", widget(json!({"size": 1})))]);
+    hub.says(SHOP, "DryRunFailed", &["by the definition in this commit", "spec.size"]).await;
+    assert_eq!(hub.api.get(&format!("{WIDGETS}/one")).await["spec"]["size"], 1);
+}
+
+#[tokio::test]
+async fn what_cannot_be_changed_is_replaced_if_it_is_a_job_or_asks_for_that() {
+    let hub = Hub::start("edit").await;
+    let fixed = |theme, replace: &str| {
+        let mut map = map("flags", theme);
+        (map["immutable"], map["metadata"]["annotations"]) = (true.into(), json!({"setpoint.dev/replace": replace}));
+        map
+    };
+    let first = hub.commit([("job", job("task:1", json!({}))), ("flags", fixed("light", "false"))]);
+    hub.sync("shop", json!({})).await;
+    hub.reaches(&first).await;
+    hub.commit([("job", job("task:2", json!({}))), ("flags", fixed("dark", "false"))]);
+    assert!(
+        !hub.says(SHOP, "DryRunFailed", &["setpoint.dev/replace=true"]).await["conditions"].to_string().contains("Job")
+    );
+    hub.commit([("job", job("", json!({}))), ("flags", fixed("dark", "true"))]);
+    hub.says(SHOP, "DryRunFailed", &["Job default/once", "image"]).await;
+    hub.reaches(&hub.commit([("job", job("task:2", json!({})))])).await;
+    assert_eq!(hub.api.get(JOB).await.pointer(IMAGE).unwrap(), "task:2");
+    assert_eq!(hub.api.get(&map_path("flags")).await["data"]["theme"], "dark");
+}
+
+#[tokio::test]
+async fn a_rollback_that_the_cluster_refuses_says_so() {
+    let hub = Hub::start("edit").await;
+    let first = hub.commit([("flags", map("flags", "light"))]);
+    hub.sync("shop", json!({"rollbackAfter": "500ms"})).await;
+    hub.reaches(&first).await;
+    let mut fixed = map("flags", "dark");
+    fixed["immutable"] = true.into();
+    hub.commit([("flags", fixed), ("web", web("sick"))]);
+    hub.says(SHOP, "RolledBack", &["is being rolled back", "Also", "immutable"]).await;
+    hub.api.send(Method::DELETE, &map_path("flags"), None).await.unwrap();
+    hub.says(SHOP, "RolledBack", &["was rolled back"]).await;
+    hub.until_gone(WEB).await;
+}
+
+#[tokio::test]
+async fn a_sync_may_be_in_its_own_folder_and_a_secrets_values_are_never_told() {
+    let hub = Hub::start("edit").await;
+    let first = hub.commit([("self", hub.sync_object("shop", json!({})))]);
+    hub.sync("shop", json!({})).await;
+    hub.reaches(&first).await;
+    let data = json!({".dockerconfigjson": "hush"});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "type": "kubernetes.io/dockerconfigjson", "stringData": data});
+    hub.commit([("secret", secret)]);
+    hub.says(SHOP, "DryRunFailed", &[".dockerconfigjson", "withheld"]).await;
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use setpoint_reconcile::Method;
 
 use crate::api::{SECRETS, new_image};
-use crate::hub::{Hub, IMAGE, RBAC, SHOP, WEB, map, map_path, web};
+use crate::hub::{Hub, IMAGE, JOB, RBAC, SHOP, WEB, job, map, map_path, web};
 
 #[tokio::test]
 async fn only_the_fields_that_git_sets_are_put_back() {
@@ -77,16 +77,51 @@ async fn without_the_right_to_watch_it_polls_and_says_so() {
 #[tokio::test]
 async fn a_job_that_has_expired_is_not_run_again() {
     let hub = Hub::start("edit").await;
-    let template = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "task"}]}});
-    let spec = json!({"ttlSecondsAfterFinished": 1, "template": template});
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": spec});
+    let mut job = job("task:1", json!({}));
+    job["spec"]["ttlSecondsAfterFinished"] = 1.into();
     let first = hub.commit([("job", job), ("flags", map("flags", "light"))]);
     hub.sync("shop", json!({"interval": "1h"})).await;
     hub.reaches(&first).await;
-    let job = "/apis/batch/v1/namespaces/default/jobs/once";
-    hub.until_gone(job).await;
+    hub.until_gone(JOB).await;
     hub.api.merge(&map_path("flags"), json!({"data": {"theme": "dark"}})).await;
     hub.until(&map_path("flags"), "/data/theme", "light").await;
     hub.reaches(&first).await;
-    assert_eq!(hub.api.status(job).await, Some(404));
+    assert_eq!(hub.api.status(JOB).await, Some(404));
+}
+
+#[tokio::test]
+async fn a_failed_job_stays_failed_once_it_has_expired() {
+    let hub = Hub::start("edit").await;
+    let first = hub.commit([("flags", map("flags", "light"))]);
+    hub.sync("shop", json!({"rollbackAfter": "1h"})).await;
+    hub.reaches(&first).await;
+    let mut brief = job("task:2", json!({"simulate.setpoint.dev/exit-code": "1"}));
+    brief["spec"]["ttlSecondsAfterFinished"] = 0.into();
+    let bad = hub.commit([("job", brief)]);
+    hub.until(SHOP, "/status/appliedRevision", &*bad).await;
+    hub.until_gone(JOB).await;
+    hub.api.merge(SHOP, json!({"spec": {"rollbackAfter": "100ms"}})).await;
+    hub.says(SHOP, "RolledBack", &[&bad[..10], "Job default/once has failed"]).await;
+}
+
+#[tokio::test]
+async fn drift_that_cannot_be_undone_is_still_named_and_an_export_does_not_fight() {
+    let hub = Hub::start("edit").await;
+    let exported = |image| {
+        let mut web = web(image);
+        web["metadata"]["annotations"] = json!({"deployment.kubernetes.io/revision": "7"});
+        web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "MODE", "value": "slow"}]);
+        web
+    };
+    hub.commit([("web", exported("web:1"))]);
+    hub.sync("shop", json!({})).await;
+    let second = hub.commit([("web", exported("web:2"))]);
+    hub.reaches(&second).await;
+    assert_eq!(hub.metric("setpoint_sync_drift_corrections_total{").await, 0.0);
+    let env = json!([{"name": "MODE", "value": null, "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
+    hub.api.patch(WEB, json!({"spec": {"template": {"spec": {"containers": [{"name": "main", "env": env}]}}}})).await;
+    let drift = hub.says(SHOP, "ApplyFailed", &["valueFrom"]).await["drift"][0].take();
+    assert_eq!(drift["field"], "spec.template.spec.containers[name=main].env[name=MODE].value");
+    hub.api.send(Method::DELETE, WEB, None).await.unwrap();
+    hub.reaches(&second).await;
 }

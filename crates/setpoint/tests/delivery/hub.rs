@@ -121,10 +121,6 @@ async fn launch(home: &Home) -> (Process, PathBuf, Api) {
     let mut process = Process::spawn(command.env("PATH", std::env::var_os("PATH").unwrap()));
     let kubeconfig = process.kubeconfig().await;
     let api = Api::connect(&kubeconfig).await;
-    // A start on a busy machine does not wait for them.
-    for kind in ["syncs", "clusters"] {
-        eventually(kind, async || (api.status(&format!("{OWN}/{kind}")).await == Some(200)).then_some(())).await;
-    }
     (process, kubeconfig, api)
 }
 
@@ -202,4 +198,14 @@ pub(crate) fn web(image: &str) -> Value {
     web["spec"]["template"]["metadata"]["annotations"] =
         json!({"simulate.setpoint.dev/ready": (image != "sick").to_string()});
     web
+}
+
+pub(crate) const JOB: &str = "/apis/batch/v1/namespaces/default/jobs/once";
+
+/// The `annotations` are its pod's.
+pub(crate) fn job(image: &str, annotations: Value) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+    let template = json!({"metadata": {"annotations": annotations}, "spec": pod});
+    let spec = json!({"ttlSecondsAfterFinished": 3600, "backoffLimit": 0, "template": template});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": spec})
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::{CONFIG_MAPS, SECRETS, WIDGETS, widget, widget_definition};
-use crate::hub::{Hub, SHOP, map, map_path, namespace, placed};
+use crate::hub::{Hub, RBAC, SHOP, map, map_path, namespace, placed};
 
 #[tokio::test]
 async fn only_what_the_sync_created_is_pruned() {
@@ -76,4 +76,37 @@ async fn a_namespace_or_definition_stays_while_it_holds_what_others_made() {
     hub.tells(&["Namespace lived-in", "ConfigMap theirs would go with it"]).await;
     assert_eq!(hub.api.get("/api/v1/namespaces/lived-in").await["status"]["phase"], "Active");
     assert_eq!(hub.api.status(&format!("{WIDGETS}/one")).await, Some(200));
+}
+
+#[tokio::test]
+async fn an_object_whose_owner_lives_elsewhere_keeps_its_namespace() {
+    let hub = Hub::start("cluster-admin").await;
+    let first = hub.commit([("a", namespace("team")), ("flags", map("flags", ""))]);
+    hub.sync("shop", json!({})).await;
+    hub.reaches(&first).await;
+    let uid = hub.api.get("/api/v1/namespaces/default").await["metadata"]["uid"].take();
+    let mut theirs = map("theirs", "");
+    theirs["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": uid}]);
+    hub.api.create("/api/v1/namespaces/team/configmaps", theirs).await;
+    hub.reaches(&hub.commit([("a", Value::Null)])).await;
+    assert_eq!(hub.api.get("/api/v1/namespaces/team").await["status"]["phase"], "Active");
+}
+
+#[tokio::test]
+async fn a_namespace_that_has_gone_with_its_rights_does_not_stop_pruning() {
+    let hub = Hub::start("edit").await;
+    hub.api.create("/api/v1/namespaces", namespace("old")).await;
+    let binding = hub.api.get(&format!("{RBAC}/namespaces/default/rolebindings/deployer")).await;
+    let binding =
+        json!({"metadata": {"name": "deployer"}, "roleRef": binding["roleRef"], "subjects": binding["subjects"]});
+    hub.api.create(&format!("{RBAC}/namespaces/old/rolebindings"), binding).await;
+    let first = hub.commit([("flags", map("flags", ""))]);
+    hub.sync("shop", json!({"targetNamespace": "old"})).await;
+    hub.reaches(&first).await;
+    hub.api.send(setpoint_reconcile::Method::DELETE, "/api/v1/namespaces/old", None).await.unwrap();
+    hub.until_gone("/api/v1/namespaces/old").await;
+    hub.api.merge(SHOP, json!({"spec": {"targetNamespace": null}})).await;
+    hub.reaches(&first).await;
+    assert_eq!(hub.api.status(&map_path("flags")).await, Some(200));
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use setpoint_manifest::Stage;
 use setpoint_reconcile::{Discovery, Key, News, Resource};
 use tokio::time::Instant;
 
@@ -27,6 +28,8 @@ pub(super) struct Held {
     objects: Vec<Tracked>,
     /// The objects that have no place, and when to look for one again.
     unplaced: Option<(Vec<String>, Instant)>,
+    /// Whose objects are left alone for now.
+    spared: Option<Stage>,
     was_complete: bool,
     has_told_of_refusal: bool,
     drift: DriftPolicy,
@@ -42,7 +45,7 @@ pub(super) struct Held {
 
 impl Held {
     /// What is not complete will be applied, and otherwise only compared.
-    pub(super) fn new(Current { release, is_complete }: &Current, discovery: &Discovery) -> Self {
+    pub(super) fn new(Current { release, is_complete }: &Current, link: &Link, discovery: &Discovery) -> Self {
         let (placed, unplaced) = vet::place(release, discovery);
         let mut scopes = BTreeMap::<_, HashMap<_, _>>::new();
         for (place, vet::Placed { address, .. }) in placed.iter().enumerate() {
@@ -50,9 +53,10 @@ impl Held {
             scopes.entry(scope).or_default().insert(address.key.clone(), place);
         }
         Self {
-            objects: placed.into_iter().map(|placed| Tracked::new(placed, release, *is_complete)).collect(),
+            objects: placed.into_iter().map(|placed| Tracked::new(placed, link, release, *is_complete)).collect(),
             release: Arc::clone(release),
             unplaced: (!unplaced.is_empty()).then(|| (unplaced, Instant::now() + REDISCOVERY)),
+            spared: None,
             was_complete: *is_complete,
             has_told_of_refusal: false,
             drift: DriftPolicy::default(),
@@ -75,21 +79,31 @@ impl Held {
 
     pub(super) fn due(&self) -> Option<Instant> {
         let rediscovery = self.unplaced.as_ref().map(|(_, due)| *due);
-        self.objects.iter().filter_map(Tracked::due).chain(rediscovery).chain(self.sweep_retry).min()
+        self.objects
+            .iter()
+            .filter(|it| Some(it.placed.stage) != self.spared)
+            .filter_map(Tracked::due)
+            .chain(rediscovery)
+            .chain(self.sweep_retry)
+            .min()
     }
 
     pub(super) fn doubt_the_unhealthy(&mut self) {
         self.objects.iter_mut().filter(|it| it.lack().is_some()).for_each(Tracked::doubt);
     }
 
-    /// Does all that is due.
-    pub(super) async fn tend(&mut self, link: &Link, order: &Order) -> Result<(), Lost> {
+    /// Does all that is due. While `is_laying`, a definition may be the next release's, which is no drift.
+    pub(super) async fn tend(&mut self, link: &Link, order: &Order, is_laying: bool) -> Result<(), Lost> {
+        self.spared = is_laying.then_some(Stage::Definition);
         if std::mem::replace(&mut self.drift, order.drift) != order.drift {
             self.objects.iter_mut().filter(|it| !it.drift().is_empty()).for_each(Tracked::doubt);
         }
         for stage in self.objects.chunk_by_mut(|one, other| one.placed.stage == other.placed.stage) {
             let (now, mut chores) = (Instant::now(), Vec::new());
-            for object in stage.iter_mut().filter(|it| it.due().is_some_and(|due| due <= now)) {
+            for object in stage
+                .iter_mut()
+                .filter(|it| Some(it.placed.stage) != self.spared && it.due().is_some_and(|due| due <= now))
+            {
                 chores.push(object.tend(link, &self.release, order.drift));
             }
             together(chores).await?;

@@ -8,13 +8,14 @@ use tokio::time::{Instant, timeout};
 use super::super::kubeconfig;
 use super::super::meter::Meter;
 use super::{Marks, Setting};
-use crate::own_kinds::Events;
+use crate::address::Address;
+use crate::own_kinds::{Events, SYNC};
 use crate::secret::{Account, Data};
 use crate::spec::Named;
 
 /// For discovery, which a server that is there answers at once.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How often a kubeconfig's Secret is read again.
+/// How often a kubeconfig's Secret is read again, and its cluster asked whether it is there.
 const RECHECK: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -24,6 +25,7 @@ pub(in super::super) struct Way {
     pub(in super::super) remote: Option<(String, Named)>,
 }
 
+#[derive(Clone)]
 pub(super) struct Link {
     pub(super) client: Client,
     pub(super) server: String,
@@ -61,13 +63,19 @@ impl Link {
         found.map_err(|error| Lost(error.to_string()))
     }
 
-    /// Fails if the Secret has changed, or may no longer be read.
+    /// Fails if the cluster is silent, or the Secret has changed or may no longer be read.
     pub(super) async fn keep_current(&mut self) -> Result<(), Lost> {
         if self.recheck.is_none_or(|due| due > Instant::now()) {
             return Ok(());
         }
         self.recheck = Some(Instant::now() + RECHECK);
+        self.discover().await?;
         if self.way.secret().await? == self.secret { Ok(()) } else { Err(Lost("its kubeconfig has changed".into())) }
+    }
+
+    /// Whether `address` is the Sync itself, as when it is in its own folder.
+    pub(super) fn is_own_sync(&self, address: &Address) -> bool {
+        self.way.remote.is_none() && *address == SYNC.address(&self.marks.name)
     }
 
     /// For the end of a sentence. Empty for this cluster.

@@ -8,6 +8,7 @@ mod link;
 mod marks;
 mod prune;
 mod tracked;
+mod trial;
 mod vet;
 mod watches;
 
@@ -16,15 +17,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use held::Held;
 pub(super) use link::Way;
-use link::{Link, Lost, Setback};
+use link::{Link, Lost};
 pub(super) use marks::{Marks, Rivals};
 use parking_lot::Mutex;
 use setpoint_api::MicroTime;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use vet::Plan;
+use trial::Trial;
 
 use super::meter::Meter;
 use super::release::{Release, ReleaseId, Scope};
@@ -35,11 +37,6 @@ use crate::spec::DriftPolicy;
 use crate::task::{Backoff, Waker, sleep_until};
 
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(15) };
-const AFTER_DRY_RUN: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
-/// Each try makes and removes namespaces and definitions.
-const AFTER_FOUNDATIONS: Backoff = Backoff { first: Duration::from_secs(30), longest: Duration::from_secs(600) };
-/// For how long a dry run stands for the cluster.
-const PLAN_LIFETIME: Duration = Duration::from_secs(5);
 /// How many objects are worked on at once.
 const AT_ONCE: usize = 8;
 
@@ -124,27 +121,15 @@ pub(super) struct Setting {
 struct Keeper {
     setting: Setting,
     report: Report,
-    trial: Option<Trial>,
-}
-
-/// The dry runs of one candidate.
-struct Trial {
-    of: (ReleaseId, i64),
-    failures: u32,
-    /// Set while the last has failed.
-    retry: Option<Instant>,
-    /// Of the last, if that was lately.
-    plan: Option<(Plan, Instant)>,
 }
 
 pub(super) async fn run(setting: Setting) {
     let report = setting.report.lock().clone();
-    let mut keeper = Keeper { setting, report, trial: None };
+    let mut keeper = Keeper { setting, report };
     let mut failures = 0;
     loop {
         let Err(Lost(cause)) = keeper.serve().await;
         failures = if keeper.report.contact == Contact::Made { 1 } else { failures + 1 };
-        keeper.trial = None;
         keeper.report = Report { contact: Contact::Lost(cause), vetted: None, standing: None, ..keeper.report };
         keeper.publish();
         tokio::time::sleep(RECONNECT.pause(failures)).await;
@@ -155,112 +140,74 @@ impl Keeper {
     async fn serve(&mut self) -> Result<Infallible, Lost> {
         let mut link = Link::open(&self.setting).await?;
         self.report.server = Some(link.server.clone());
-        let mut held: Option<Held> = None;
+        let (mut held, mut trial) = (None::<Held>, None::<Trial>);
         loop {
             let order = self.setting.orders.borrow_and_update().clone();
             self.report.current = self.report.current.take().or_else(|| order.resume.clone());
-            if let Some(next) = order.next.as_ref().filter(|next| !self.has(next))
-                && (order.candidate.as_ref() != Some(next) || self.clear_way(&link, next, order.generation).await?)
-            {
-                self.report.current = Some(Current { release: Arc::clone(next), is_complete: false });
-                held = None;
+            while let Some(release) = self.steer(&link, &order, &mut trial) {
+                (self.report.current, held) = (Some(Current { release, is_complete: false }), None);
             }
+            self.report.vetted = trial.as_ref().and_then(Trial::verdict);
             if let Some(current) = &mut self.report.current {
                 let held = match held.take().filter(|held| !held.needs_discovery()) {
                     Some(kept) => held.insert(kept),
-                    None => held.insert(Held::new(current, &link.discover().await?)),
+                    None => held.insert(Held::new(current, &link, &link.discover().await?)),
                 };
                 if order.look_after != self.report.looked && order.look_after.is_some_and(|it| it <= MicroTime::now()) {
                     link.discover().await?;
                     held.doubt_the_unhealthy();
                     self.report.looked = order.look_after;
                 }
-                held.tend(&link, &order).await?;
+                held.tend(&link, &order, trial.as_ref().is_some_and(Trial::is_laying)).await?;
                 current.is_complete = held.is_complete();
                 self.report.standing = Some(held.standing());
             }
             self.report.contact = Contact::Made;
             self.publish();
-            match order.candidate.as_ref().filter(|candidate| !self.has(candidate)) {
-                Some(candidate) => self.vet(&link, candidate, order.generation).await?,
-                None => (self.trial, self.report.vetted) = (None, None),
-            }
-            self.publish();
-            self.wait(&mut link, held.as_mut(), &order).await?;
+            self.wait(&link, &order, held.as_mut(), trial.as_mut()).await?;
+            link.keep_current().await?;
         }
     }
 
-    async fn wait(&mut self, link: &mut Link, held: Option<&mut Held>, order: &Order) -> Result<(), Lost> {
+    /// Keeps the trial in step with the order. Gives the release that is to be applied now, if there is one.
+    fn steer(&self, link: &Link, order: &Order, trial: &mut Option<Trial>) -> Option<Arc<Release>> {
+        if trial.as_ref().is_some_and(Trial::is_laying) {
+            return None;
+        }
+        if let Some(cleared) = trial.take_if(|trial| trial.is_cleared()) {
+            return Some(cleared.release);
+        }
+        let is_new = |release: &&Arc<Release>| self.report.current.as_ref().is_none_or(|it| it.release != **release);
+        let (candidate, next) = (order.candidate.as_ref().filter(is_new), order.next.as_ref().filter(is_new));
+        *trial = candidate.map(|candidate| {
+            let going = trial.take().filter(|trial| trial.is_of(candidate, order.generation));
+            going.unwrap_or_else(|| Trial::begin(link, candidate, order.generation))
+        });
+        match trial.as_mut().filter(|_| next == candidate) {
+            Some(trial) => {
+                trial.go_on(link);
+                None
+            }
+            None => next.cloned(),
+        }
+    }
+
+    async fn wait(
+        &mut self,
+        link: &Link,
+        order: &Order,
+        held: Option<&mut Held>,
+        trial: Option<&mut Trial>,
+    ) -> Result<(), Lost> {
         let look = order.look_after.filter(|_| order.look_after != self.report.looked && held.is_some());
         let look = look.map(|time| Instant::now() + time.since(MicroTime::now()));
-        let trial = self.trial.iter().flat_map(|it| it.retry.or(it.plan.as_ref().map(|(_, expiry)| *expiry)));
-        let due = trial.chain(look).chain(held.as_ref().and_then(|held| held.due())).chain(link.recheck).min();
-        let news = async {
-            match held {
-                Some(held) => held.hear().await,
-                None => std::future::pending().await,
-            }
-        };
+        let due = look.into_iter().chain(held.as_ref().and_then(|held| held.due())).chain(link.recheck).min();
         tokio::select! {
-            Ok(()) = self.setting.orders.changed() => {}
-            heard = news => heard?,
-            () = sleep_until(due) => {}
+            Ok(()) = self.setting.orders.changed() => Ok(()),
+            Some(heard) = OptionFuture::from(held.map(Held::hear)) => heard,
+            Some(stepped) = OptionFuture::from(trial.map(|trial| trial.advance(link))) => stepped,
+            () = sleep_until(due) => Ok(()),
         }
-        if let Some(trial) = &mut self.trial {
-            trial.plan.take_if(|(_, expiry)| *expiry <= Instant::now());
-        }
-        link.keep_current().await
-    }
-
-    fn has(&self, release: &Arc<Release>) -> bool {
-        self.report.current.as_ref().is_some_and(|current| current.release == *release)
-    }
-
-    /// Gives `release` a dry run, unless it has passed one, or the pause after a refusal still lasts.
-    async fn vet(&mut self, link: &Link, release: &Arc<Release>, generation: i64) -> Result<(), Lost> {
-        let of = (release.id.clone(), generation);
-        let failures = match self.trial.as_ref().filter(|trial| trial.of == of) {
-            Some(trial) if trial.retry.is_none_or(|retry| retry > Instant::now()) => return Ok(()),
-            Some(trial) => trial.failures,
-            None => 0,
-        };
-        self.trial = Some(Trial { of, failures, retry: None, plan: None });
-        self.dry_run(link, release).await
-    }
-
-    async fn dry_run(&mut self, link: &Link, release: &Arc<Release>) -> Result<(), Lost> {
-        match Plan::vet(link, release).await {
-            Ok(plan) => {
-                self.report.vetted = Some((release.id.clone(), Ok(())));
-                if let Some(trial) = &mut self.trial {
-                    trial.plan = Some((plan, Instant::now() + PLAN_LIFETIME));
-                }
-                Ok(())
-            }
-            Err(setback) => self.refuse(release, setback, AFTER_DRY_RUN),
-        }
-    }
-
-    /// Whether `release` has passed its whole dry run, and what its objects need is in place.
-    async fn clear_way(&mut self, link: &Link, release: &Arc<Release>, generation: i64) -> Result<bool, Lost> {
-        self.vet(link, release, generation).await?;
-        if self.trial.as_ref().is_some_and(|trial| trial.retry.is_none() && trial.plan.is_none()) {
-            self.dry_run(link, release).await?;
-        }
-        let Some((plan, _)) = self.trial.as_mut().and_then(|trial| trial.plan.take()) else { return Ok(false) };
-        match foundations::lay(link, release, &plan).await {
-            Ok(()) => Ok(true),
-            Err(setback) => self.refuse(release, setback, AFTER_FOUNDATIONS).map(|()| false),
-        }
-    }
-
-    fn refuse(&mut self, release: &Release, setback: Setback, backoff: Backoff) -> Result<(), Lost> {
-        self.report.vetted = Some((release.id.clone(), Err(setback.into_refusal()?)));
-        if let Some(trial) = &mut self.trial {
-            trial.failures += 1;
-            trial.retry = Some(backoff.due(trial.failures));
-        }
-        Ok(())
     }
 
     fn publish(&self) {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use setpoint_api::meta::v1::ObjectMeta;
+use setpoint_api::meta::v1::{ObjectMeta, OwnerReference};
 use setpoint_manifest::Stage;
 use setpoint_reconcile::{Discovery, Error, Query};
 
@@ -44,6 +44,12 @@ pub(super) async fn sweep(
         }
         match find(link, release, scope, &discovery).await {
             Ok(found) => leftovers.extend(found),
+            // As when a namespace has gone with the rights in it.
+            Err(error) if error.code() == Some(403) && !release.recipe.scopes.contains(scope) => {
+                link.events
+                    .warning("NotPruned", format!("What has left Git may remain{}: {error}", link.whereabouts()));
+                left.insert(scope.clone());
+            }
             Err(error) => faults.push(answered(error)?.to_string()),
         }
     }
@@ -91,13 +97,26 @@ async fn find(link: &Link, release: &Release, scope: &Scope, discovery: &Discove
 }
 
 /// Deleting a namespace or a definition deletes all that is in it. Says what that would be, or why it is not known.
-async fn holds_others(link: &Link, address: &Address, discovery: &Discovery) -> Result<Option<String>, Lost> {
+pub(super) async fn holds_others(
+    link: &Link,
+    address: &Address,
+    discovery: &Discovery,
+) -> Result<Option<String>, Lost> {
     let (stage, name) = (Stage::of(&address.resource), address.key.name());
     let kinds = discovery.resources.iter().filter(|it| it.preferred && it.supports(&["list", "delete"]));
     let (kinds, query): (Vec<_>, _) = match stage {
         Stage::Namespace => (kinds.filter(|it| it.resource.namespaced).collect(), Query::in_namespace(name)),
-        Stage::Definition => (kinds.filter(|it| it.resource.to_string() == name).collect(), Query::default()),
+        // A Blueprint waits for its instances by itself.
+        Stage::Definition if address.kind != "Blueprint" => {
+            (kinds.filter(|it| it.resource.to_string() == name).collect(), Query::default())
+        }
         _ => return Ok(None),
+    };
+    if kinds.is_empty() || (stage == Stage::Namespace && !discovery.stale.is_empty()) {
+        return Ok(Some("it is not known to be empty, since not every kind is served".into()));
+    }
+    let lives_here = |owner: &OwnerReference| {
+        discovery.find(&owner.api_version, &owner.kind).is_some_and(|it| it.resource.namespaced)
     };
     for kind in kinds {
         let resource = kind.resource.to_string();
@@ -109,9 +128,11 @@ async fn holds_others(link: &Link, address: &Address, discovery: &Discovery) -> 
             Err(error) if error.is_not_found() => continue,
             Err(error) => return Ok(Some(format!("it is not known to be empty: {}", answered(error)?))),
         };
-        // In a namespace, an owned object goes with its owner, which is judged by itself.
+        // What has all its owners in the same namespace goes with them, and they are judged by themselves.
         let stays = |it: &ObjectMeta| {
-            let is_part = stage == Stage::Namespace && !it.owner_references.is_empty();
+            let is_part = stage == Stage::Namespace
+                && !it.owner_references.is_empty()
+                && it.owner_references.iter().all(lives_here);
             !it.is_deleting() && !is_part && !FURNITURE.contains(&(&resource, &it.name))
         };
         if let Some(other) = objects.iter().map(|it| &it.metadata).find(|it| stays(it)) {

@@ -13,21 +13,17 @@ use super::super::release::Release;
 use super::super::status::{Drift, MOST_LISTED};
 use super::link::{Link, Lost, Setback};
 use super::marks::{MANAGER, Marks};
-use super::vet::Placed;
+use super::vet::{Placed, needs_replacing};
 use crate::address::{Mode, metadata};
 use crate::condition::{brief, listed};
 use crate::fields::{Fields, Path};
 use crate::health::{self, Health};
 use crate::spec::DriftPolicy;
-use crate::task::Backoff;
+use crate::task::{Backoff, Corrections};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(60) };
 /// How long a controller gets to object to a custom object whose status cannot vouch for it.
 const GRACE: Duration = Duration::from_secs(2);
-/// After this many corrections with no quiet minute between them, there is a pause before each.
-const FIGHT: u32 = 20;
-const QUIET: Duration = Duration::from_secs(60);
-const FIGHT_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Tracked {
     pub(super) placed: Placed,
@@ -41,12 +37,16 @@ pub(super) struct Tracked {
     compared: Option<(Fields, u64)>,
     doubted_since: Option<Instant>,
     drift: Vec<Drift>,
-    /// Since the last quiet minute, and the time of the last.
-    corrections: Option<(u32, Instant)>,
+    corrections: Corrections,
     grace: Option<Instant>,
     /// Set for a Job that is deleted some time after its end: whether it may have ended.
     may_have_expired: Option<bool>,
+    /// A Sync cannot wait for itself.
+    is_awaited: bool,
 }
+
+/// Who wrote, and when.
+type Writer = (String, Time);
 
 struct Seen {
     uid: String,
@@ -56,10 +56,11 @@ struct Seen {
 }
 
 impl Tracked {
-    pub(super) fn new(placed: Placed, release: &Release, is_applied: bool) -> Self {
+    pub(super) fn new(placed: Placed, link: &Link, release: &Release, is_applied: bool) -> Self {
         let is_job = placed.address.kind == "Job" && placed.address.resource.group == "batch";
         let expires = is_job && placed.wanted(release).body()["spec"]["ttlSecondsAfterFinished"].is_number();
         Self {
+            is_awaited: !link.is_own_sync(&placed.address),
             placed,
             is_applied,
             due: Some(Instant::now()),
@@ -69,7 +70,7 @@ impl Tracked {
             compared: None,
             doubted_since: None,
             drift: Vec::new(),
-            corrections: None,
+            corrections: Corrections::default(),
             grace: None,
             may_have_expired: expires.then_some(is_applied),
         }
@@ -93,7 +94,8 @@ impl Tracked {
 
     /// What it lacks to be healthy.
     pub(super) fn lack(&self) -> Option<&str> {
-        match &self.seen.as_ref()?.health {
+        let Some(seen) = &self.seen else { return self.drift.first().map(|_| "is missing") };
+        match &seen.health {
             Health::Lacking(words) => Some(words),
             Health::Unconfirmed if self.grace.is_some() => Some("waits for its controller"),
             Health::Unconfirmed | Health::Good => None,
@@ -161,14 +163,12 @@ impl Tracked {
             DriftPolicy::Report if self.drift != known => link.events.warning("Drifted", words),
             DriftPolicy::Report => {}
             DriftPolicy::Correct => {
-                let lately = self.corrections.filter(|(_, last)| last.elapsed() < QUIET);
-                if let Some((_, last)) = lately.filter(|(count, last)| *count >= FIGHT && last.elapsed() < FIGHT_PAUSE)
-                {
-                    self.due = Some(last + FIGHT_PAUSE);
+                if let Some(end) = self.corrections.pause() {
+                    self.due = Some(end);
                     return Ok(());
                 }
                 self.apply(link, &body, live.as_ref(), is_created).await?;
-                self.corrections = Some((lately.map_or(1, |(count, _)| count.saturating_add(1)), Instant::now()));
+                self.corrections.count();
                 link.meter.corrections.inc();
                 link.events.normal("DriftCorrected", words);
             }
@@ -183,7 +183,15 @@ impl Tracked {
         live: Option<&Value>,
         is_created: bool,
     ) -> Result<(), Setback> {
-        let stored = self.placed.address.apply(&link.client, MANAGER, body, Mode::Real).await?;
+        let address = &self.placed.address;
+        let stored = match (address.apply(&link.client, MANAGER, body, Mode::Real).await, live) {
+            (Err(error), Some(live)) if needs_replacing(address, body, is_created, &error) => {
+                address.try_create(&link.client, address.key.namespace(), body).await?;
+                address.delete(&link.client, metadata(live, "uid")).await?;
+                address.apply(&link.client, MANAGER, body, Mode::Real).await?
+            }
+            (stored, _) => stored?,
+        };
         let fields = Fields::applied_by(MANAGER, &stored);
         let print = fields.fingerprint(&stored);
         (self.is_applied, self.compared, self.drift) = (true, Some((fields, print)), Vec::new());
@@ -197,7 +205,24 @@ impl Tracked {
 
     async fn compare(&mut self, link: &Link, body: &Value, live: &Value, is_created: bool) -> Result<(), Setback> {
         let address = self.placed.address.clone();
-        let wanted = address.apply(&link.client, MANAGER, body, Mode::DryRun).await?;
+        let wanted = match address.apply(&link.client, MANAGER, body, Mode::DryRun).await {
+            Ok(wanted) => wanted,
+            // Git's values do not go with the new ones. Whoever wrote those has taken the fields over.
+            Err(error) if error.code() == Some(422) => {
+                let now = Fields::applied_by(MANAGER, live);
+                let lost = self.compared.iter().flat_map(|(fields, _)| fields.missing_from(&now));
+                let lost = Vec::from_iter(lost.filter(|path| !Marks::is_mark(path)));
+                if lost.is_empty() {
+                    return Err(error.into());
+                }
+                self.blame(link, live, &lost).await;
+                // So that the next version is compared again.
+                self.compared.iter_mut().for_each(|(_, print)| *print = 0);
+                self.see(live, is_created);
+                return Ok(());
+            }
+            Err(error) => return Err(error.into()),
+        };
         let fields = Fields::applied_by(MANAGER, &wanted);
         let (marks, paths): (Vec<_>, Vec<_>) = fields.differences(&wanted, live).into_iter().partition(Marks::is_mark);
         // Without its label it could not be watched.
@@ -205,6 +230,14 @@ impl Tracked {
             let patch = link.marks.patch(&address, metadata(live, "uid"), is_created);
             address.merge(&link.client, MANAGER, &patch).await?;
         }
+        self.blame(link, live, &paths).await;
+        let print = fields.fingerprint(live);
+        self.compared = Some((fields, print));
+        self.see(live, is_created);
+        Ok(())
+    }
+
+    async fn blame(&mut self, link: &Link, live: &Value, paths: &[Path]) {
         let paths = &paths[..paths.len().min(MOST_LISTED)];
         let owners = Vec::from_iter(paths.iter().map(|path| path.owner(live, MANAGER)));
         // Nobody owns a field that was removed.
@@ -214,16 +247,14 @@ impl Tracked {
             .zip(owners)
             .map(|(path, owner)| (Some(path), owner.or_else(|| history.as_ref()?.last_writer(&path.names(), MANAGER))));
         self.note(link, writers.collect());
-        let print = fields.fingerprint(live);
-        self.compared = Some((fields, print));
-        self.see(live, is_created);
-        Ok(())
     }
 
     async fn miss(&mut self, link: &Link) {
         if self.may_have_expired == Some(true) {
-            self.drift.clear();
-        } else if self.drift.first().is_none_or(|drift| !drift.field.is_empty()) {
+            // It stays as healthy as it was at its end.
+            return self.drift.clear();
+        }
+        if self.drift.first().is_none_or(|drift| !drift.field.is_empty()) {
             let writer = self.history(link).await.and_then(|history| history.last_writer(&[], MANAGER));
             self.note(link, vec![(None, writer)]);
         }
@@ -237,7 +268,7 @@ impl Tracked {
     }
 
     /// Takes each field, or the whole object, with who changed it and when.
-    fn note(&mut self, link: &Link, changes: Vec<(Option<&Path>, Option<(String, Time)>)>) {
+    fn note(&mut self, link: &Link, changes: Vec<(Option<&Path>, Option<Writer>)>) {
         // A server gives whole seconds, so this is the least that the lag can have been.
         let times = changes.iter().filter_map(|(_, writer)| Some(writer.as_ref()?.1)).filter(|time| !time.is_unset());
         let by_clock = times.max().map_or(Duration::ZERO, |time| MicroTime::now().since(time.plus_seconds(1)));
@@ -262,12 +293,15 @@ impl Tracked {
     }
 
     fn see(&mut self, object: &Value, is_created: bool) {
-        let health = health::of(&self.placed.address, object);
-        if let Some(may_have_expired) =
-            self.may_have_expired.as_mut().filter(|_| metadata(object, "deletionTimestamp").is_empty())
-        {
-            *may_have_expired = health == Health::Good;
+        if let Some(has_ended) = &mut self.may_have_expired {
+            if *has_ended && !metadata(object, "deletionTimestamp").is_empty() {
+                return;
+            }
+            let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+            *has_ended =
+                conditions.any(|it| (it["type"] == "Complete" || it["type"] == "Failed") && it["status"] == "True");
         }
+        let health = if self.is_awaited { health::of(&self.placed.address, object) } else { Health::Good };
         self.seen = Some(Seen { uid: metadata(object, "uid").into(), version: version_of(object), is_created, health });
     }
 }

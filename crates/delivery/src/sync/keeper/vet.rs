@@ -1,10 +1,13 @@
 //! The dry run of a release, which changes nothing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
-use setpoint_manifest::{Stage, resource_of};
-use setpoint_reconcile::{Discovery, Error, Method};
+use setpoint_api::apiextensions::v1::CustomResourceDefinition;
+use setpoint_api::{Untyped, json};
+use setpoint_manifest::{Stage, defined_by, resource_of};
+use setpoint_reconcile::{Discovery, Error};
+use setpoint_schema::Schema;
 
 use super::super::release::{Release, Wanted};
 use super::link::{Link, Lost, Setback, answered};
@@ -12,6 +15,8 @@ use super::marks::MANAGER;
 use super::together;
 use crate::address::{Address, Mode};
 use crate::condition::listed;
+
+const REPLACE: &str = "setpoint.dev/replace";
 
 /// An object of a release, and where in the cluster it goes.
 #[derive(Clone)]
@@ -28,6 +33,8 @@ pub(super) struct Plan {
     pub(super) foundations: Vec<(Placed, Option<Value>)>,
     /// What the server cannot judge until those are there.
     pub(super) deferred: Vec<Placed>,
+    /// The resources that the foundations define.
+    defined: HashSet<String>,
 }
 
 /// The dry run of one object.
@@ -69,18 +76,30 @@ impl Placed {
         format!("{} ({}): {cause}", self.address, self.wanted(release).origin)
     }
 
-    /// Applies it over `live`.
-    pub(super) async fn apply(
-        &self,
-        link: &Link,
-        release: &Release,
-        live: Option<&Value>,
-        mode: Mode,
-    ) -> Result<Value, Error> {
+    /// What is applied over `live`, and whether the Sync is then its creator.
+    pub(super) fn body(&self, link: &Link, release: &Release, live: Option<&Value>) -> (Value, bool) {
         let is_created = live.is_none_or(|live| link.marks.has_created(&self.address, live));
-        let body = link.marks.stamp(self.wanted(release), &self.address, is_created);
-        self.address.apply(&link.client, MANAGER, &body, mode).await
+        (link.marks.stamp(self.wanted(release), &self.address, is_created), is_created)
     }
+
+    /// Gives the object as it would be, unless it would be replaced.
+    pub(super) async fn dry_run(&self, link: &Link, release: &Release, live: Option<&Value>) -> Result<Value, Error> {
+        let (address, (body, is_created)) = (&self.address, self.body(link, release, live));
+        match address.apply(&link.client, MANAGER, &body, Mode::DryRun).await {
+            Err(error) if live.is_some() && needs_replacing(address, &body, is_created, &error) => {
+                address.try_create(&link.client, address.key.namespace(), &body).await.map(|()| body)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// Whether an object that the server will not change is deleted and made again. A changed Job is one to run anew.
+pub(super) fn needs_replacing(address: &Address, body: &Value, is_created: bool, error: &Error) -> bool {
+    let is_job = address.resource.group == "batch" && address.kind == "Job";
+    let is_asked =
+        body["metadata"]["annotations"][REPLACE] == "true" && Stage::of(&address.resource) > Stage::Definition;
+    error.code() == Some(422) && (is_asked || (is_job && is_created))
 }
 
 impl Plan {
@@ -92,11 +111,29 @@ impl Plan {
         }
         let foundations =
             tried.iter_mut().filter(|it| it.is_foundation).map(|it| (it.placed.clone(), it.replaces.take()));
-        let mut plan = Self { foundations: foundations.collect(), deferred: Vec::new() };
+        let foundations = Vec::from_iter(foundations);
+        let defined = foundations.iter().flat_map(|(it, _)| defined_by(&it.wanted(release).body()));
+        let mut plan =
+            Self { defined: defined.map(|it| it.resource.to_string()).collect(), foundations, deferred: Vec::new() };
+        let schemas = schemas_in(plan.foundations.iter().map(|(it, _)| it.wanted(release).body()));
         for Tried { placed, error, .. } in tried {
+            // The server has judged it by the old definition, or by none.
+            let schema =
+                schemas.get(&(placed.address.resource.to_string(), placed.address.resource.version.to_string()));
+            if let Some(stray) = schema.and_then(|schema| first_stray(schema, placed.wanted(release).body())) {
+                faults
+                    .push(placed.fault(release, format_args!("by the definition in this commit, it has the {stray}")));
+                continue;
+            }
             match error {
                 None => {}
                 Some(error) if plan.excuses(&placed, &error) => plan.deferred.push(placed),
+                Some(error) if error.to_string().contains("immutable") => {
+                    faults.push(placed.fault(
+                        release,
+                        format_args!("with the annotation {REPLACE}=true it would be made anew; {error}"),
+                    ));
+                }
                 Some(error) => faults.push(placed.fault(release, error)),
             }
         }
@@ -121,13 +158,30 @@ impl Plan {
     }
 
     fn defines_kind_of(&self, placed: &Placed) -> bool {
-        let name = placed.address.resource.to_string();
-        self.at(Stage::Definition).any(|it| it.key.name() == name)
+        self.defined.contains(&placed.address.resource.to_string())
     }
 
     fn at(&self, stage: Stage) -> impl Iterator<Item = &Address> {
         self.foundations.iter().filter(move |(it, _)| it.stage == stage).map(|(it, _)| &it.address)
     }
+}
+
+/// Those of the definitions among `objects`, by resource and version.
+fn schemas_in(objects: impl Iterator<Item = Value>) -> HashMap<(String, String), Schema> {
+    let definitions = objects.filter(|object| object["kind"] == "CustomResourceDefinition");
+    let mut schemas = HashMap::new();
+    for definition in definitions.filter_map(|it| json::from_value::<CustomResourceDefinition>(it).ok()) {
+        for version in definition.spec.versions() {
+            let source = version.schema.as_ref().and_then(|it| it.open_api_v3_schema.as_deref());
+            let place = (definition.metadata.name.clone(), version.name.clone());
+            schemas.extend(source.map(|source| (place, Schema::of_custom_resource(source))));
+        }
+    }
+    schemas
+}
+
+fn first_stray(schema: &Schema, object: Value) -> Option<String> {
+    Some(schema.prune(&mut json::from_value::<Untyped>(object).ok()?).ok()?.first()?.to_string())
 }
 
 /// As servers put it for a ServiceAccount, a role or a class.
@@ -141,7 +195,7 @@ async fn try_one(link: &Link, release: &Release, placed: Placed) -> Result<Resul
         Ok(live) => live,
         Err(setback) => return Ok(Err(placed.fault(release, setback.into_refusal()?))),
     };
-    let (after, error) = match placed.apply(link, release, live.as_ref(), Mode::DryRun).await {
+    let (after, error) = match placed.dry_run(link, release, live.as_ref()).await {
         Ok(after) => (Some(after), None),
         Err(error) => (None, Some(answered(error)?)),
     };
@@ -154,13 +208,8 @@ async fn try_one(link: &Link, release: &Release, placed: Placed) -> Result<Resul
 
 /// An object whose namespace is not there yet is tried in the Sync's, for the faults that it would have anywhere.
 async fn try_elsewhere(link: &Link, release: &Release, placed: &Placed) -> Result<Option<String>, Lost> {
-    let options = [("dryRun", "All"), ("fieldValidation", "Strict")];
-    let content = ("application/json", placed.wanted(release).body().to_string().into_bytes());
-    let tried = async {
-        let url = placed.address.resource.url(link.marks.name.namespace(), &[], &options)?;
-        link.client.send(Method::POST, &url, Some(content)).await
-    };
-    let Err(error) = tried.await else { return Ok(None) };
+    let (home, body) = (link.marks.name.namespace(), placed.wanted(release).body());
+    let Err(error) = placed.address.try_create(&link.client, home, &body).await else { return Ok(None) };
     let error = answered(error)?;
     let is_own = error.status().is_some_and(|status| match status.code {
         400 => !status.message.contains("webhook"),

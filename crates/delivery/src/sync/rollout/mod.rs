@@ -156,8 +156,8 @@ fn judge(record: &mut Record, wave: &WaveView, situation: &Situation, failed: &m
         || matches!(verdict, Some(Verdict::Unknown(_)));
 
     for ((member, mut place), trial) in wave.members.iter().zip(places).zip(trials) {
-        let is_lost = matches!(member.report.contact, Contact::Lost(_));
-        let runs = trial.is_some() && !passes && !is_lost && !(is_blind && member.is_healthy());
+        let is_paused = matches!(member.report.contact, Contact::Lost(_)) || (is_blind && member.is_healthy());
+        let runs = trial.is_some() && !passes && !is_paused;
         place.tried_since = runs.then(|| place.tried_since.unwrap_or(situation.now.unix_micros()));
         if passes {
             place.good.clone_from(&healthy);
