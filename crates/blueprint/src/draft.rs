@@ -106,6 +106,11 @@ impl Draft {
         problems.or(Self { schema, spec, resources })
     }
 
+    /// The definition of the new kind, without the Blueprint's own status fields, which only compiling can type.
+    pub fn outline(&self) -> Value {
+        crate::definition::of(&self.schema, self.spec.clone(), Map::new())
+    }
+
     /// The `apiVersion` and `kind` of every template and `externalRef`, each once.
     pub fn kinds(&self) -> Vec<(String, String)> {
         let kinds: BTreeSet<_> = self.resources.iter().map(Resource::kind).collect();

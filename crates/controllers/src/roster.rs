@@ -82,4 +82,6 @@ pub(crate) const ROSTER: &[Controller] = roster! {
 
     // Setpoint's own, which the program starts beside these
     "sync-controller" => ;
+    "blueprint-controller" => ;
+    "module-controller" => ;
 };

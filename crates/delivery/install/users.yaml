@@ -4,7 +4,7 @@ metadata:
   name: setpoint:aggregate-to-view
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
-- {apiGroups: [setpoint.dev], resources: [clusters, syncs], verbs: [get, list, watch]}
+- {apiGroups: [setpoint.dev], resources: [clusters, modules, syncs], verbs: [get, list, watch]}
 ---
 # Whoever has `edit` may already act as any ServiceAccount of the namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -13,4 +13,4 @@ metadata:
   name: setpoint:aggregate-to-edit
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
-- {apiGroups: [setpoint.dev], resources: [clusters, syncs], verbs: [create, delete, deletecollection, patch, update]}
+- {apiGroups: [setpoint.dev], resources: [clusters, modules, syncs], verbs: [create, delete, deletecollection, patch, update]}

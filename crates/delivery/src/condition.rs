@@ -19,7 +19,7 @@ pub(crate) enum Truth {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Condition {
-    r#type: String,
+    pub(crate) r#type: String,
     pub(crate) status: Truth,
     pub(crate) reason: String,
     pub(crate) message: String,
@@ -28,16 +28,21 @@ pub(crate) struct Condition {
 }
 
 impl Condition {
+    pub(crate) fn ready(words: (Truth, &str, &str), generation: i64, earlier: &[Self], now: Time) -> Self {
+        Self::new("Ready", words, generation, earlier, now)
+    }
+
     /// It keeps the time of the one in `earlier`, unless the status has changed.
-    pub(crate) fn ready(
+    pub(crate) fn new(
+        name: &str,
         (status, reason, message): (Truth, &str, &str),
         generation: i64,
         earlier: &[Self],
         now: Time,
     ) -> Self {
-        let same = Self::ready_in(earlier).filter(|earlier| earlier.status == status);
+        let same = earlier.iter().find(|earlier| earlier.r#type == name && earlier.status == status);
         Self {
-            r#type: "Ready".into(),
+            r#type: name.into(),
             status,
             reason: reason.into(),
             message: brief(message, LONGEST),

@@ -8,7 +8,13 @@ use setpoint_reconcile::{Client, Error, Resource};
 
 use crate::address::{Address, Mode, metadata};
 
-const FILES: [&str; 2] = [include_str!("../install/sync.yaml"), include_str!("../install/users.yaml")];
+const FILES: [&str; 5] = [
+    include_str!("../install/sync.yaml"),
+    include_str!("../install/blueprint.yaml"),
+    include_str!("../install/blueprint-roles.yaml"),
+    include_str!("../install/module.yaml"),
+    include_str!("../install/users.yaml"),
+];
 /// Rises with each release that changes the files, so that an older server never takes fields from a newer one.
 const EDITION: u32 = 1;
 const EDITION_MARK: &str = "setpoint.dev/edition";

@@ -6,10 +6,13 @@
 #![warn(missing_docs)]
 
 mod address;
+mod blueprint;
+mod body;
 mod condition;
 mod fields;
 mod health;
 mod install;
+mod module;
 mod own_kinds;
 mod secret;
 mod spec;
@@ -18,13 +21,14 @@ mod task;
 
 use std::path::PathBuf;
 
+pub use blueprint::Preview;
 pub use install::{InstallError, Installed, install};
 use setpoint_reconcile::{Caches, CancellationToken, Client, keep_running};
 use setpoint_source::Sources;
 use tokio::task::JoinSet;
 
 /// The names of the controllers, which are also those of their ServiceAccounts in `kube-system`.
-pub const CONTROLLERS: [&str; 1] = [sync::CONTROLLER];
+pub const CONTROLLERS: [&str; 3] = [sync::CONTROLLER, blueprint::CONTROLLER, module::CONTROLLER];
 
 /// The controllers' settings.
 #[derive(Clone, Debug, Default)]
@@ -42,9 +46,12 @@ pub async fn run(config: Config, caches: Caches, clients: impl Fn(&str) -> Clien
     let (sources, mut running) = (Sources::new(config.hidden), JoinSet::new());
     for name in config.controllers {
         let context = Context { caches: caches.clone(), client: clients(name), sources: sources.clone() };
-        if name == sync::CONTROLLER {
-            running.spawn(keep_running(name, move || sync::run(context.clone())));
-        }
+        match name {
+            sync::CONTROLLER => running.spawn(keep_running(name, move || sync::run(context.clone()))),
+            blueprint::CONTROLLER => running.spawn(keep_running(name, move || blueprint::run(context.clone()))),
+            module::CONTROLLER => running.spawn(keep_running(name, move || module::run(context.clone()))),
+            _ => continue,
+        };
     }
     shutdown.cancelled().await;
     running.shutdown().await;

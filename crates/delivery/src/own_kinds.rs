@@ -23,6 +23,8 @@ pub(crate) struct OwnKind {
 
 pub(crate) const SYNC: OwnKind = OwnKind { kind: "Sync", plural: "syncs", namespaced: true };
 pub(crate) const CLUSTER: OwnKind = OwnKind { kind: "Cluster", plural: "clusters", namespaced: true };
+pub(crate) const BLUEPRINT: OwnKind = OwnKind { kind: "Blueprint", plural: "blueprints", namespaced: false };
+pub(crate) const MODULE: OwnKind = OwnKind { kind: "Module", plural: "modules", namespaced: true };
 
 impl OwnKind {
     pub(crate) fn resource(self) -> Resource {

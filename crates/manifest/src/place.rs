@@ -1,9 +1,10 @@
 //! Where on a server a manifest goes, and when.
 
-use serde_json::Value;
-use setpoint_reconcile::{Discovered, Discovery, Resource};
+use std::borrow::Cow;
 
-use crate::Manifest;
+use serde_json::{Value, json};
+use setpoint_blueprint::Draft;
+use setpoint_reconcile::{Discovered, Discovery, Resource};
 
 /// What applying asks of a resource.
 const VERBS: [&str; 3] = ["create", "get", "update"];
@@ -43,7 +44,7 @@ impl Stage {
     pub fn of(resource: &Resource) -> Self {
         match (&*resource.group, &*resource.plural) {
             ("", "namespaces") => Self::Namespace,
-            ("apiextensions.k8s.io", _) => Self::Definition,
+            ("apiextensions.k8s.io", _) | ("setpoint.dev", "blueprints") => Self::Definition,
             ("", "serviceaccounts" | "limitranges" | "resourcequotas")
             | ("scheduling.k8s.io" | "node.k8s.io", _)
             | ("rbac.authorization.k8s.io", "roles" | "clusterroles")
@@ -55,23 +56,28 @@ impl Stage {
     }
 }
 
-/// What the server will serve once it has accepted `manifest`. A malformed definition is left for the server to judge.
-pub fn defined_by(manifest: &Manifest) -> Vec<Discovered> {
-    if (manifest.api_version.as_str(), manifest.kind.as_str())
-        != ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
-    {
-        return Vec::new();
-    }
-    let (spec, text) = (&manifest.body["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
-    let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
+/// What the server will serve once it has accepted `object`, a definition or a Blueprint. A malformed one is left for
+/// others to judge.
+pub fn defined_by(object: &Value) -> Vec<Discovered> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let definition = match [&object["apiVersion"], &object["kind"]].map(Value::as_str) {
+        [Some("apiextensions.k8s.io/v1"), Some("CustomResourceDefinition")] => Cow::Borrowed(&object["spec"]),
+        [Some("setpoint.dev/v1alpha1"), Some("Blueprint")] => {
+            // Its resources do not decide its names, so a fault in them does not hide those.
+            let draft = Draft::parse(&json!({"schema": object["spec"]["schema"]}));
+            Cow::Owned(draft.map(|draft| draft.outline()["spec"].take()).unwrap_or_default())
+        }
+        _ => return Vec::new(),
+    };
+    let served = definition["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
     let discovered = served.map(|version| Discovered {
         resource: Resource {
-            group: text(&spec["group"]).into(),
+            group: text(&definition["group"]).into(),
             version: text(&version["name"]).into(),
-            plural: text(&spec["names"]["plural"]).into(),
-            namespaced: spec["scope"] == "Namespaced",
+            plural: text(&definition["names"]["plural"]).into(),
+            namespaced: definition["scope"] == "Namespaced",
         },
-        kind: text(&spec["names"]["kind"]),
+        kind: text(&definition["names"]["kind"]),
         verbs: VERBS.map(String::from).into(),
         preferred: false,
         scalable: false,

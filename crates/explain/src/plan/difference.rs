@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
-/// What the server and kubectl keep for themselves.
-const BOOKKEEPING: [&str; 5] = [
+/// What the server, controllers and kubectl keep for themselves.
+const BOOKKEEPING: [&str; 6] = [
     "status",
     "metadata.generation",
     "metadata.managedFields",
     "metadata.resourceVersion",
+    "metadata.annotations[deployment.kubernetes.io/revision]",
     "metadata.annotations[kubectl.kubernetes.io/last-applied-configuration]",
 ];
 
@@ -65,10 +66,13 @@ fn compare(path: &str, before: &Value, after: &Value, fields: &mut Vec<Field>) {
     }
 }
 
-/// `None` unless it is a list whose items each have a name of their own.
+/// `None` unless it is a list whose items each have a name or an id of their own.
 fn named_items(list: &Value) -> Option<Vec<(&str, &Value)>> {
-    let items: Vec<_> =
-        list.as_array()?.iter().map(|item| Some((item["name"].as_str()?, item))).collect::<Option<_>>()?;
+    let items: Vec<_> = list
+        .as_array()?
+        .iter()
+        .map(|item| Some((item["name"].as_str().or(item["id"].as_str())?, item)))
+        .collect::<Option<_>>()?;
     (BTreeSet::from_iter(items.iter().map(|(name, _)| name)).len() == items.len()).then_some(items)
 }
 

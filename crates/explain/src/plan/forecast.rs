@@ -24,6 +24,7 @@ pub(super) enum Action {
     Created,
     Changed,
     Unchanged,
+    Deleted,
     /// For a Secret, of which that cannot be told.
     Written,
     Refused {
@@ -34,6 +35,9 @@ pub(super) enum Action {
 #[derive(Debug, Serialize)]
 pub(super) struct Change {
     pub(super) object: Name,
+    /// The instance of a Blueprint that it is a part of.
+    #[serde(rename = "partOf", skip_serializing_if = "Option::is_none")]
+    pub(super) whole: Option<Name>,
     #[serde(flatten)]
     pub(super) action: Action,
     pub(super) fields: Vec<Field>,
@@ -111,11 +115,14 @@ impl Change {
             Action::Created => "will be created".into(),
             Action::Changed => "will change".into(),
             Action::Unchanged => "stays as it is".into(),
+            Action::Deleted => "will be deleted".into(),
             Action::Written => "will be written; its values are not compared".into(),
             Action::Refused { message } => style.bad(format_args!("will be refused: {}", brief(message))),
         };
         let shown = |value: &Value| if value.is_null() { "none".into() } else { brief(&value.to_string()) };
-        let mut text = format!("{} {what}", style.strong(self.object.seen_from(home)));
+        let whole =
+            self.whole.as_ref().map(|whole| format!(", of {},", line(whole.seen_from(home)))).unwrap_or_default();
+        let mut text = format!("{}{whole} {what}", style.strong(self.object.seen_from(home)));
         for Field { path, before, after } in self.fields.iter().take(MOST_FIELDS) {
             text += &format!("\n  {}", line(format_args!("{path}: {} → {}", shown(before), shown(after))));
         }

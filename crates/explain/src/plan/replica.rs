@@ -48,7 +48,7 @@ const NEARBY: &[&str] = &["configmaps", "secrets"];
 const NEEDED: [&str; 2] = ["nodes", "pods"];
 
 /// An object that a change names.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subject {
     /// Where it is served.
     pub resource: Resource,

@@ -31,6 +31,8 @@ pub struct Trial {
     before: (Tally, HashMap<Mark, usize>),
     changes: Vec<Change>,
     unforeseen: BTreeSet<String>,
+    /// The custom kinds whose controller the caller runs.
+    played: BTreeSet<String>,
     home: String,
 }
 
@@ -44,14 +46,23 @@ fn mark(finding: &Finding) -> (Mark, usize) {
 }
 
 impl Trial {
-    /// Lets the sandbox settle first, so that what was under way anyway is not put down to the change.
-    pub async fn begin(client: Client, replica: Replica, home: &str) -> Result<Self, Error> {
+    /// Lets the sandbox settle first, so that what was under way anyway is not put down to the change. The caller plays
+    /// the controllers of the custom kinds in `played`, so what those report counts.
+    pub async fn begin(client: Client, replica: Replica, home: &str, played: BTreeSet<String>) -> Result<Self, Error> {
         let stop = CancellationToken::new();
         let caches = Caches::new(client.clone(), stop.clone());
         let stand_ins = StandIns::new(client.clone(), caches, replica.namespaces.into_iter().collect()).await?;
         let (before, changes) = Default::default();
-        let mut trial =
-            Self { client, stand_ins, stop, before, changes, unforeseen: replica.unforeseen, home: home.into() };
+        let mut trial = Self {
+            client,
+            stand_ins,
+            stop,
+            before,
+            changes,
+            unforeseen: replica.unforeseen,
+            played,
+            home: home.into(),
+        };
         trial.await_quiet(QUIET, Instant::now() + LONGEST).await?;
         trial.before = (trial.tally().await?, trial.findings().await?.iter().map(mark).collect());
         Ok(trial)
@@ -72,10 +83,41 @@ impl Trial {
         if is_secret {
             self.cannot_foresee("whether a Secret that exists is immutable, or of another type".into());
         }
-        if subject.resource.built_in().is_none() {
+        self.add(subject, None, action, fields);
+    }
+
+    /// Notes what has become of a part of `whole`. Returns whether that is anything.
+    pub fn record_part(
+        &mut self,
+        whole: &Subject,
+        part: &Subject,
+        before: Option<&Value>,
+        after: Option<&Value>,
+    ) -> bool {
+        let (action, fields) = match (before, after) {
+            (None, None) => return false,
+            (None, Some(_)) => (Action::Created, Vec::new()),
+            (Some(_), None) => (Action::Deleted, Vec::new()),
+            (Some(before), Some(after)) => match difference::of(before, after) {
+                fields if fields.is_empty() => return false,
+                _ if part.resource.to_string() == "secrets" => (Action::Written, Vec::new()),
+                fields => (Action::Changed, fields),
+            },
+        };
+        self.add(part, Some(Name::new(&whole.kind, &whole.key)), action, fields);
+        true
+    }
+
+    fn add(&mut self, subject: &Subject, whole: Option<Name>, action: Action, fields: Vec<difference::Field>) {
+        if subject.resource.built_in().is_none() && !self.played.contains(&subject.kind) {
             self.cannot_foresee(format!("what the operator of {} does", subject.resource));
         }
-        self.changes.push(Change { object: Name::new(&subject.kind, &subject.key), action, fields });
+        self.changes.push(Change { object: Name::new(&subject.kind, &subject.key), whole, action, fields });
+    }
+
+    /// Lets the sandbox's own controllers answer what the caller has written.
+    pub async fn settle(&mut self) -> Result<(), Error> {
+        if self.await_quiet(QUIET, Instant::now() + LONGEST).await? { Ok(()) } else { Err(Error::Unsettled(LONGEST)) }
     }
 
     /// Adds to what the forecast says that it leaves out.
@@ -123,7 +165,10 @@ impl Trial {
             |kind: &str| discovery.resources.iter().any(|it| it.kind == kind && it.resource.built_in().is_none());
         let mut findings = why::ask(&self.client, &discovery, &Question::All(String::new())).await?.findings;
         findings.retain(|finding| {
-            let is_an_operators = finding.chain.last().is_some_and(|link| is_custom(&link.first.kind));
+            // What is played may still wait for an operator.
+            let waits = matches!(&finding.cause, Cause::Reported { message, .. } if message.starts_with("Progressing"));
+            let is_an_operators = (finding.chain.last().map(|link| &link.first.kind))
+                .is_some_and(|kind| is_custom(kind) && (waits || !self.played.contains(kind)));
             let is_root_ca = matches!(&finding.cause, Cause::Missing { name, .. } if name == "kube-root-ca.crt");
             finding.cause != Cause::NoLoadBalancer && !is_an_operators && !is_root_ca
         });

@@ -49,16 +49,23 @@ pub(crate) async fn run(manifests: Vec<Manifest>, client: Client) -> Result<(), 
     let began = Instant::now();
     let targets = resolve(manifests, client.discover().await.map_err(ApplyError::Discovery)?, "default")?;
     let (mut applied, mut failures) = (Vec::new(), Vec::new());
-    for target in targets {
-        match store(&target, &client).await {
-            Ok((outcome, stored)) => {
-                console::say(format_args!("{} {outcome}", target.label()));
-                applied.push(converge::Applied::new(
-                    &target,
-                    stored["metadata"]["generation"].as_i64().unwrap_or_default(),
-                ));
+    let fault = |target: &Target, error| format!("{} ({}): {error}", target.manifest.origin, target.label());
+    for stage in targets.chunk_by(|one, other| Stage::of(&one.resource) == Stage::of(&other.resource)) {
+        let mut stored = Vec::new();
+        for target in stage {
+            match store(target, &client).await {
+                Ok((outcome, object)) => {
+                    console::say(format_args!("{} {outcome}", target.label()));
+                    let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
+                    applied.push(converge::Applied::new(target, generation));
+                    stored.push(target);
+                }
+                Err(error) => failures.push(fault(target, error)),
             }
-            Err(error) => failures.push(format!("{} ({}): {error}", target.manifest.origin, target.label())),
+        }
+        // Only now, since one Blueprint may use the kind of a later one.
+        for target in stored {
+            failures.extend(order::await_blueprint(target, &client).await.err().map(|error| fault(target, error)));
         }
     }
     if !failures.is_empty() {
@@ -85,7 +92,7 @@ pub(crate) fn resolve(
     mut discovery: Discovery,
     home: &str,
 ) -> Result<Vec<Target>, ApplyError> {
-    discovery.resources.extend(manifests.iter().flat_map(defined_by));
+    discovery.resources.extend(manifests.iter().flat_map(|manifest| defined_by(&manifest.body)));
     let (mut targets, mut failures) = (Vec::<Target>::new(), Vec::new());
     let mut places = HashMap::new();
     for manifest in manifests {

@@ -49,6 +49,10 @@ impl Target {
         self.resource.built_in().is_none()
     }
 
+    pub(crate) fn body(&self) -> &Value {
+        &self.manifest.body
+    }
+
     pub(crate) fn body_mut(&mut self) -> &mut Value {
         &mut self.manifest.body
     }

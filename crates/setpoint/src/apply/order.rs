@@ -12,6 +12,8 @@ use super::object::{self, Target};
 
 /// How long the cluster gets for a step that takes it milliseconds.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a Blueprint may lack a kind, which another may be about to define.
+const FOR_OTHER_KINDS: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Waits for the ServiceAccount that a pod in a new namespace needs. If none comes, the server's refusal says why.
@@ -25,6 +27,30 @@ pub(super) async fn prepare(target: &Target, client: &Client) {
         })
         .await;
     }
+}
+
+/// Waits until a Blueprint that has been applied is in force. Any other object already is.
+pub(super) async fn await_blueprint(target: &Target, client: &Client) -> Result<(), String> {
+    if target.resource.to_string() != "blueprints.setpoint.dev" {
+        return Ok(());
+    }
+    let began = tokio::time::Instant::now();
+    let verdict = patiently(async || {
+        let blueprint = target.get(client).await?;
+        let ready = health::condition(&blueprint, "Ready").unwrap_or(&Value::Null);
+        Ok(
+            match ready["reason"]
+                .as_str()
+                .filter(|_| ready["observedGeneration"] == blueprint["metadata"]["generation"])
+            {
+                None | Some("Progressing") => None,
+                Some("WaitingForKinds") if began.elapsed() < FOR_OTHER_KINDS => None,
+                Some("Served") => Some(Ok(())),
+                Some(_) => Some(Err(ready["message"].as_str().unwrap_or_default().to_owned())),
+            },
+        )
+    });
+    verdict.await.map_err(|error| format!("its controller has not answered: {error}"))?
 }
 
 /// Waits until the kind of a definition that has been applied is served.

@@ -1,5 +1,6 @@
 //! Applies manifests to a sandbox that holds a copy of the cluster.
 
+use setpoint_delivery::Preview;
 use setpoint_explain::plan::{Replica, Subject, Trial};
 use setpoint_reconcile::Client;
 
@@ -14,14 +15,19 @@ pub(crate) async fn plan(flags: flags::Plan, roles: &mut Tasks) -> Result<(), Er
     let manifests = blocking(move || apply::read(&flags.filename)).await?;
     let cluster = Cluster::reach(&flags.asking).await?;
     let targets = apply::resolve(manifests, cluster.discovery.clone(), &cluster.namespace)?;
-    let subjects = Vec::from_iter(targets.iter().map(subject_of));
+    let changes = Vec::from_iter(targets.iter().map(|target| (subject_of(target), target.body())));
+    let mut preview = Preview::survey(&cluster.client, &cluster.discovery, &changes).await.map_err(AskError::from)?;
+    let subjects = Vec::from_iter(changes.into_iter().map(|(subject, _)| subject).chain(preview.involved()));
     let mut replica = Replica::take(&cluster.client, &cluster.discovery, &subjects).await.map_err(AskError::from)?;
     let sandbox = sandbox::start(std::mem::take(&mut replica.objects), roles).await?;
     let trying = async {
-        let mut trial = Trial::begin(sandbox.clone(), replica, &cluster.namespace).await?;
+        preview.begin(&sandbox).await?;
+        let mut trial = Trial::begin(sandbox.clone(), replica, &cluster.namespace, preview.played()).await?;
         for target in targets {
             try_one(target, &sandbox, &mut trial).await?;
+            preview.define(&sandbox).await?;
         }
+        preview.finish(&sandbox, &mut trial).await?;
         trial.finish().await
     };
     let forecast = tokio::select! {

@@ -8,10 +8,14 @@
 #[allow(dead_code, reason = "the cluster's tests use the rest")]
 #[path = "../cluster/api.rs"]
 mod api;
+mod blueprints;
 mod commits;
 mod drift;
 mod hub;
 mod install;
+mod instances;
+mod plans;
+mod platform;
 #[allow(dead_code, reason = "the cluster's tests use the rest")]
 #[path = "../cluster/process.rs"]
 mod process;

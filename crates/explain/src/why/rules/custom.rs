@@ -29,10 +29,7 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
         let message = brief(status["message"].as_str().unwrap_or_default());
         Some(Cause::Reported { condition: format!("the phase {phase}"), message }.since(changed_at(&object.metadata)))
     });
-    let parts = || {
-        let parts = world.all_owned(&object.metadata).into_iter().chain(awaited_by(world, object));
-        worst(parts.flat_map(|part| explain(world, part)).collect())
-    };
+    let parts = || worst(parts_of(world, object).into_iter().flat_map(|part| explain(world, part)).collect());
     match reported {
         Some(reported) => Some(("it is not ready".into(), some(trouble(parts())).unwrap_or(reported))),
         // Its controller knows best which of its parts matter.
@@ -44,16 +41,23 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
     }
 }
 
-/// Setpoint's own kinds name what they wait for, since they do not own it.
-fn awaited_by<'a>(world: &'a World, object: &Untyped) -> Vec<&'a dyn Object> {
-    let status = object.content.get("status").filter(|_| object.type_meta.api_version.starts_with("setpoint.dev/"));
-    let named = status.and_then(|status| status["waitingFor"].as_array()).into_iter().flatten();
+/// What it owns. Setpoint's own kinds, and those of Blueprints, also name what they cannot own.
+pub(super) fn parts_of<'a>(world: &'a World, object: &Untyped) -> Vec<&'a dyn Object> {
+    let is_own = object.type_meta.api_version.starts_with("setpoint.dev/");
+    let list = object.content.get("status").map(|status| &status[if is_own { "waitingFor" } else { "blueprintParts" }]);
+    let named = list.and_then(Value::as_array).into_iter().flatten();
     let find = |it: &Value| {
         let [api_version, kind, namespace, name] =
             ["apiVersion", "kind", "namespace", "name"].map(|field| it[field].as_str().unwrap_or_default());
         world.get_any(world.discovery.find(api_version, kind)?, &Key::new(namespace, name)).ok()
     };
-    named.filter_map(find).collect()
+    let (mut parts, uid) = (world.all_owned(&object.metadata), &object.metadata.uid);
+    let is_owned = |part: &&dyn Object| part.metadata().owner_references.iter().any(|owner| owner.uid == *uid);
+    let is_ownable = |it: &&Value| {
+        !is_own && ["", it["namespace"].as_str().unwrap_or_default()].contains(&&*object.metadata.namespace)
+    };
+    parts.extend(named.filter(|it| !is_ownable(it)).filter_map(find).filter(|part| !is_owned(part)));
+    parts
 }
 
 /// Many kinds never get one, even if their definition allows it.

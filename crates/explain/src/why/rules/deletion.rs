@@ -8,8 +8,8 @@ use setpoint_placement::volumes::claim_names;
 
 use super::super::world::World;
 use super::super::{Cause, Finding};
-use super::status::{self, CONTROLLER_MANAGER};
-use super::{Verdict, explain, explain_all, scheduling, some, trouble, worst};
+use super::status::{self, CONTROLLER_MANAGER, Condition};
+use super::{Verdict, custom, explain, explain_all, scheduling, some, trouble, worst};
 
 pub(super) fn judge(world: &World, object: &dyn Object) -> Verdict {
     let (metadata, since) = (object.metadata(), object.metadata().deletion_timestamp?);
@@ -52,7 +52,7 @@ fn leaving<'a>(world: &World, objects: impl IntoIterator<Item = &'a dyn Object>)
     objects.into_iter().filter(|it| it.metadata().is_deleting()).flat_map(|it| explain(world, it)).collect()
 }
 
-/// What one of Kubernetes' own finalizers waits for. `None` for any other.
+/// What one of Kubernetes' or Setpoint's own finalizers waits for. `None` for any other.
 fn awaited_by(world: &World, object: &dyn Object, finalizer: &str) -> Option<Vec<Finding>> {
     let metadata = object.metadata();
     Some(match finalizer {
@@ -75,6 +75,13 @@ fn awaited_by(world: &World, object: &dyn Object, finalizer: &str) -> Option<Vec
             let spec = &object.downcast_ref::<CustomResourceDefinition>()?.spec;
             let kind = world.stored_kinds().find(|it| it.resource.group == spec.group && it.kind == spec.names.kind)?;
             leaving(world, world.list_any(kind, "")?)
+        }
+        // Setpoint's own controllers say what they wait for.
+        own if own.starts_with("setpoint.dev/") => {
+            let custom = object.downcast_ref()?;
+            let said =
+                Condition::find(object, "Ready", "False").filter(|it| it.generation == Some(metadata.generation));
+            some(trouble(leaving(world, custom::parts_of(world, custom)))).or_else(|| Some(said?.reported()))?
         }
         _ => return None,
     })

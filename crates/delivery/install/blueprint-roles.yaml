@@ -1,0 +1,36 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: setpoint:blueprint-controller
+rules:
+- {apiGroups: [setpoint.dev], resources: [blueprints, blueprints/status], verbs: [get, patch]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [create, delete, get, list, patch]}
+# For the role that covers each new kind.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [create, delete, escalate, get, patch]}
+- {apiGroups: [""], resources: [serviceaccounts], resourceNames: [blueprint-instances], verbs: [impersonate]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: setpoint:blueprint-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "setpoint:blueprint-controller"}
+subjects:
+- {kind: ServiceAccount, namespace: kube-system, name: blueprint-controller}
+---
+# All that is done for an instance is done with these rights.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: setpoint:blueprint-instances
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+  - matchLabels: {setpoint.dev/aggregate-to-blueprints: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: setpoint:blueprint-instances
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "setpoint:blueprint-instances"}
+subjects:
+- {kind: ServiceAccount, namespace: kube-system, name: blueprint-instances}

@@ -1,0 +1,64 @@
+//! The deepest cause of a part that is not ready, as `why` finds it.
+//!
+//! It lies in objects that no instance watches, so it is asked for again while the part is behind, ever more rarely.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use setpoint_explain::why::{self, Question};
+use setpoint_reconcile::Client;
+use tokio::time::Instant;
+
+use crate::address::Address;
+use crate::task::Backoff;
+
+/// Most parts are ready before the first.
+const ASK: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
+
+#[derive(Default)]
+pub(super) struct Inquiry(Option<Open>);
+
+struct Open {
+    about: Address,
+    asked: u32,
+    due: Instant,
+    cause: Option<Cause>,
+}
+
+#[derive(Clone)]
+pub(super) struct Cause {
+    /// Such as `pod/web-1 cannot get its image`. They hold no time, so they change only with the cause.
+    pub(super) words: String,
+    /// Whether waiting will not help.
+    pub(super) is_final: bool,
+}
+
+impl Inquiry {
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.0.as_ref().map(|open| open.due)
+    }
+
+    /// What was last found in `suspect`.
+    pub(super) async fn cause(&mut self, client: &Client, suspect: Option<&Address>) -> Option<Cause> {
+        self.0.take_if(|open| Some(&open.about) != suspect);
+        let about = suspect?.clone();
+        let open = self.0.get_or_insert(Open { about, asked: 0, due: ASK.due(1), cause: None });
+        if open.due <= Instant::now() {
+            open.cause = ask(client, &open.about).await;
+            open.asked = open.asked.saturating_add(1);
+            open.due = ASK.due(open.asked);
+        }
+        open.cause.clone()
+    }
+}
+
+async fn ask(client: &Client, about: &Address) -> Option<Cause> {
+    let discovery = client.discover().await.ok()?;
+    let kind = discovery.find(&about.resource.api_version(), &about.kind)?.clone();
+    let answer = why::ask(client, &discovery, &Question::One(kind, about.key.clone())).await.ok()?.to_json();
+    let cause = answer["causes"].get(0)?;
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let last = cause["chain"].as_array()?.last()?;
+    let words = format!("{}/{}: {}", text(&last["kind"]).to_lowercase(), text(&last["name"]), text(&cause["message"]));
+    Some(Cause { words, is_final: cause["waitingHelps"] == "no" })
+}

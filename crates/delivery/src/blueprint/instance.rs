@@ -1,0 +1,327 @@
+//! One visit to one instance: its resources in order, then what it no longer needs, then its status.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::{Map, Value, json};
+use setpoint_api::Time;
+use setpoint_blueprint::{Evaluation, Node, Readiness, Want};
+use setpoint_reconcile::{Client, Error, Key, Query, Resource};
+use tokio::time::Instant;
+
+use super::cause::Inquiry;
+use super::kind::{Design, Kind};
+use super::parts::{self, Applied, Part, Whole, identity};
+use super::report::{self, Hitch, Reason};
+use super::watches::Interest;
+use crate::address::{Address, metadata};
+use crate::health::{self, Health};
+use crate::task::{Backoff, Corrections};
+
+const FINALIZER: &str = "setpoint.dev/parts";
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
+/// Of one instance, so that its status can list them.
+const MOST_PARTS: usize = 4000;
+/// How many objects of a collection are worked on at once.
+const AT_ONCE: usize = 8;
+
+/// What is kept of an instance from visit to visit. Losing it costs only requests.
+#[derive(Default)]
+pub(super) struct Memory {
+    applied: HashMap<Address, Applied>,
+    corrections: Corrections,
+    failures: u32,
+    /// Without it, nobody asks why a part is not ready.
+    pub(super) inquiry: Option<Inquiry>,
+    /// The uid under which it was seen to be deleted without its dependents.
+    pub(super) orphaning: Option<String>,
+}
+
+pub(super) struct Visit<'a> {
+    pub(super) client: &'a Client,
+    pub(super) kind: &'a Kind,
+    pub(super) memory: &'a mut Memory,
+    /// Is told of each object before that is read.
+    pub(super) watch: &'a (dyn Fn(Interest) + Sync),
+}
+
+/// The instance as it was read, and its parts as they are known now.
+struct Subject<'a> {
+    whole: Whole<'a>,
+    instance: &'a Value,
+    parts: Vec<Part>,
+}
+
+impl Visit<'_> {
+    /// Returns when the next is due, if no news comes first.
+    pub(super) async fn run(&mut self, key: &Key) -> Result<Option<Instant>, Error> {
+        let address = self.kind.address(key);
+        let Some(mut instance) = address.get(self.client).await? else { return Ok(None) };
+        let is_deleting = !metadata(&instance, "deletionTimestamp").is_empty();
+        let design = self.kind.design.as_deref().filter(|_| !is_deleting);
+        if design.is_some() {
+            instance = address.hold(self.client, instance, FINALIZER, true).await?;
+        } else if !is_deleting {
+            return Ok(None);
+        }
+        let mut subject =
+            Subject { whole: Whole::of(&address, &instance), instance: &instance, parts: parts::listed_in(&instance) };
+        let mut evaluation = design.map(|design| design.graph.evaluate(&instance));
+        let hitch = match design.zip(evaluation.as_mut()) {
+            Some((design, evaluation)) => self.build(design, evaluation, &mut subject).await,
+            None => self.tear_down(&mut subject).await,
+        };
+        if hitch.is_none() && is_deleting {
+            return address.hold(self.client, instance.clone(), FINALIZER, false).await.map(|_| None);
+        }
+        let has_failed =
+            hitch.as_ref().is_some_and(|it| matches!(it.reason, Reason::NameTaken | Reason::RequestFailed));
+        self.memory.failures = if has_failed { self.memory.failures.saturating_add(1) } else { 0 };
+        self.report(&subject, hitch, evaluation.as_ref()).await?;
+        let inquiry = self.memory.inquiry.as_ref().and_then(Inquiry::due);
+        Ok(has_failed.then(|| RETRY.due(self.memory.failures)).into_iter().chain(inquiry).min())
+    }
+
+    /// The end of a pause in a fight with another writer.
+    pub(super) fn pause(&self) -> Option<Instant> {
+        self.memory.corrections.pause()
+    }
+
+    async fn build(
+        &mut self,
+        design: &Design,
+        evaluation: &mut Evaluation<'_>,
+        subject: &mut Subject<'_>,
+    ) -> Option<Hitch> {
+        let nodes = design.graph.nodes();
+        let (mut hitches, mut suspects) = (Vec::new(), Vec::<Option<Address>>::new());
+        let (mut wanted, mut is_whole) = (HashSet::new(), true);
+        for (index, (node, resource)) in nodes.iter().zip(&design.resources).enumerate() {
+            let behind = node.needs.iter().find_map(|need| suspects.get(*need)?.clone());
+            let found = match evaluation.want(index) {
+                Want::Excluded => Ok(None),
+                Want::Blocked => Err(None),
+                Want::Pending(words) => Err(Some(Hitch { suspect: behind, ..Hitch::new(Reason::Progressing, words) })),
+                Want::Invalid(words) => Err(Some(Hitch::new(Reason::EvaluationFailed, words))),
+                Want::Objects(bodies) => {
+                    self.make(subject, (node, resource), bodies, &mut wanted).await.map(Some).map_err(Some)
+                }
+                Want::Named { namespace, name } => {
+                    self.read(&Address::new(resource, &node.kind, &namespace, &name)).await.map(Some).map_err(Some)
+                }
+                Want::Selected { namespace, selector } => {
+                    let query = Query { labels: selector, ..Query::in_namespace(&namespace) };
+                    self.select((node, resource), &query).await.map(Some).map_err(Some)
+                }
+            };
+            is_whole &= found.is_ok();
+            suspects.push(match found {
+                Ok(Some(objects)) => observe(evaluation, index, (node, resource), objects, &mut hitches),
+                Ok(None) => None,
+                Err(hitch) => {
+                    hitches.extend(hitch);
+                    None
+                }
+            });
+        }
+        let place = |part: &Part| nodes.iter().position(|node| node.id == part.id).unwrap_or(usize::MAX);
+        subject.parts.sort_by_cached_key(place);
+        // Until every resource has said what it wants, any part may still be needed.
+        if is_whole {
+            self.memory.applied.retain(|address, _| wanted.contains(&identity(address)));
+            hitches.extend(self.remove(subject, |part| !wanted.contains(&identity(&part.address()))).await);
+        }
+        hitches.into_iter().min_by_key(|hitch| hitch.reason)
+    }
+
+    /// Gives the objects as they are stored.
+    async fn make(
+        &mut self,
+        subject: &mut Subject<'_>,
+        (node, resource): (&Node, &Resource),
+        bodies: Vec<Value>,
+        wanted: &mut HashSet<String>,
+    ) -> Result<Vec<Value>, Hitch> {
+        let invalid = |words: String| Hitch::new(Reason::EvaluationFailed, format!("{}: {words}", node.id));
+        if subject.whole.depth >= parts::DEEPEST {
+            return Err(invalid(format!("instances are nested more than {} deep", parts::DEEPEST)));
+        }
+        let mut objects = Vec::new();
+        for body in bodies {
+            let address = Address::new(resource, &node.kind, metadata(&body, "namespace"), metadata(&body, "name"));
+            if !wanted.insert(identity(&address)) {
+                return Err(invalid(format!("another resource makes {address} too")));
+            }
+            let body = subject.whole.stamp(&address, body);
+            (self.watch)(Interest::part(&address));
+            objects.push((body.ok_or_else(|| invalid(format!("the metadata of {address} is malformed")))?, address));
+        }
+        let mut lives = Vec::new();
+        for some in objects.chunks(AT_ONCE) {
+            let reads = Vec::from_iter(some.iter().map(|(_, address)| address.get(self.client)));
+            for (live, (_, address)) in join_all(reads).await.into_iter().zip(some) {
+                lives.push(live.map_err(|error| Hitch::of(address, &error))?);
+            }
+        }
+        let places =
+            self.enlist(subject, &node.id, objects.iter().map(|(_, address)| address).zip(&lives).collect()).await?;
+        let (mut work, mut stored) = (objects.into_iter().zip(lives).zip(places).peekable(), Vec::new());
+        while work.peek().is_some() {
+            let mut writes = Vec::new();
+            for (((body, address), live), place) in work.by_ref().take(AT_ONCE) {
+                let (client, last) = (self.client, self.memory.applied.remove(&address));
+                writes.push(async move { (parts::keep(client, &address, body, live, last).await, address, place) });
+            }
+            for (kept, address, place) in join_all(writes).await {
+                let kept = kept.map_err(|error| Hitch::of(&address, &error))?;
+                if kept.had_drifted {
+                    self.memory.corrections.count();
+                }
+                subject.parts[place].uid = metadata(&kept.live, "uid").into();
+                if !metadata(&kept.live, "deletionTimestamp").is_empty() {
+                    return Err(Hitch::leaving(address));
+                }
+                self.memory.applied.insert(address, kept.applied);
+                stored.push(kept.live);
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Lists the objects as parts, and stores that list if any is new. Gives their places in it.
+    async fn enlist(
+        &self,
+        subject: &mut Subject<'_>,
+        id: &str,
+        objects: Vec<(&Address, &Option<Value>)>,
+    ) -> Result<Vec<usize>, Hitch> {
+        let known = HashMap::<_, _>::from_iter(subject.parts.iter().map(|part| identity(&part.address())).zip(0..));
+        let (mut parts, mut places) = (subject.parts.clone(), Vec::new());
+        for (address, live) in objects {
+            let place: usize = known.get(&identity(address)).copied().unwrap_or(parts.len());
+            let uid = parts.get(place).map(|part| part.uid.clone());
+            if live.as_ref().is_some_and(|live| !subject.whole.has_made(live, uid.as_deref())) {
+                return Err(Hitch::new(
+                    Reason::NameTaken,
+                    format!("{address} exists, and this instance did not make it"),
+                ));
+            }
+            parts.splice(place..parts.len().min(place + 1), [Part::new(id, address, &uid.unwrap_or_default())]);
+            places.push(place);
+        }
+        if parts.len() > MOST_PARTS {
+            return Err(Hitch::new(
+                Reason::EvaluationFailed,
+                format!("{id}: it would have more than {MOST_PARTS} parts"),
+            ));
+        }
+        if parts.len() > subject.parts.len() {
+            let mut status = subject.instance["status"].as_object().cloned().unwrap_or_default();
+            status.insert(parts::FIELD.into(), json!(parts));
+            let stored = subject.whole.address.set_status(self.client, subject.whole.uid, &status.into()).await;
+            stored.map_err(|error| Hitch::of(subject.whole.address, &error))?;
+        }
+        subject.parts = parts;
+        Ok(places)
+    }
+
+    async fn read(&self, address: &Address) -> Result<Vec<Value>, Hitch> {
+        (self.watch)(Interest::external(&address.resource, address.key.clone()));
+        let found = address.get(self.client).await.map_err(|error| Hitch::of(address, &error))?;
+        found.map(|it| vec![it]).ok_or_else(|| Hitch::new(Reason::Progressing, format!("{address} does not exist")))
+    }
+
+    async fn select(&self, (node, resource): (&Node, &Resource), query: &Query) -> Result<Vec<Value>, Hitch> {
+        (self.watch)(Interest::external(
+            resource,
+            Key::new(if resource.namespaced { &query.namespace } else { "" }, ""),
+        ));
+        let found = self.client.list_json(resource, query).await.map_err(|error| Hitch::of(&node.id, &error))?;
+        let objects = found.iter().filter_map(|json| serde_json::from_slice::<Map<String, Value>>(json).ok());
+        let kind =
+            [("apiVersion", &node.api_version), ("kind", &node.kind)].map(|(field, it)| (field.into(), json!(it)));
+        Ok(objects.map(|object| Value::Object(object.into_iter().chain(kind.clone()).collect())).collect())
+    }
+
+    async fn tear_down(&mut self, subject: &mut Subject<'_>) -> Option<Hitch> {
+        let finalizers = subject.instance["metadata"]["finalizers"].as_array();
+        let has = |name: &str| finalizers.is_some_and(|all| all.iter().any(|it| it == name));
+        let orphans = has("orphan") || self.memory.orphaning.as_deref() == Some(subject.whole.uid);
+        if orphans || !has(FINALIZER) { None } else { self.remove(subject, |_| true).await }
+    }
+
+    /// Deletes the `unwanted` parts from the last resource to the first, each once the later ones have gone.
+    async fn remove(&mut self, subject: &mut Subject<'_>, unwanted: impl Fn(&Part) -> bool) -> Option<Hitch> {
+        let mut awaited: Option<(String, Hitch)> = None;
+        for place in (0..subject.parts.len()).rev() {
+            let part = &subject.parts[place];
+            if !unwanted(part) || awaited.as_ref().is_some_and(|(id, _)| *id != part.id) {
+                continue;
+            }
+            (self.watch)(Interest::part(&part.address()));
+            match parts::remove(self.client, &subject.whole, part).await {
+                Ok(false) => _ = subject.parts.remove(place),
+                Ok(true) => _ = awaited.get_or_insert_with(|| (part.id.clone(), Hitch::leaving(part.address()))),
+                Err(error) => return Some(Hitch::of(&part.address(), &error)),
+            }
+        }
+        awaited.map(|(_, hitch)| hitch)
+    }
+
+    async fn report(
+        &mut self,
+        subject: &Subject<'_>,
+        mut hitch: Option<Hitch>,
+        evaluation: Option<&Evaluation<'_>>,
+    ) -> Result<(), Error> {
+        if let Some(inquiry) = &mut self.memory.inquiry
+            && let Some(cause) = inquiry.cause(self.client, hitch.as_ref().and_then(|it| it.suspect.as_ref())).await
+        {
+            hitch.iter_mut().for_each(|hitch| hitch.add(&cause));
+        }
+        match self.store(subject, hitch.as_ref(), evaluation).await {
+            // The parts must be listed all the same.
+            Err(error) if error.code() == Some(422) => {
+                let hitch = Hitch::new(Reason::EvaluationFailed, format!("its status is refused: {error}"));
+                self.store(subject, Some(&hitch), None).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn store(
+        &self,
+        subject: &Subject<'_>,
+        hitch: Option<&Hitch>,
+        evaluation: Option<&Evaluation<'_>>,
+    ) -> Result<(), Error> {
+        let status = report::status(subject.instance, &subject.parts, hitch, evaluation, Time::now());
+        if subject.instance["status"].as_object() != Some(&status) {
+            subject.whole.address.set_status(self.client, subject.whole.uid, &status.into()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns one of the objects that has not converged, if any has not.
+fn observe(
+    evaluation: &mut Evaluation,
+    index: usize,
+    (node, resource): (&Node, &Resource),
+    objects: Vec<Value>,
+    hitches: &mut Vec<Hitch>,
+) -> Option<Address> {
+    let suspect = objects.iter().find_map(|object| {
+        let address = Address::new(resource, &node.kind, metadata(object, "namespace"), metadata(object, "name"));
+        matches!(health::of(&address, object), Health::Lacking(_)).then_some(address)
+    });
+    let (reason, words) = match evaluation.observe(index, objects) {
+        Readiness::Ready => return suspect,
+        Readiness::Waiting(words) => (Reason::Progressing, words),
+        Readiness::Invalid(words) => (Reason::EvaluationFailed, words),
+    };
+    let behind = suspect.clone().filter(|_| reason == Reason::Progressing);
+    hitches.push(Hitch { reason, message: words, suspect: behind });
+    suspect
+}
