@@ -41,12 +41,14 @@ pub enum Error {
     LinkLeaves(Text),
     #[error("the link \"{0}\" leads to nothing, or in a circle")]
     LinkBroken(Text),
-    #[error("\"{0}\" is a submodule, and those are not fetched; commit its files, or give it a Sync of its own")]
+    #[error("\"{0}\" is a submodule, and those are not fetched; commit its files, or name its own repository")]
     Submodule(Text),
     #[error("\"{0}\" is in Git LFS, which is not fetched; commit the file itself")]
     LargeFileStorage(Text),
     #[error("helm is set, but \"{0}\" is not a folder with a Chart.yaml")]
     NoChart(Text),
+    #[error("\"{0}\" is not a folder with a .tf or .tofu file")]
+    NoModule(Text),
     #[error("helm's values must be an object")]
     Values,
     #[error("charts/ lacks {0}, and helm has no network; run `helm dependency build` and commit charts/")]
@@ -86,6 +88,7 @@ impl Error {
             Url(_) | Transport(_) | Reference(_) | NotACommitId(_) | Path(..) | Values => true,
             Malformed(_) | NoPath(_) | LinkLeaves(_) | LinkBroken(_) | Submodule(_) | LargeFileStorage(_) => true,
             NoChart(_) | Dependencies(_) | RemoteBase(_) | Render { .. } | TooLarge { .. } | TooManyFiles(_) => true,
+            NoModule(_) => true,
             Secret(_) | Denied(_) | Certificate(_) | HostKey | Redirected | Git(_) => false,
             NoReference(_) | NoCommit(_) | TimedOut { .. } | Stopped => false,
             NoProgram(_) | Unreachable(_) | Crashed { .. } | Unconfined(_) | Start { .. } | Io { .. } => false,

@@ -1,9 +1,10 @@
-//! Reads manifests from Git, and trusts neither the server nor the repository.
+//! Reads manifests and OpenTofu modules from Git, and trusts neither the server nor the repository.
 //!
 //! ```text
 //! Remote + reference ── git ls-remote ─▶ commit
 //! Remote + Request ──── git fetch ─▶ Tree ─┬─ plain files ───────────────────┬─▶ Files
 //!                                          └─ checkout ─▶ kustomize or helm ─┘
+//! Remote + commit ───── git fetch ─▶ Tree ─── a folder, and what it names ─────▶ Module
 //! ```
 //!
 //! Each call is a job on a blocking thread. Its programs run in a `Jail`, whose folder goes when the job ends. Git
@@ -18,6 +19,7 @@ mod error;
 mod git;
 mod jail;
 mod limits;
+mod module;
 mod path;
 mod reference;
 mod render;
@@ -40,6 +42,7 @@ pub use error::{Error, Text};
 use git::Git;
 use jail::Host;
 use limits::Limits;
+pub use module::{Module, ModuleFile};
 use reference::{CommitId, Reference};
 use turns::{Turn, Turns};
 use url::Url;
@@ -134,6 +137,21 @@ impl Sources {
             git.fetch(&commit, &reference)?;
             let tree = git.tree(&commit)?;
             render::render(job, git, &tree, &path, &request)
+        })
+        .await
+    }
+
+    /// The OpenTofu module in the folder `path` of exactly `commit`. `reference` is as in a [`Request`].
+    pub async fn module(&self, remote: &Remote, commit: &str, reference: &str, path: &str) -> Result<Module, Error> {
+        let (url, credentials) = remote.parse()?;
+        let commit = CommitId::parse(commit).ok_or_else(|| Error::NotACommitId(Text::name(commit)))?;
+        let reference = Reference::parse(reference)?;
+        let path = path::within_repository("".as_ref(), path)?;
+        let turn = self.renders.wait(&url).await;
+        self.run(turn, self.limits.render_time, move |job| {
+            let git = Git::new(job, url, &credentials)?;
+            git.fetch(&commit, &reference)?;
+            module::read(job, &git, &git.tree(&commit)?, &path)
         })
         .await
     }

@@ -26,6 +26,8 @@ pub(crate) struct Limits {
     pub(crate) files: usize,
     pub(crate) checkout: u64,
     pub(crate) manifests: u64,
+    /// The files of an OpenTofu module.
+    pub(crate) module: u64,
 }
 
 impl Limits {
@@ -39,5 +41,6 @@ impl Limits {
         files: 100_000,
         checkout: 256 * MIB,
         manifests: 32 * MIB,
+        module: 16 * MIB,
     };
 }

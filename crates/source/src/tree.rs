@@ -15,6 +15,7 @@ const MOST_LINKS: usize = 40;
 pub(crate) struct Blob {
     pub(crate) id: String,
     pub(crate) size: u64,
+    pub(crate) is_executable: bool,
 }
 
 #[derive(Debug)]

@@ -75,7 +75,7 @@ fn parse_entry(line: &[u8]) -> Option<(&str, Blob, &[u8])> {
     let mut fields = str::from_utf8(fields).ok()?.split_ascii_whitespace();
     let (mode, kind, id, size) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
     let size = if kind == "blob" { size.parse().ok()? } else { 0 };
-    Some((mode, Blob { id: id.to_owned(), size }, name.get(1..)?))
+    Some((mode, Blob { id: id.to_owned(), size, is_executable: mode == "100755" }, name.get(1..)?))
 }
 
 fn expect_line(output: &mut dyn BufRead, expected: &str) -> io::Result<()> {

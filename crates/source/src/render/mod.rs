@@ -13,7 +13,7 @@ use crate::{Error, File, Job, Request, Text};
 
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const CHART: &str = "Chart.yaml";
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+pub(crate) const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// Takes `git`, so that its jail and the credentials there are gone before another program starts.
 pub(crate) fn render(job: &Job, git: Git, tree: &Tree, path: &Path, request: &Request) -> Result<Vec<File>, Error> {

@@ -5,6 +5,7 @@ mod https;
 mod jail;
 mod kustomize;
 mod limits;
+mod module;
 mod plain;
 mod refs;
 mod ssh;
