@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
+    port: TcpListener,
     stopping: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
@@ -16,12 +17,12 @@ impl Listener {
         let port = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let address = port.local_addr().expect("the port's address");
         let stopping = Arc::new(AtomicBool::new(false));
-        let stopped = stopping.clone();
+        let (stopped, accepting) = (stopping.clone(), port.try_clone().expect("a second descriptor"));
         let thread = thread::spawn(move || {
-            let connections = port.incoming().flatten().take_while(|_| !stopped.load(Ordering::SeqCst));
+            let connections = accepting.incoming().take_while(|_| !stopped.load(Ordering::SeqCst)).flatten();
             answer_all(connections, &answer);
         });
-        Self { address, stopping, thread: Some(thread) }
+        Self { address, port, stopping, thread: Some(thread) }
     }
 }
 
@@ -48,8 +49,8 @@ fn answer_all(connections: impl Iterator<Item = TcpStream>, answer: &(impl Fn(Tc
 impl Drop for Listener {
     fn drop(&mut self) {
         self.stopping.store(true, Ordering::SeqCst);
-        // Only a connection wakes a thread that waits for one.
-        if TcpStream::connect(self.address).is_ok() {
+        // This wakes the thread that waits for a connection, also if the port is in another network namespace.
+        if rustix::net::shutdown(&self.port, rustix::net::Shutdown::Both).is_ok() {
             let _ = self.thread.take().map(JoinHandle::join);
         }
     }

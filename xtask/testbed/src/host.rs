@@ -9,7 +9,7 @@ use std::thread;
 
 use crate::cgroups::{Cgroups, LEAF};
 use crate::registry::Registry;
-use crate::{Result, eventually, output};
+use crate::{Result, eventually, in_network_of, output};
 
 /// A process that keeps namespaces alive. It ends with its input, and so also if this process is killed.
 pub(crate) struct Holder {
@@ -41,7 +41,7 @@ pub struct Host {
     pub address: String,
     /// The one folder that both it and this process can write to.
     pub folder: PathBuf,
-    _registry: Registry,
+    registry: Registry,
     holder: Holder,
     cgroups: Cgroups,
 }
@@ -56,12 +56,24 @@ impl Host {
         boot.args(["sh", "-ec", include_str!("boot.sh"), "boot", name]).arg(&folder).arg(&cgroups.mounts);
         let holder = Holder::start(&mut boot)?;
         [holder.child.id(), holder.pid].into_iter().try_for_each(|pid| cgroups.move_to_leaf(pid))?;
-        Ok(Self { name: name.into(), address, folder, _registry: Registry::start(holder.pid)?, holder, cgroups })
+        Ok(Self { name: name.into(), address, folder, registry: Registry::start(holder.pid)?, holder, cgroups })
     }
 
     /// The ID of its first process, as this one sees it.
     pub fn pid(&self) -> u32 {
         self.holder.pid
+    }
+
+    /// Serves busybox with `programs` added, each at a path without the first slash. Returns the image's reference.
+    ///
+    /// They get this machine's dynamic loader if they ask for one, but no library.
+    pub fn add_image(&self, name: &str, programs: &[(&str, &Path)]) -> Result<String> {
+        self.registry.add_image(name, programs)
+    }
+
+    /// Runs `work` in this process, where loopback is the host's.
+    pub fn in_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        in_network_of(self.pid(), work)
     }
 
     /// A command that runs its arguments on the host.

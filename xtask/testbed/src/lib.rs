@@ -16,6 +16,8 @@ mod host;
 mod registry;
 
 use std::cell::Cell;
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -24,7 +26,8 @@ use std::{env, thread};
 pub use cluster::{Cluster, pod};
 pub use etcd::Etcd;
 pub use host::{Daemon, Host};
-pub use registry::{IMAGE, PAUSE_IMAGE};
+pub use registry::{ARCHITECTURE, IMAGE, PAUSE_IMAGE};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tempfile::TempDir;
 
 use self::host::Holder;
@@ -90,6 +93,13 @@ pub fn program(name: &str) -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
     Ok(found.ok_or_else(|| format!("{name} is not on PATH"))?)
+}
+
+/// Runs `work` on a thread that is in the network of the process `pid`, as are the threads that it starts.
+fn in_network_of<T: Send>(pid: u32, work: impl FnOnce() -> T + Send) -> Result<T> {
+    let network = File::open(format!("/proc/{pid}/ns/net"))?;
+    let enter = || move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).map(|()| work());
+    Ok(thread::scope(|scope| scope.spawn(enter).join()).map_err(|_| "the work in a host's network panicked")??)
 }
 
 /// Runs `command` to a successful end, and returns its standard output without the last line's end.

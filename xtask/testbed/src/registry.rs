@@ -1,23 +1,25 @@
-//! A registry on a host's loopback, with two images made of this machine's busybox.
+//! A registry on a host's loopback, with images made of this machine's busybox.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::Command;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::thread;
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
-use crate::{Result, output, program};
+use crate::{Result, in_network_of, output, program};
 
 /// Busybox, whose default command is a shell.
 pub const IMAGE: &str = "127.0.0.1:5000/busybox:1";
 /// The same, with a command that waits. A CRI runtime needs one for its sandboxes.
 pub const PAUSE_IMAGE: &str = "127.0.0.1:5000/pause:1";
+/// This machine's, as images and Go name it.
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 const OCI: &str = "application/vnd.oci.image";
 
@@ -25,32 +27,48 @@ const OCI: &str = "application/vnd.oci.image";
 type Files = HashMap<String, (String, Vec<u8>)>;
 
 /// Stops when it is dropped.
-pub(crate) struct Registry(TcpListener);
+pub(crate) struct Registry {
+    listener: TcpListener,
+    files: Arc<RwLock<Files>>,
+}
 
 impl Registry {
     /// Listens in the network of the process `pid`.
     pub(crate) fn start(pid: u32) -> Result<Self> {
-        let (files, network) = (files()?, File::open(format!("/proc/{pid}/ns/net"))?);
-        let binding = thread::spawn(move || {
-            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 5000))
-        });
-        let listener = binding.join().map_err(|_| "the registry's thread panicked")??;
-        let registry = Self(listener.try_clone()?);
+        let listener = in_network_of(pid, || TcpListener::bind((Ipv4Addr::LOCALHOST, 5000)))??;
+        let files = Arc::new(RwLock::new(files()?));
+        let registry = Self { listener: listener.try_clone()?, files: Arc::clone(&files) };
         thread::spawn(move || {
             thread::scope(|scope| {
                 for socket in listener.incoming().map_while(std::io::Result::ok) {
-                    scope.spawn(|| answer(socket, &files));
+                    scope.spawn(|| answer(socket, &files.read().unwrap_or_else(PoisonError::into_inner)));
                 }
             });
         });
         Ok(registry)
     }
+
+    pub(crate) fn add_image(&self, name: &str, programs: &[(&str, &Path)]) -> Result<String> {
+        let mut archive = tar::Builder::new(Vec::new());
+        let mut all = BTreeMap::new();
+        for (path, program) in programs {
+            all.extend(loader_of(program)?.map(|loader| (loader[1..].to_owned(), loader.into())));
+            all.insert(path.to_string(), program.to_path_buf());
+        }
+        for (path, program) in all {
+            let file = File::open(program)?;
+            archive.append_data(&mut header(EntryType::Regular, 0o755, file.metadata()?.len()), path, file)?;
+        }
+        let files = &mut *self.files.write().unwrap_or_else(PoisonError::into_inner);
+        let layers = [layer()?, archive.into_inner()?].map(|layer| add(files, "layer.v1.tar", layer));
+        add_manifest(files, name, &layers, &["sh"]);
+        Ok(format!("127.0.0.1:5000/{name}:1"))
+    }
 }
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
     }
 }
 
@@ -71,22 +89,24 @@ fn answer(mut socket: TcpStream, files: &Files) -> Result {
 
 fn files() -> Result<Files> {
     let mut files = Files::from([("/v2/".into(), ("application/json".into(), b"{}".into()))]);
-    let layer = add(&mut files, "layer.v1.tar", layer()?);
-    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    for (name, command) in [("busybox", &["sh"][..]), ("pause", &["sleep", "365d"])] {
-        let config = json!({
-            "os": "linux",
-            "architecture": architecture,
-            "config": {"Env": ["PATH=/bin"], "Cmd": command},
-            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
-        });
-        let config = add(&mut files, "config.v1+json", config.to_string().into());
-        let kind = format!("{OCI}.manifest.v1+json");
-        let manifest = json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]}).to_string();
-        add(&mut files, "manifest.v1+json", manifest.clone().into());
-        files.insert(format!("/v2/{name}/manifests/1"), (kind, manifest.into()));
-    }
+    let layers = [add(&mut files, "layer.v1.tar", layer()?)];
+    add_manifest(&mut files, "busybox", &layers, &["sh"]);
+    add_manifest(&mut files, "pause", &layers, &["sleep", "365d"]);
     Ok(files)
+}
+
+fn add_manifest(files: &mut Files, name: &str, layers: &[Value], command: &[&str]) {
+    let config = json!({
+        "os": "linux",
+        "architecture": ARCHITECTURE,
+        "config": {"Env": ["PATH=/bin"], "Cmd": command},
+        "rootfs": {"type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|layer| &layer["digest"]))},
+    });
+    let config = add(files, "config.v1+json", config.to_string().into());
+    let kind = format!("{OCI}.manifest.v1+json");
+    let manifest = json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": layers}).to_string();
+    add(files, "manifest.v1+json", manifest.clone().into());
+    files.insert(format!("/v2/{name}/manifests/1"), (kind, manifest.into()));
 }
 
 /// Returns its descriptor.
@@ -100,27 +120,39 @@ fn add(files: &mut Files, kind: &str, content: Vec<u8>) -> Value {
 fn layer() -> Result<Vec<u8>> {
     let busybox = program("busybox")?;
     let content = fs::read(&busybox)?;
-    // The name of a dynamic loader stands right after the headers.
-    if content.windows(4).take(4096).any(|text| text == b"/ld-") {
+    if loader_of(&busybox)?.is_some() {
         return Err(format!("{} is not statically linked; Debian's is in busybox-static", busybox.display()).into());
     }
-    let header = |kind, mode, size: usize| {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_size(size as u64);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        header
-    };
     let mut archive = tar::Builder::new(Vec::new());
     archive.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp/", &[][..])?;
-    archive.append_data(&mut header(EntryType::Regular, 0o755, content.len()), "bin/busybox", &content[..])?;
+    archive.append_data(&mut header(EntryType::Regular, 0o755, content.len() as u64), "bin/busybox", &content[..])?;
     for applet in output(Command::new(&busybox).arg("--list"))?.lines().filter(|applet| *applet != "busybox") {
         archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{applet}"), "busybox")?;
     }
     Ok(archive.into_inner()?)
+}
+
+/// The path of a program's dynamic loader, which stands right after the headers.
+fn loader_of(program: &Path) -> Result<Option<String>> {
+    let mut start = Vec::new();
+    File::open(program)
+        .map_err(|cause| format!("{}: {cause}", program.display()))?
+        .take(4096)
+        .read_to_end(&mut start)?;
+    let start = String::from_utf8_lossy(&start);
+    let text = start.split('\0').find(|text| text.contains("/ld-"));
+    Ok(text.and_then(|text| Some(text[text.rfind("/lib")?..].to_owned())))
+}
+
+fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
 }
 
 fn digest(content: &[u8]) -> String {
