@@ -132,7 +132,7 @@ impl Hands<'_> {
 
     /// Deletes the Secrets of inputs but those `in_use`.
     ///
-    /// The one to destroy with is `guarded` by having no owner, since a deletion in the foreground takes dependents first.
+    /// The one to destroy with is `guarded`: it has no owner, since a foreground deletion takes dependents first.
     pub(super) async fn tidy(&self, in_use: &[String], guarded: Option<&String>) -> Result<(), Error> {
         let labels = format!("{INPUTS_LABEL}={}", self.names.key.name());
         let labels = labels.parse().map_err(|_| Error::Request(format!("{labels} is no selector")))?;

@@ -53,7 +53,8 @@ impl Names {
     pub(super) fn owners(&self) -> Value {
         let module = MODULE.address(&self.key).reference();
         json!([{
-            "apiVersion": module.api_version, "kind": module.kind, "name": module.name, "uid": self.uid, "controller": true,
+            "apiVersion": module.api_version, "kind": module.kind, "name": module.name,
+            "uid": self.uid, "controller": true,
         }])
     }
 

@@ -62,7 +62,8 @@ impl Spec {
     #[cfg(test)]
     pub(super) fn example(more: Value) -> Self {
         let mut spec = serde_json::json!({
-            "source": {"url": "https://git.example/a"}, "interval": "10m", "serviceAccountName": "tofu", "image": "tofu",
+            "source": {"url": "https://git.example/a"}, "interval": "10m",
+            "serviceAccountName": "tofu", "image": "tofu",
         });
         spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         serde_json::from_value(spec).unwrap()
