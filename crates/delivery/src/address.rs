@@ -131,21 +131,23 @@ impl Address {
         )
     }
 
-    /// A server repeats the values that it refuses, and more people may read a status than a Secret.
-    fn redact(&self, mut error: Error) -> Error {
-        if let Error::Refused(status) = &mut error
-            && (self.resource.group.as_ref(), self.resource.plural.as_ref()) == ("", "secrets")
-            && matches!(status.code, 400 | 422 | 500)
-        {
-            let causes = status.details.iter().flat_map(|details| &details.causes).filter(|it| !it.field.is_empty());
-            let fields = String::from_iter(causes.take(3).map(|cause| format!(" {} ({}),", cause.field, cause.reason)));
-            status.message = format!(
-                "it is refused{}{fields} in words that are withheld, as they may repeat its values",
-                if fields.is_empty() { "" } else { " for" }
-            );
-        }
-        error
+    fn redact(&self, error: Error) -> Error {
+        if self.resource.group.is_empty() && self.resource.plural == "secrets" { withhold_values(error) } else { error }
     }
+}
+
+/// A server repeats the values that it refuses, and more people may read a status than a Secret.
+pub(crate) fn withhold_values(mut error: Error) -> Error {
+    if let Error::Refused(status) = &mut error
+        && matches!(status.code, 400 | 422 | 500)
+    {
+        let causes = status.details.iter().flat_map(|details| &details.causes).filter(|it| !it.field.is_empty());
+        let fields = String::from_iter(causes.take(3).map(|cause| format!(" {} ({}),", cause.field, cause.reason)));
+        let fields = if fields.is_empty() { fields } else { format!(" for{fields}") };
+        status.message =
+            format!("it is refused{fields} in words that are withheld, as they may have a Secret's values");
+    }
+    error
 }
 
 fn decode(reply: Reply) -> Result<Value, Error> {

@@ -141,7 +141,9 @@ impl Keeper {
             match self.storage(server, &spec.group, &spec.names.plural).await {
                 Ok((collection, codec)) => defined.serve(&collection, &codec),
                 Err(cause) => {
-                    complain(cause.to_string().into());
+                    if !matches!(&cause, LoadError::Read { cause: Failure::Closed, .. }) {
+                        complain(cause.to_string().into());
+                    }
                     let may_pass = matches!(&cause, LoadError::Read { cause: Failure::Unreachable(_), .. });
                     self.unserved.extend(may_pass.then(|| record.name().into()));
                     let failure = if may_pass { Failure::Unreachable } else { Failure::Unreadable };

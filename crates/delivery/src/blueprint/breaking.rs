@@ -20,14 +20,13 @@ fn compare(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
     } else if keeps_all(old) && !keeps_all(new) {
         found.push(format!("{path} no longer keeps any field"));
     }
-    let (was_allowed, is_allowed) = (old["enum"].as_array(), new["enum"].as_array());
-    if is_allowed.is_some_and(|now| was_allowed.is_none_or(|before| before.iter().any(|it| !now.contains(it)))) {
+    if is_stricter(old, new) {
         found.push(format!("{path} allows fewer values"));
     }
     for (name, field) in old["properties"].as_object().into_iter().flatten() {
-        match new["properties"].get(name) {
+        match new["properties"].get(name).or(new.get("additionalProperties")) {
             Some(successor) => compare(&format!("{path}.{name}"), field, successor, found),
-            None if keeps_all(new) || new["additionalProperties"].is_object() => {}
+            None if keeps_all(new) => {}
             None => found.push(format!("{path}.{name} is removed")),
         }
     }
@@ -43,6 +42,21 @@ fn compare(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
             None => found.push(format!("{path} changes its type")),
         }
     }
+}
+
+fn is_stricter(old: &Value, new: &Value) -> bool {
+    let is_tighter = |bound: &str, tighter: fn(&f64, &f64) -> bool| {
+        new[bound].as_f64().is_some_and(|now| old[bound].as_f64().is_none_or(|before| tighter(&now, &before)))
+    };
+    let is_within = |some: &Value, all: &Value| {
+        some.as_array().into_iter().flatten().all(|it| all.as_array().is_some_and(|all| all.contains(it)))
+    };
+    let is_new = |demand: &&str| !new[demand].is_null() && new[demand] != "atomic" && new[demand] != old[demand];
+    ["minimum", "minLength", "minItems"].iter().any(|bound| is_tighter(bound, f64::gt))
+        || ["maximum", "maxLength", "maxItems"].iter().any(|bound| is_tighter(bound, f64::lt))
+        || ["pattern", "x-kubernetes-list-type", "x-kubernetes-list-map-keys"].iter().any(is_new)
+        || (new["enum"].is_array() && (old["enum"].is_null() || !is_within(&old["enum"], &new["enum"])))
+        || !is_within(&new["x-kubernetes-validations"], &old["x-kubernetes-validations"])
 }
 
 #[cfg(test)]
@@ -66,6 +80,10 @@ mod tests {
             (&old, needing(&text), "spec.b becomes required"),
             (&old, object(json!({})), "spec.a is removed"),
             (&old, object(json!({"a": {"type": "string", "enum": ["x"]}})), "spec.a allows fewer values"),
+            (&json!({"maximum": 5}), json!({"maximum": 6}), ""),
+            (&json!({"maximum": 5}), json!({"maximum": 4}), "spec allows fewer values"),
+            (&text, json!({"type": "string", "pattern": "a"}), "spec allows fewer values"),
+            (&old, json!({"type": "object", "additionalProperties": number}), "spec.a changes its type"),
             (&list(&text), list(&number), "spec[*] changes its type"),
             (&json!({"type": "object", "additionalProperties": text}), old.clone(), "spec changes its type"),
         ] {

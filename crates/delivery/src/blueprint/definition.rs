@@ -53,7 +53,7 @@ pub(super) async fn settle(clients: &Clients, key: &Key, known: Option<Arc<Kind>
     }
     let design = match (&latest, definition.as_ref().and_then(spec_in)) {
         (Ok(design), _) => Some(Arc::clone(design)),
-        (Err(_), Some(earlier)) => Design::compile(client, &earlier, known.as_ref()).await?.ok(),
+        (Err(_), Some(earlier)) => Design::compile(client, &earlier, known.as_ref()).await?.ok().or(known),
         (Err(_), None) => known,
     };
     let kind = definition

@@ -15,7 +15,7 @@ use super::kind::{Design, Kind};
 use super::parts::{self, Applied, Part, Whole, identity};
 use super::report::{self, Hitch, Reason};
 use super::watches::Interest;
-use crate::address::{Address, metadata};
+use crate::address::{Address, metadata, withhold_values};
 use crate::health::{self, Health};
 use crate::task::{Backoff, Corrections};
 
@@ -42,6 +42,8 @@ pub(super) struct Visit<'a> {
     pub(super) client: &'a Client,
     pub(super) kind: &'a Kind,
     pub(super) memory: &'a mut Memory,
+    /// Unset in a sandbox, where nothing takes a finalizer away.
+    pub(super) awaits_removals: bool,
     /// Is told of each object before that is read.
     pub(super) watch: &'a (dyn Fn(Interest) + Sync),
 }
@@ -53,6 +55,14 @@ struct Subject<'a> {
     parts: Vec<Part>,
 }
 
+/// One resource of the Blueprint.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    node: &'a Node,
+    resource: &'a Resource,
+    is_sensitive: bool,
+}
+
 impl Visit<'_> {
     /// Returns when the next is due, if no news comes first.
     pub(super) async fn run(&mut self, key: &Key) -> Result<Option<Instant>, Error> {
@@ -62,15 +72,14 @@ impl Visit<'_> {
         let design = self.kind.design.as_deref().filter(|_| !is_deleting);
         if design.is_some() {
             instance = address.hold(self.client, instance, FINALIZER, true).await?;
-        } else if !is_deleting {
-            return Ok(None);
         }
         let mut subject =
             Subject { whole: Whole::of(&address, &instance), instance: &instance, parts: parts::listed_in(&instance) };
         let mut evaluation = design.map(|design| design.graph.evaluate(&instance));
         let hitch = match design.zip(evaluation.as_mut()) {
             Some((design, evaluation)) => self.build(design, evaluation, &mut subject).await,
-            None => self.tear_down(&mut subject).await,
+            None if is_deleting => self.tear_down(&mut subject).await,
+            None => Some(Hitch::new(Reason::BlueprintInvalid, "its Blueprint is not ready, and says why".into())),
         };
         if hitch.is_none() && is_deleting {
             return address.hold(self.client, instance.clone(), FINALIZER, false).await.map(|_| None);
@@ -99,25 +108,28 @@ impl Visit<'_> {
         let (mut wanted, mut is_whole) = (HashSet::new(), true);
         for (index, (node, resource)) in nodes.iter().zip(&design.resources).enumerate() {
             let behind = node.needs.iter().find_map(|need| suspects.get(*need)?.clone());
-            let found = match evaluation.want(index) {
+            let want = evaluation.want(index);
+            let step = Step { node, resource, is_sensitive: design.is_sensitive.get(index) == Some(&true) };
+            if matches!(want, Want::Blocked | Want::Pending(_) | Want::Invalid(_)) {
+                self.hold_still(subject, step).await;
+            }
+            let found = match want {
                 Want::Excluded => Ok(None),
                 Want::Blocked => Err(None),
                 Want::Pending(words) => Err(Some(Hitch { suspect: behind, ..Hitch::new(Reason::Progressing, words) })),
                 Want::Invalid(words) => Err(Some(Hitch::new(Reason::EvaluationFailed, words))),
-                Want::Objects(bodies) => {
-                    self.make(subject, (node, resource), bodies, &mut wanted).await.map(Some).map_err(Some)
-                }
+                Want::Objects(bodies) => self.make(subject, step, bodies, &mut wanted).await.map(Some).map_err(Some),
                 Want::Named { namespace, name } => {
                     self.read(&Address::new(resource, &node.kind, &namespace, &name)).await.map(Some).map_err(Some)
                 }
                 Want::Selected { namespace, selector } => {
                     let query = Query { labels: selector, ..Query::in_namespace(&namespace) };
-                    self.select((node, resource), &query).await.map(Some).map_err(Some)
+                    self.select(step, &query).await.map(Some).map_err(Some)
                 }
             };
             is_whole &= found.is_ok();
             suspects.push(match found {
-                Ok(Some(objects)) => observe(evaluation, index, (node, resource), objects, &mut hitches),
+                Ok(Some(objects)) => observe(evaluation, index, step, objects, &mut hitches),
                 Ok(None) => None,
                 Err(hitch) => {
                     hitches.extend(hitch);
@@ -135,11 +147,21 @@ impl Visit<'_> {
         hitches.into_iter().min_by_key(|hitch| hitch.reason)
     }
 
+    /// Keeps the parts of a resource as they last were, while it cannot say what they are to be.
+    async fn hold_still(&mut self, subject: &mut Subject<'_>, step: Step<'_>) {
+        let own = subject.parts.iter().filter(|part| part.id == step.node.id);
+        let bodies = Vec::from_iter(own.filter_map(|part| Some(self.memory.applied.get(&part.address())?.body())));
+        // What holds the resource back is the thing to tell.
+        if !bodies.is_empty() {
+            _ = self.make(subject, step, bodies, &mut HashSet::new()).await;
+        }
+    }
+
     /// Gives the objects as they are stored.
     async fn make(
         &mut self,
         subject: &mut Subject<'_>,
-        (node, resource): (&Node, &Resource),
+        Step { node, resource, is_sensitive }: Step<'_>,
         bodies: Vec<Value>,
         wanted: &mut HashSet<String>,
     ) -> Result<Vec<Value>, Hitch> {
@@ -174,7 +196,8 @@ impl Visit<'_> {
                 writes.push(async move { (parts::keep(client, &address, body, live, last).await, address, place) });
             }
             for (kept, address, place) in join_all(writes).await {
-                let kept = kept.map_err(|error| Hitch::of(&address, &error))?;
+                let kept = kept
+                    .map_err(|error| Hitch::of(&address, &if is_sensitive { withhold_values(error) } else { error }))?;
                 if kept.had_drifted {
                     self.memory.corrections.count();
                 }
@@ -232,7 +255,7 @@ impl Visit<'_> {
         found.map(|it| vec![it]).ok_or_else(|| Hitch::new(Reason::Progressing, format!("{address} does not exist")))
     }
 
-    async fn select(&self, (node, resource): (&Node, &Resource), query: &Query) -> Result<Vec<Value>, Hitch> {
+    async fn select(&self, Step { node, resource, .. }: Step<'_>, query: &Query) -> Result<Vec<Value>, Hitch> {
         (self.watch)(Interest::external(
             resource,
             Key::new(if resource.namespaced { &query.namespace } else { "" }, ""),
@@ -248,7 +271,14 @@ impl Visit<'_> {
         let finalizers = subject.instance["metadata"]["finalizers"].as_array();
         let has = |name: &str| finalizers.is_some_and(|all| all.iter().any(|it| it == name));
         let orphans = has("orphan") || self.memory.orphaning.as_deref() == Some(subject.whole.uid);
-        if orphans || !has(FINALIZER) { None } else { self.remove(subject, |_| true).await }
+        if orphans || !has(FINALIZER) {
+            return None;
+        }
+        match parts::are_orphaned(self.client, &subject.whole, &subject.parts).await {
+            Ok(true) => None,
+            Ok(false) => self.remove(subject, |_| true).await,
+            Err(error) => Some(Hitch::of(subject.whole.address, &error)),
+        }
     }
 
     /// Deletes the `unwanted` parts from the last resource to the first, each once the later ones have gone.
@@ -262,6 +292,7 @@ impl Visit<'_> {
             (self.watch)(Interest::part(&part.address()));
             match parts::remove(self.client, &subject.whole, part).await {
                 Ok(false) => _ = subject.parts.remove(place),
+                Ok(true) if !self.awaits_removals => _ = subject.parts.remove(place),
                 Ok(true) => _ = awaited.get_or_insert_with(|| (part.id.clone(), Hitch::leaving(part.address()))),
                 Err(error) => return Some(Hitch::of(&part.address(), &error)),
             }
@@ -308,7 +339,7 @@ impl Visit<'_> {
 fn observe(
     evaluation: &mut Evaluation,
     index: usize,
-    (node, resource): (&Node, &Resource),
+    Step { node, resource, .. }: Step<'_>,
     objects: Vec<Value>,
     hitches: &mut Vec<Hitch>,
 ) -> Option<Address> {

@@ -24,6 +24,8 @@ pub(super) struct Design {
     pub(super) graph: Graph,
     /// One for each node.
     pub(super) resources: Vec<Resource>,
+    /// For each node, whether it may hold values from a Secret that the instance does not make.
+    pub(super) is_sensitive: Vec<bool>,
     /// Of all that it was compiled from.
     inputs: String,
 }
@@ -103,7 +105,12 @@ impl Design {
         Ok(graph.map(|graph| {
             let resources =
                 graph.nodes().iter().filter_map(|node| Some(find(&node.api_version, &node.kind)?.1.clone()));
-            Arc::new(Self { resources: resources.collect(), graph, inputs })
+            let mut is_sensitive = Vec::new();
+            for node in graph.nodes() {
+                let is_source = node.is_external && (&*node.api_version, &*node.kind) == ("v1", "Secret");
+                is_sensitive.push(is_source || node.needs.iter().any(|need| is_sensitive.get(*need) == Some(&true)));
+            }
+            Arc::new(Self { resources: resources.collect(), is_sensitive, graph, inputs })
         }))
     }
 }

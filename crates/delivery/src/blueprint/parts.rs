@@ -1,7 +1,5 @@
 //! The objects that an instance has made: how they are marked, listed, kept and removed.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use setpoint_reconcile::{Client, Error, Resource};
@@ -45,7 +43,8 @@ pub(super) struct Whole<'a> {
 
 /// What was last applied to a part, so that one which still has it costs no write.
 pub(super) struct Applied {
-    body: u64,
+    /// As text, which takes a fraction of a tree's memory.
+    body: Box<str>,
     uid: String,
     fields: Fields,
     print: u64,
@@ -80,6 +79,12 @@ impl Part {
         let [group, version, plural] = [group, version, &self.resource].map(|it| it.to_owned().into());
         let resource = Resource { group, version, plural, namespaced: !self.namespace.is_empty() };
         Address::new(&resource, &self.kind, &self.namespace, &self.name)
+    }
+}
+
+impl Applied {
+    pub(super) fn body(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_default()
     }
 }
 
@@ -141,8 +146,8 @@ pub(super) async fn keep(
     live: Option<Value>,
     last: Option<Applied>,
 ) -> Result<Kept, Error> {
-    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&body);
-    let last = last.filter(|last| last.body == hash);
+    let text = body.to_string().into_boxed_str();
+    let last = last.filter(|last| last.body == text);
     let had_drifted = last.is_some();
     if let Some((live, applied)) = live.zip(last)
         && applied.uid == metadata(&live, "uid")
@@ -152,8 +157,18 @@ pub(super) async fn keep(
     }
     let live = address.apply(client, MANAGER, &body, Mode::Real).await?;
     let fields = Fields::applied_by(MANAGER, &live);
-    let applied = Applied { body: hash, uid: metadata(&live, "uid").into(), print: fields.fingerprint(&live), fields };
+    let applied = Applied { body: text, uid: metadata(&live, "uid").into(), print: fields.fingerprint(&live), fields };
     Ok(Kept { live, applied, had_drifted })
+}
+
+/// Whether the garbage collector has taken the owner reference from the first part that had one.
+pub(super) async fn are_orphaned(client: &Client, whole: &Whole<'_>, parts: &[Part]) -> Result<bool, Error> {
+    for part in parts.iter().filter(|part| whole.can_own(&part.address())) {
+        if let Some(live) = part.address().get(client).await?.filter(|live| metadata(live, "uid") == part.uid) {
+            return Ok(!whole.owns(&live));
+        }
+    }
+    Ok(false)
 }
 
 /// Deletes `part`, if it is still the instance's. Returns whether it is yet to go.

@@ -40,8 +40,7 @@ impl Preview {
     /// Only reads, with `client`'s rights. `changes` are the objects to be applied.
     pub async fn survey(client: &Client, discovery: &Discovery, changes: &[(Subject, &Value)]) -> Result<Self, Error> {
         let (mut preview, resource) = (Self::default(), BLUEPRINT.resource());
-        let has_custom = changes.iter().any(|(it, _)| it.resource.built_in().is_none());
-        if !has_custom || !discovery.resources.iter().any(|it| it.resource == resource) {
+        if !discovery.resources.iter().any(|it| it.resource == resource) {
             return Ok(preview);
         }
         let stored = match list(client, &resource).await {
@@ -52,13 +51,19 @@ impl Preview {
         let all = Vec::from_iter(stored.iter().chain(given));
         preview.changed = changes.iter().map(|(subject, _)| subject.clone()).collect();
         let mut wanted =
-            BTreeSet::from_iter(preview.changed.iter().map(|it| (it.resource.group.to_string(), it.kind.clone())));
-        // A Blueprint whose kind is a template of a concerned one is concerned too.
+            BTreeSet::from_iter(preview.changed.iter().map(|it| (it.resource.api_version(), it.kind.clone())));
+        let (read, own_kind) =
+            (wanted.clone(), |it: &Value| defined_by(it).map(|(resource, kind)| (resource.api_version(), kind)));
+        let redefined = BTreeSet::from_iter(changes.iter().filter_map(|(_, body)| own_kind(body)));
+        // It is concerned if its kind is changed or made, if it reads a changed kind, or if it makes a redefined one.
         while let Some(name) = all.iter().find_map(|blueprint| {
             let key = Key::cluster(metadata(blueprint, "name"));
-            let is_changed = preview.changed.contains(&subject(&BLUEPRINT.address(&key)));
-            let is_concerned =
-                is_changed || defined_by(blueprint).is_some_and(|it| wanted.contains(&(it.0.group.into(), it.1)));
+            let uses = |(object, is_template): (&Value, bool)| {
+                redefined.contains(&kind_of(object)) || (!is_template && read.contains(&kind_of(object)))
+            };
+            let is_concerned = preview.changed.contains(&subject(&BLUEPRINT.address(&key)))
+                || own_kind(blueprint).is_some_and(|it| wanted.contains(&it))
+                || resources_of(blueprint).any(uses);
             (is_concerned && !preview.blueprints.contains_key(&key)).then_some(key)
         }) {
             let versions = Vec::from_iter(all.iter().copied().filter(|it| metadata(it, "name") == name.name()));
@@ -67,7 +72,7 @@ impl Preview {
         Ok(preview)
     }
 
-    /// Notes all that the sandbox needs for one Blueprint. Gives the groups and kinds of its templates.
+    /// Notes all that the sandbox needs for one Blueprint. Gives the versions and kinds of its templates.
     async fn take_in(
         &mut self,
         client: &Client,
@@ -82,9 +87,15 @@ impl Preview {
         let mut namespaces = BTreeSet::from_iter(self.changed.iter().map(|it| it.key.namespace().to_owned()));
         if discovery.resources.iter().any(|it| it.resource == resource) {
             self.involved.insert(Subject { resource: resource.clone(), kind: kind.clone(), key: Key::cluster("") });
-            for instance in
-                list(client, &resource).await.map_err(|it| Error::Unreadable(resource.to_string(), it.to_string()))?
-            {
+            let instances = match list(client, &resource).await {
+                Err(error) if error.code() == Some(403) => {
+                    self.unforeseen
+                        .insert(format!("what becomes of {resource} in other namespaces: you may not list them"));
+                    Vec::new()
+                }
+                instances => instances?,
+            };
+            for instance in instances {
                 let own = Address::new(&resource, &kind, metadata(&instance, "namespace"), metadata(&instance, "name"));
                 for address in parts::listed_in(&instance).iter().map(parts::Part::address).chain([own]) {
                     namespaces.insert(address.key.namespace().into());
@@ -94,17 +105,25 @@ impl Preview {
         }
         self.played.insert(kind);
         let mut templates = Vec::new();
-        for entry in versions.iter().filter_map(|it| it["spec"]["resources"].as_array()).flatten() {
-            let object = entry.get("template").unwrap_or(&entry["externalRef"]);
-            let text = |field: &str| object[field].as_str().unwrap_or_default();
-            let Some(found) = discovery.find(text("apiVersion"), text("kind")) else { continue };
-            let fixed = Some(metadata(object, "namespace")).filter(|it| !it.contains("${"));
-            for namespace in namespaces.iter().map(String::as_str).chain(fixed) {
-                self.involved.insert(subject(&Address::new(&found.resource, &found.kind, namespace, "")));
+        for (object, is_template) in Vec::from_iter(versions.iter().flat_map(|it| resources_of(it))) {
+            let (api_version, kind) = kind_of(object);
+            let Some(found) = discovery.find(&api_version, &kind) else { continue };
+            let (named, mut elsewhere) = (metadata(object, "namespace"), BTreeSet::new());
+            let reads_anywhere = named.contains("${") || (named.is_empty() && object["metadata"]["name"].is_null());
+            if !is_template && reads_anywhere {
+                match client.list_metadata(&found.resource, &Query::default()).await {
+                    Ok(all) => elsewhere.extend(all.into_iter().map(|it| it.metadata.namespace)),
+                    Err(error) => _ = self.unforeseen.insert(format!("what the Blueprint {name} reads: {error}")),
+                }
+            } else if !named.contains("${") {
+                elsewhere.insert(named.into());
             }
-            if entry.get("template").is_some() {
-                templates.push((found.resource.group.to_string(), found.kind.clone()));
-            } else if found.kind == "Secret" {
+            for namespace in namespaces.union(&elsewhere) {
+                self.involved.insert(subject(&Address::new(&found.resource, &kind, namespace, "")));
+            }
+            if is_template {
+                templates.push((api_version, kind));
+            } else if kind == "Secret" {
                 self.unforeseen.insert(format!("what the Blueprint {name} makes of the values in a Secret"));
             }
         }
@@ -158,11 +177,11 @@ impl Preview {
             for (part, object) in before.iter().filter(|(part, _)| !after.keys().any(|it| is_same_object(it, part))) {
                 is_touched |= trial.record_part(&whole, part, Some(object), None);
             }
-            if has_new_design && !is_touched && old.is_some() && !self.changed.contains(&whole) {
+            let (ready, is_through) = (&instance["status"]["conditions"][0], instance["status"]["state"] == "ACTIVE");
+            if has_new_design && is_through && !is_touched && old.is_some() && !self.changed.contains(&whole) {
                 trial.record(&whole, old.as_ref(), Ok(&instance));
             }
-            let ready = &instance["status"]["conditions"][0];
-            if let Some(message) = ready["message"].as_str().filter(|_| ready["reason"] == "Progressing") {
+            if let Some(message) = ready["message"].as_str().filter(|_| instance["status"]["state"] == "IN_PROGRESS") {
                 trial.cannot_foresee(format!("what {} {} does once its wait ends: {message}", whole.kind, whole.key));
             }
         }
@@ -183,7 +202,7 @@ impl Preview {
                 for instance in sandbox.list_metadata(&kind.resource, &Query::default()).await? {
                     let key = Key::of(&instance);
                     let memory = self.memories.entry(kind.address(&key)).or_default();
-                    Visit { client: sandbox, kind, memory, watch: &drop }.run(&key).await?;
+                    Visit { client: sandbox, kind, memory, awaits_removals: false, watch: &drop }.run(&key).await?;
                 }
             }
             if let Some(trial) = &mut trial {
@@ -216,6 +235,16 @@ impl Preview {
 /// The resource and the kind.
 fn defined_by(blueprint: &Value) -> Option<(Resource, String)> {
     setpoint_manifest::defined_by(blueprint).pop().map(|found| (found.resource, found.kind))
+}
+
+/// Each template or reference, and whether it is a template.
+fn resources_of(blueprint: &Value) -> impl Iterator<Item = (&Value, bool)> {
+    let entries = blueprint["spec"]["resources"].as_array().into_iter().flatten();
+    entries.map(|entry| entry.get("template").map_or((&entry["externalRef"], false), |template| (template, true)))
+}
+
+fn kind_of(object: &Value) -> (String, String) {
+    ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default().to_owned()).into()
 }
 
 fn subject(address: &Address) -> Subject {

@@ -16,6 +16,7 @@ const ROLE_ADVICE: &str = "; a ClusterRole with the label setpoint.dev/aggregate
 /// What holds an instance back. Of several, the first in this order is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reason {
+    BlueprintInvalid,
     EvaluationFailed,
     NameTaken,
     RequestFailed,

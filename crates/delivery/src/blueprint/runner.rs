@@ -114,7 +114,8 @@ impl Shared {
             read.lock().insert(interest.clone());
             self.watches.add(&key, interest);
         };
-        let mut visit = Visit { client: &self.client, kind: &kind, memory: &mut memory, watch: &watch };
+        let mut visit =
+            Visit { client: &self.client, kind: &kind, memory: &mut memory, awaits_removals: true, watch: &watch };
         let pause = visit.pause();
         let due = if pause.is_some() { Ok(pause) } else { visit.run(&key).await };
         let read = read.into_inner();

@@ -115,6 +115,7 @@ impl Change {
             Action::Created => "will be created".into(),
             Action::Changed => "will change".into(),
             Action::Unchanged => "stays as it is".into(),
+            Action::Deleted if self.object.kind == "Namespace" => style.bad("will be deleted, with all that is in it"),
             Action::Deleted => "will be deleted".into(),
             Action::Written => "will be written; its values are not compared".into(),
             Action::Refused { message } => style.bad(format_args!("will be refused: {}", brief(message))),

@@ -101,7 +101,8 @@ async fn a_migration_finishes_a_change_of_version_and_one_of_key() {
     }
     api.merge(&definition, json!({"spec": {"versions": [new]}})).await;
     assert_eq!(api.get(&format!("{}/one", WIDGETS.replace("v1", "v2"))).await["spec"]["size"], 1);
-    assert!(home.run("migrate crd --data-dir=data").await.contains("of 1 object"), "a short name");
+    let definitions = format!("of {} objects", api.column(DEFINITIONS, "/metadata/name").await.len());
+    assert!(home.run("migrate crd --data-dir=data").await.contains(&definitions), "a short name");
     assert!(home.spawn("migrate gadgets --data-dir=data").refusal().await.contains("no resource \"gadgets\""));
     process.stop(Signal::TERM).await;
 

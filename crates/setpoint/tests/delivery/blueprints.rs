@@ -123,3 +123,22 @@ async fn so_may_one_run_of_apply_with_blueprints_in_any_order() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn instances_are_kept_when_a_kind_goes_and_say_so_when_they_cannot_be() {
+    let mut cluster = Cluster::start().await;
+    cluster.api.create(DEFINITIONS, widget_definition()).await;
+    let extra = json!({"id": "extra", "includeWhen": ["${false}"], "template": widget(json!({}))});
+    cluster.offer(blueprint("App", json!({}), json!([{"id": "note", "template": map("note", "light")}, extra]))).await;
+    cluster.order(json!({})).await;
+    cluster.says(ONE, "Converged", &[]).await;
+    cluster.api.send(Method::DELETE, &format!("{DEFINITIONS}/widgets.example.com"), None).await.unwrap();
+    cluster.says(APP, "WaitingForKinds", &["last spec"]).await;
+    cluster.api.send(Method::DELETE, &map_path("note"), None).await.unwrap();
+    cluster.until(&map_path("note"), "/data/theme", "light").await;
+    cluster.kill().await;
+    cluster.start_again().await;
+    cluster.says(ONE, "BlueprintInvalid", &[]).await;
+    cluster.api.send(Method::DELETE, ONE, None).await.unwrap();
+    cluster.until_gone(&map_path("note")).await;
+}

@@ -30,7 +30,7 @@ pub(crate) struct Hub {
 impl Cluster {
     pub(crate) async fn start() -> Self {
         let home = Home::new();
-        let (process, kubeconfig, api) = launch(&home).await;
+        let (process, kubeconfig, api) = launch(&home, "*").await;
         Self { api, kubeconfig, process, home }
     }
 
@@ -40,7 +40,11 @@ impl Cluster {
 
     /// On the port that it had.
     pub(crate) async fn start_again(&mut self) {
-        (self.process, self.kubeconfig, self.api) = launch(&self.home).await;
+        self.start_again_with("*").await;
+    }
+
+    pub(crate) async fn start_again_with(&mut self, controllers: &str) {
+        (self.process, self.kubeconfig, self.api) = launch(&self.home, controllers).await;
     }
 
     /// Makes a ServiceAccount in `default` with a ClusterRole, which holds everywhere only if it is `cluster-admin`.
@@ -115,9 +119,9 @@ impl Cluster {
     }
 }
 
-async fn launch(home: &Home) -> (Process, PathBuf, Api) {
+async fn launch(home: &Home, controllers: &str) -> (Process, PathBuf, Api) {
     let mut command = home.command(env!("CARGO_BIN_EXE_setpoint"));
-    command.args(["up", "--runtime=simulated", "--data-dir=data", "--secure-port=0"]);
+    command.args(["up", "--runtime=simulated", "--data-dir=data", "--secure-port=0", "--controllers", controllers]);
     let mut process = Process::spawn(command.env("PATH", std::env::var_os("PATH").unwrap()));
     let kubeconfig = process.kubeconfig().await;
     let api = Api::connect(&kubeconfig).await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use setpoint_reconcile::Method;
 
-use crate::api::{CONFIG_MAPS, DEPLOYMENTS};
+use crate::api::{CONFIG_MAPS, DEPLOYMENTS, SECRETS};
 use crate::hub::{Cluster, RBAC, map, map_path, namespace, placed};
 use crate::platform::{APPS, ONE, app, blueprint, instance};
 
@@ -130,4 +130,47 @@ async fn it_has_the_rights_of_its_role_and_takes_over_nothing() {
     cluster.api.send(Method::DELETE, ONE, None).await.unwrap();
     cluster.until_gone(ONE).await;
     assert_eq!(cluster.api.status("/api/v1/namespaces/team").await, Some(404));
+}
+
+#[tokio::test]
+async fn a_part_is_repaired_while_what_it_needs_is_not_ready() {
+    let cluster = Cluster::start().await;
+    cluster.offer(app()).await;
+    cluster.order(json!({})).await;
+    cluster.says(ONE, "Converged", &[]).await;
+    cluster.api.merge(ONE, json!({"spec": {"os": "plan9", "replicas": 3, "theme": "dark"}})).await;
+    cluster.until(ONE, "/status/state", "IN_PROGRESS").await;
+    cluster.api.send(Method::DELETE, &map_path("one-card"), None).await.unwrap();
+    cluster.until(&map_path("one-card"), "/data/theme", "light").await;
+}
+
+#[tokio::test]
+async fn parts_elsewhere_stay_after_an_orphaning_that_the_controller_missed() {
+    let mut cluster = Cluster::start().await;
+    let resources = json!([{"id": "near", "template": map("near", "")}, {"id": "far", "template": placed(map("far", ""), "kube-public")}]);
+    cluster.offer(blueprint("App", json!({}), resources)).await;
+    cluster.order(json!({})).await;
+    cluster.says(ONE, "Converged", &[]).await;
+    cluster.kill().await;
+    cluster.start_again_with("*,-blueprint-controller").await;
+    cluster.api.send(Method::DELETE, ONE, Some(&json!({"propagationPolicy": "Orphan"}))).await.unwrap();
+    cluster.until(ONE, "/metadata/finalizers", json!(["setpoint.dev/parts"])).await;
+    cluster.kill().await;
+    cluster.start_again().await;
+    cluster.until_gone(ONE).await;
+    assert_eq!(cluster.api.status("/api/v1/namespaces/kube-public/configmaps/far").await, Some(200));
+}
+
+#[tokio::test]
+async fn a_refusal_does_not_repeat_what_came_from_a_secret() {
+    let cluster = Cluster::start().await;
+    cluster.api.create(SECRETS, json!({"metadata": {"name": "key"}, "stringData": {"a": "hush hush"}})).await;
+    let spec = json!({"type": "ExternalName", "externalName": "${string(key.data.a)}"});
+    let resources = json!([
+        {"id": "key", "externalRef": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}},
+        {"id": "door", "template": {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "door"}, "spec": spec}},
+    ]);
+    cluster.offer(blueprint("App", json!({}), resources)).await;
+    cluster.order(json!({})).await;
+    assert!(!cluster.says(ONE, "RequestFailed", &["spec.externalName"]).await.to_string().contains("hush"));
 }

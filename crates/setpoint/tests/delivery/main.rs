@@ -3,7 +3,8 @@
 //! Those that need more run only when asked for: `cargo test --test delivery -- --ignored`. No test depends on how long
 //! anything takes.
 
-#![cfg(all(test, target_os = "linux"))]
+#![cfg(test)]
+#![cfg(target_os = "linux")]
 
 #[allow(dead_code, reason = "the cluster's tests use the rest")]
 #[path = "../cluster/api.rs"]

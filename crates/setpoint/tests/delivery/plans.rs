@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::hub::{Cluster, map, map_path, namespace};
-use crate::platform::{APP, ONE, app, instance};
+use crate::hub::{Cluster, map, map_path, namespace, placed};
+use crate::platform::{APP, ONE, app, blueprint, instance};
 
 async fn plan(cluster: &Cluster, objects: &[Value]) -> (Option<i32>, String) {
     cluster.home.write("change.json", String::from_iter(objects.iter().map(Value::to_string)));
@@ -49,4 +49,25 @@ async fn a_change_to_a_blueprint_shows_in_every_instance() {
     assert_says(plan(&cluster, &[changed]).await, 1, &["It will not converge", "data.theme"]);
     let stuck = instance("App", "one", json!({"replicas": 2, "os": "plan9"}));
     assert_says(plan(&cluster, &[stuck]).await, 1, &["deployment/one, of app/one, will change", "no node"]);
+}
+
+#[tokio::test]
+async fn what_instances_read_in_other_namespaces_counts() {
+    let cluster = Cluster::start().await;
+    let source = |theme| {
+        let mut source = placed(map("look", theme), "kube-public");
+        source["metadata"]["labels"] = json!({"copy": "yes"});
+        source
+    };
+    let reference =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"selector": {"matchLabels": {"copy": "yes"}}}});
+    let copies = json!({"id": "copies", "forEach": [{"it": "${looks}"}], "template": map("${it.metadata.name}", "${it.data.theme}")});
+    let mut copier = blueprint("App", json!({}), json!([{"id": "looks", "externalRef": reference}, copies]));
+    cluster.api.create("/api/v1/namespaces/kube-public/configmaps", source("light")).await;
+    cluster.offer(copier.clone()).await;
+    cluster.order(json!({})).await;
+    cluster.says(ONE, "Converged", &[]).await;
+    assert_says(plan(&cluster, &[source("dark")]).await, 0, &["configmap/look, of app/one, will change"]);
+    copier["spec"]["resources"][1]["includeWhen"] = json!(["${false}"]);
+    assert_says(plan(&cluster, &[copier]).await, 0, &["configmap/look, of app/one, will be deleted"]);
 }
