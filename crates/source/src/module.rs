@@ -1,14 +1,17 @@
 //! An OpenTofu module: its folder, and what that names by a relative path. No program but git runs.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
 use std::path::{Path, PathBuf};
 
 use crate::git::Git;
 use crate::render::LFS_POINTER;
-use crate::tree::{Blob, Found, Tree};
+use crate::tree::{Blob, Entry, Found, Tree};
 use crate::{Error, Job, Text, path};
 
 const ENDINGS: [&str; 4] = [".tf", ".tofu", ".tf.json", ".tofu.json"];
+const MOST_OTHERS: usize = 10_000;
 
 /// A part of a commit, in which each link has become a copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +20,8 @@ pub struct Module {
     pub folder: PathBuf,
     /// By their paths from the top of the repository.
     pub files: BTreeMap<PathBuf, ModuleFile>,
+    /// The paths of the commit's other files, the nearest first, and at most 10,000.
+    pub others: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +40,7 @@ impl Module {
 
 pub(crate) fn read(job: &Job, git: &Git, tree: &Tree, path: &Path) -> Result<Module, Error> {
     let Found::Folder(folder) = tree.find(path)? else { return Err(Error::NoModule(Text::name(path))) };
-    let mut module = Module { folder: folder.to_owned(), files: BTreeMap::new() };
+    let mut module = Module { folder: folder.to_owned(), files: BTreeMap::new(), others: Vec::new() };
     let (mut named, mut seen) = (vec![folder.to_owned()], BTreeSet::from([folder.to_owned()]));
     let mut size = 0_u64;
     while let Some(next) = named.pop() {
@@ -57,7 +62,9 @@ pub(crate) fn read(job: &Job, git: &Git, tree: &Tree, path: &Path) -> Result<Mod
             }
             if let Some(beside) = name.parent().filter(|_| is_configuration(name)) {
                 let text = String::from_utf8_lossy(&content);
-                let paths = relative_paths(&text).filter_map(|it| path::within_repository(beside, it).ok());
+                let paths = relative_paths(&text).filter_map(|(it, is_from_root)| {
+                    path::within_repository(if is_from_root { folder } else { beside }, it).ok()
+                });
                 named.extend(paths.filter(|path| seen.insert(path.clone())));
             }
             module.files.insert(name.clone(), ModuleFile { content, is_executable: *is_executable });
@@ -68,7 +75,21 @@ pub(crate) fn read(job: &Job, git: &Git, tree: &Tree, path: &Path) -> Result<Mod
     if module.configuration().next().is_none() {
         return Err(Error::NoModule(Text::name(path)));
     }
+    module.others = others(tree, &module);
     Ok(module)
+}
+
+fn others(tree: &Tree, module: &Module) -> Vec<PathBuf> {
+    // A link may have become a folder.
+    let is_taken = |path: &Path| {
+        module.files.range::<Path, _>((Included(path), Unbounded)).next().is_some_and(|(it, _)| it.starts_with(path))
+    };
+    let leaves = tree.below(Path::new("")).filter(|(_, entry)| !matches!(entry, Entry::Folder)).map(|(path, _)| path);
+    let mut others = Vec::from_iter(leaves.filter(|path| !path.starts_with(&module.folder) && !is_taken(path)));
+    others.sort_by_cached_key(|path| {
+        Reverse(path.iter().zip(&module.folder).take_while(|(one, other)| one == other).count())
+    });
+    others.into_iter().take(MOST_OTHERS).map(Path::to_owned).collect()
 }
 
 /// A file's name, and whether it is executable.
@@ -93,14 +114,20 @@ fn is_configuration(path: &Path) -> bool {
     !name.starts_with(b".") && ENDINGS.iter().any(|ending| name.ends_with(ending.as_bytes()))
 }
 
-/// The quoted paths that lead out of a file's folder. Of one with a variable in it, the folder before that.
-fn relative_paths(text: &str) -> impl Iterator<Item = &str> {
-    text.split('"').filter_map(|quoted| {
-        let path = quoted.strip_prefix("${path.module}/").unwrap_or(quoted).trim_start_matches("./");
-        let fixed = match path.split_once("${") {
-            Some((before, _)) => before.rsplit_once('/')?.0,
+/// The quoted paths that lead out of a folder, and whether that is the root module's rather than the file's. Of one with
+/// a variable or a wildcard in it, the folder before that.
+fn relative_paths(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let pieces = text.split('"');
+    pieces.clone().zip(pieces.skip(1)).filter_map(|(before, quoted)| {
+        let from_root = ["${path.root}/", "${path.cwd}/"].iter().find_map(|start| quoted.strip_prefix(start));
+        let path = from_root.or(quoted.strip_prefix("${path.module}/")).unwrap_or(quoted).trim_start_matches("./");
+        let fixed = match path.find(['$', '*', '?', '[', '{']) {
+            Some(open) => path[..open].rsplit_once('/')?.0,
             None => path,
         };
-        (fixed == ".." || fixed.starts_with("../")).then_some(fixed)
+        // Two dots alone are as often something to test a text for.
+        let is_path =
+            quoted != ".." || before.trim_end_matches([' ', '=', ':']).ends_with("source") || before.trim() == ":";
+        (is_path && (fixed == ".." || fixed.starts_with("../"))).then_some((fixed, from_root.is_some()))
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! repository/…                                     the files
+//! repository/…                                     empty and unreadable, the commit's other files
 //! repository/PATH/LAST_setpoint_override.tf.json   a link to the settings among the inputs
 //! root                                             a link to repository/PATH
 //! ```
@@ -16,17 +17,28 @@ use tar::{Builder, EntryType, Header};
 
 use super::inputs::LARGEST;
 
+const LOCAL_STATE: &str = "terraform.tfstate";
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum PackError {
     #[error("cannot pack the module: {0}")]
     Io(#[from] io::Error),
-    #[error("the module takes {0} KiB when compressed, and the limit is 1024")]
-    TooLarge(usize),
+    #[error("the module takes {0} KiB when compressed, and the limit is 1024; its largest file is {1}")]
+    TooLarge(usize, String),
+    #[error("the module has a {LOCAL_STATE}; move that state into the cluster, and remove the file")]
+    LocalState,
 }
 
 pub(super) fn pack(module: &Module) -> Result<Vec<u8>, PackError> {
+    if module.files.contains_key(&module.folder.join(LOCAL_STATE)) {
+        return Err(PackError::LocalState);
+    }
     let packed = write(module)?;
-    if packed.len() > LARGEST { Err(PackError::TooLarge(packed.len().div_ceil(1024))) } else { Ok(packed) }
+    let largest = module.files.iter().max_by_key(|(_, file)| file.content.len()).filter(|_| packed.len() > LARGEST);
+    match largest {
+        Some((path, _)) => Err(PackError::TooLarge(packed.len().div_ceil(1024), path.display().to_string())),
+        None => Ok(packed),
+    }
 }
 
 fn write(module: &Module) -> io::Result<Vec<u8>> {
@@ -35,6 +47,10 @@ fn write(module: &Module) -> io::Result<Vec<u8>> {
     for (path, file) in &module.files {
         let mut header = header(EntryType::Regular, if file.is_executable { 0o755 } else { 0o644 }, file.content.len());
         archive.append_data(&mut header, top.join(path), &file.content[..])?;
+    }
+    // To tofu a file that is not there is often no error, but a resource to destroy.
+    for path in &module.others {
+        archive.append_data(&mut header(EntryType::Regular, 0, 0), top.join(path), io::empty())?;
     }
     // Of several override files the last wins, so this one's name continues that of the module's last file.
     let mut settings = top.join(module.configuration().last().ok_or(io::ErrorKind::NotFound)?).into_os_string();
@@ -63,18 +79,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_module_that_fits_no_secret_is_refused() {
+    fn a_module_that_fits_no_secret_or_brings_a_state_is_refused() {
         let mut content = vec![0; LARGEST];
         fastrand::Rng::with_seed(1).fill(&mut content);
         let files = [("main.tf".into(), ModuleFile { content, is_executable: false })].into();
-        assert!(matches!(pack(&Module { folder: "".into(), files }), Err(PackError::TooLarge(1025..))));
+        let mut module = Module { folder: "".into(), files, others: Vec::new() };
+        assert!(matches!(pack(&module), Err(PackError::TooLarge(1025.., largest)) if largest == "main.tf"));
+        module.files.insert(LOCAL_STATE.into(), ModuleFile { content: Vec::new(), is_executable: false });
+        assert!(matches!(pack(&module), Err(PackError::LocalState)));
     }
 
     #[test]
     fn the_settings_come_after_each_override_of_the_module() {
         let file = |name: &str| (name.into(), ModuleFile { content: Vec::new(), is_executable: name.ends_with("sh") });
         let files = ["a/main.tf", "a/ü_override.tf", "a/üü.sh", "b/üüü.tf"].map(file).into();
-        let packed = pack(&Module { folder: "a".into(), files }).unwrap();
+        let packed = pack(&Module { folder: "a".into(), files, others: vec!["c/other".into()] }).unwrap();
         let mut archive = tar::Archive::new(GzDecoder::new(&packed[..]));
         let listed = archive.entries().unwrap().map(Result::unwrap).map(|entry| {
             let target = entry.link_name().unwrap().unwrap_or_default();
@@ -85,6 +104,7 @@ mod tests {
             "644 repository/a/ü_override.tf ",
             "755 repository/a/üü.sh ",
             "644 repository/b/üüü.tf ",
+            "0 repository/c/other ",
             "777 repository/a/ü_override.tf_setpoint_override.tf.json /inputs/settings.json",
             "777 root repository/a",
         ];

@@ -30,7 +30,7 @@ pub(super) enum HandsError {
     Outputs(#[from] OutputError),
     #[error("the {0} is not this Module's")]
     Foreign(String),
-    #[error("the {0}, which has the state, is gone")]
+    #[error("the {0}, which has the state, is gone; restore it, or start afresh with a new Module")]
     NoState(String),
     #[error("the {0}, which has what was last applied, is gone; change the spec to destroy with what it says now")]
     NoInputs(String),
@@ -54,7 +54,13 @@ impl Hands<'_> {
         run: &Run,
         inputs: Option<&Inputs>,
         ended: Option<&str>,
+        had_state: bool,
     ) -> Result<(), HandsError> {
+        // Tofu would begin with an empty one, and make everything a second time.
+        let state = self.names.state();
+        if had_state && self.client.get_metadata(&state.resource, &state.key).await?.is_none() {
+            return Err(HandsError::NoState(state.to_string()));
+        }
         let keys = match inputs.filter(|inputs| inputs.edition == run.edition) {
             Some(inputs) => self.store(inputs).await?,
             None => {

@@ -81,8 +81,10 @@ impl Inputs {
             ("variables.json".into(), json!(variables).to_string().into()),
             ("settings.json".into(), settings(names, sensitive).to_string().into()),
         ]);
-        let asked = [&salt, &module.commit, &spec.source.path, &spec.image].map(|it| it.as_bytes());
-        let intent = digest(asked.into_iter().chain(rest.values().map(Vec::as_slice)));
+        // A plan's text seldom says which account it is for.
+        let identity = spec.env_from.iter().map(|it| &it.secret_ref.name).chain([&spec.service_account_name]);
+        let asked = [&salt, &module.commit, &spec.source.path, &spec.image].into_iter().chain(identity);
+        let intent = digest(asked.map(String::as_bytes).chain(rest.values().map(Vec::as_slice)));
         for name in spec.env_from.iter().map(|it| &it.secret_ref.name) {
             let SecretValues { uid, data } = secret(name)?;
             for (key, value) in data {
@@ -179,6 +181,19 @@ mod tests {
             .map(|(password, token)| inputs(password, ("TOKEN", token)).unwrap().edition);
         assert!(first.intent == rotated.intent && first.secret != rotated.secret);
         assert!(first.intent != changed.intent && first.secret != changed.secret);
+    }
+
+    #[test]
+    fn another_account_is_a_new_intent() {
+        let secrets =
+            ["dev", "prd"].map(|it| (it.to_owned(), SecretValues { uid: it.into(), data: Data::new() })).into();
+        let intents = [("tofu", "dev"), ("tofu", "prd"), ("root", "dev")].map(|(account, secret)| {
+            let spec =
+                Spec::example(json!({"serviceAccountName": account, "envFrom": [{"secretRef": {"name": secret}}]}));
+            let module = Packed { commit: "c1".into(), archive: [].into() };
+            Inputs::new(&Names::example(), &spec, &module, &secrets).unwrap().edition.intent
+        });
+        assert_eq!(BTreeSet::from(intents).len(), 3);
     }
 
     #[test]

@@ -77,7 +77,6 @@ impl Progress {
 
 /// `pods` are all with the Module's label, also those of earlier Jobs.
 pub(super) fn of(job: Option<&Value>, pods: &[Value]) -> Progress {
-    let is_live = |pod: &Value| !["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase);
     let has_live_pod = pods.iter().any(is_live);
     let Some(job) = job else { return if has_live_pod { Progress::Stopping } else { Progress::Idle } };
     let run = job["metadata"]["annotations"][RUN].as_str().and_then(|run| serde_json::from_str(run).ok());
@@ -99,6 +98,21 @@ pub(super) fn of(job: Option<&Value>, pods: &[Value]) -> Progress {
         }
         _ => Progress::Running(run),
     }
+}
+
+/// A pod that has been deleted and is not known to have stopped, and when its grace ends.
+pub(super) fn leaving(pods: &[Value]) -> Option<(String, Time)> {
+    pods.iter().filter(|pod| is_live(pod)).find_map(|pod| {
+        let node = pod["spec"]["nodeName"].as_str().unwrap_or_default();
+        Some((
+            format!("{} on the node {node}", metadata(pod, "name")),
+            metadata(pod, "deletionTimestamp").parse().ok()?,
+        ))
+    })
+}
+
+fn is_live(pod: &Value) -> bool {
+    !["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase)
 }
 
 /// Whether a pending pod has a node, and that has reported no obstacle.
@@ -124,7 +138,10 @@ fn outcome(end: &Value, pod: Option<&Value>) -> Outcome {
         ("unchanged", _) => settled(false),
         ("applied", _) => settled(true),
         ("planned", text) => planned(text, details),
-        _ if end["type"] == "Complete" => Outcome::Unknown,
+        _ if end["type"] == "Complete" && pod.is_none() => Outcome::Unknown,
+        _ if end["type"] == "Complete" => {
+            Outcome::Failed("tofu did not run; a simulated node runs no container".into())
+        }
         _ if end["reason"] == "DeadlineExceeded" => Outcome::Failed("the plan did not end within an hour".into()),
         ("failed", _) if exit["reason"] != "OOMKilled" => Outcome::Failed(words(details)),
         _ => Outcome::Failed(match (status["message"].as_str(), exit["exitCode"].as_i64()) {
@@ -215,7 +232,7 @@ mod tests {
                 planned("1 to add", &["a.b is new"]),
             ),
             ("Complete", json!({"message": "planned abc"}), planned("only outputs change", &[])),
-            ("Complete", Value::Null, Outcome::Unknown),
+            ("Complete", json!({"exitCode": 0}), failed("tofu did not run; a simulated node runs no container")),
             ("Failed", json!({"message": "failed\n\nError: no\n\n  on main.tf"}), failed("Error: no on main.tf")),
             (
                 "Failed",

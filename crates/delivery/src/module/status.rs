@@ -57,7 +57,7 @@ pub(super) struct Record {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Edition {
     pub(super) commit: String,
-    /// A digest of what the user asks for: the commit, the path, the variables and the image.
+    /// A digest of what the user asks for: the commit, the path, the variables, the image, and whose credentials.
     pub(super) intent: String,
     /// The Secret that holds the inputs. Its name also changes with the environment.
     pub(super) secret: String,
@@ -85,6 +85,7 @@ pub(super) enum Reason {
     SourceFailed,
     JobRefused,
     JobNotStarted,
+    JobStuck,
     PlanFailed,
     ApplyFailed,
     OutputsFailed,

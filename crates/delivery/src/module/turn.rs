@@ -99,8 +99,8 @@ impl Running {
             }
         };
         let job = names.job().get(client).await?;
-        let progress = progress::of(job.as_ref(), &self.pods(client).await?);
-        let progress = self.with_outputs(progress, &hands).await?;
+        let pods = self.pods(client).await?;
+        let progress = self.with_outputs(progress::of(job.as_ref(), &pods), &hands).await?;
         let namespace = controller.namespaces.get(&Key::cluster(&metadata.namespace));
         let situation = Situation {
             names: &names,
@@ -111,6 +111,7 @@ impl Running {
             edition: supply.edition(),
             input_fault: supply.fault.as_ref(),
             progress: &progress,
+            leaving: progress::leaving(&pods),
             now,
         };
         let Verdict { finding, action, needs_finalizer, event, wake } = decide::decide(&mut status, &situation);
@@ -121,7 +122,7 @@ impl Running {
         self.refusal.take_if(|_| action.is_none());
         let refusal = self.refusal.clone().filter(|(_, since)| now.since(*since) >= PASSING_REFUSAL);
         let finding = refusal.map(|(cause, _)| Finding(Reason::JobRefused, cause)).or(finding);
-        let record = status.record.clone();
+        let (record, had_state) = (status.record.clone(), !status.applied_revision.is_empty());
         let is_leaving = matches!(action, Some(Action::Leave { .. }));
         let has_written = !is_leaving && self.store(client, &stored, status, finding, now).await?;
         match event {
@@ -131,7 +132,7 @@ impl Running {
         }
         let job = job.as_ref().map(|job| crate::address::metadata(job, "uid"));
         let done = match &action {
-            Some(Action::Start(run)) => hands.start(&spec, run, supply.inputs.as_deref(), job).await,
+            Some(Action::Start(run)) => hands.start(&spec, run, supply.inputs.as_deref(), job, had_state).await,
             Some(Action::Withdraw) => names.job().delete(&acting, job.unwrap_or_default()).await.map_err(Into::into),
             Some(Action::Leave { is_destroyed }) => unless_refused(hands.leave(*is_destroyed).await),
             None => self.tidy(&hands, &spec, &record, &progress).await,

@@ -63,6 +63,7 @@ pub(crate) enum Cause {
     ControllerDown { controller: String },
     Fight { field: String, writers: Vec<String> },
     Reported { condition: String, message: String },
+    NeedsChange { message: String },
 }
 
 pub(crate) struct Words {
@@ -262,6 +263,9 @@ impl Cause {
             Self::Fight { field, writers } => {
                 let writers = writers.join(" and ");
                 say!(No, "{writers} keep setting {field} back and forth", "Leave that field to one of them.")
+            }
+            Self::NeedsChange { message } => {
+                say!(No, "its controller can go no further": message, "Change what that names; the rest follows by itself.")
             }
             Self::Reported { condition, message } => {
                 say!(Maybe, "it reports {condition}": message, "See its Events, and its controller's log.")

@@ -48,7 +48,8 @@ async fn reported_drift_names_field_and_writer_and_outlasts_a_restart() {
         json!({"kind": "ConfigMap", "namespace": "default", "name": "a", "field": "data.theme", "writer": "hotfix"});
     assert_eq!(hub.says(SHOP, "Drifted", &words).await["drift"][0], expected);
     assert_eq!(hub.metric("setpoint_sync_drifted_objects{").await, 3.0);
-    assert!(hub.why("sync/shop").await.contains("hotfix"));
+    let answer = hub.why("sync/shop").await;
+    assert!(answer.contains("hotfix") && answer.contains("waiting will not help"), "{answer}");
 
     hub.cluster.kill().await;
     hub.cluster.start_again().await;

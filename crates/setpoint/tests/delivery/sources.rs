@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::api::SECRETS;
-use crate::hub::{Hub, SHOP, map, map_path};
+use crate::hub::{Hub, OWN, SHOP, map, map_path};
 
 #[tokio::test]
 async fn credentials_for_https_are_read_as_the_account() {
@@ -79,4 +79,15 @@ async fn a_chart_is_rendered_again_when_its_values_change() {
     assert_eq!(hub.api.status(&map_path("farewell")).await, Some(404));
     hub.api.merge(SHOP, json!({"spec": {"source": {"helm": {"values": {"c": "later"}}}}})).await;
     hub.until(&map_path("shop"), "/data/c", "later").await;
+}
+
+#[tokio::test]
+async fn a_module_says_that_a_simulated_node_runs_no_tofu() {
+    let hub = Hub::start("setpoint:module").await;
+    hub.repository.commit(&[("main.tf", Some(""))]);
+    let spec = json!({"source": {"url": hub.served.url}, "serviceAccountName": "deployer", "image": "tofu"});
+    let module =
+        json!({"apiVersion": "setpoint.dev/v1alpha1", "kind": "Module", "metadata": {"name": "db"}, "spec": spec});
+    hub.api.create(&format!("{OWN}/modules"), module).await;
+    hub.says(&format!("{OWN}/modules/db"), "PlanFailed", &["simulated node"]).await;
 }

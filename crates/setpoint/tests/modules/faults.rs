@@ -114,3 +114,22 @@ fn each_fault_is_named_without_a_secret() {
     change(json!({"destroyOnDeletion": false}));
     cluster.until("namespaces --field-selector=metadata.name=shop", |all| all["items"] == json!([])).unwrap();
 }
+
+#[test]
+#[ignore = "needs root and tofu"]
+fn neither_a_file_that_is_left_out_nor_a_lost_state_passes_for_an_empty_one() {
+    let site = Site::new();
+    let users = "locals { users = join(\"/\", [\".${\".\"}\", \"users\"]) }\n";
+    let listing = format!("{users}output \"users\" {{ value = fileset(local.users, \"*\") }}");
+    site.commit(&[("live/main.tf", &listing), ("users/ann", "admin")]);
+    let cluster = site.up();
+    cluster.apply(&site.module("it", "live", json!({}))).unwrap();
+    assert_eq!(until_reason(&cluster, MODULE, "Applied")["status"]["outputs"]["users"], json!(["ann"]));
+    site.commit(&[("live/read.tf", "output \"role\" { value = file(\"${local.users}/ann\") }")]);
+    change_spec(&cluster, MODULE, json!({"interval": "1h"}));
+    assert_has(message(&until_reason(&cluster, MODULE, "PlanFailed")), "permission denied");
+
+    cluster.kubectl("delete secret tfstate-default-it-tofu").unwrap();
+    change_spec(&cluster, MODULE, json!({"interval": "2h"}));
+    assert_has(message(&until_reason(&cluster, MODULE, "JobRefused")), "which has the state, is gone");
+}

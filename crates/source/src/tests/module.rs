@@ -62,3 +62,20 @@ async fn a_module_that_would_be_empty_or_incomplete_is_refused() {
         assert_has(error, words);
     }
 }
+
+#[tokio::test]
+async fn a_pattern_names_its_folder_and_the_other_files_are_listed() {
+    let fixture = Fixture::new();
+    fixture.commit(&[
+        ("live/db/main.tf", r#"fileset(path.module, "../../users/*.json") strcontains(var.a, "..") source = "./part""#),
+        ("live/db/part/main.tf", r#"file("${path.root}/../shared.txt")"#),
+        ("live/shared.txt", ""),
+        ("live/unused.txt", ""),
+        ("about.md", ""),
+        ("users/ann.json", ""),
+    ]);
+    let module = fixture.module("live/db").await.unwrap();
+    let taken = ["live/db/main.tf", "live/db/part/main.tf", "live/shared.txt", "users/ann.json"];
+    assert_eq!(Vec::from_iter(module.files.keys().map(|it| it.to_str().unwrap())), taken);
+    assert_eq!(module.others, ["live/unused.txt", "about.md"].map(Path::new));
+}

@@ -11,7 +11,7 @@ const COLLECTOR: [&str; 2] = ["foregroundDeletion", "orphan"];
 
 pub(super) fn decide(record: &mut Record, situation: &Situation) -> Verdict {
     let last_destroy = situation.ended().filter(|ended| ended.run.step == Step::Destroy);
-    let is_destroyed = last_destroy.is_some_and(|it| matches!(it.outcome, Outcome::Settled { .. } | Outcome::Unknown));
+    let is_destroyed = last_destroy.is_some_and(|it| matches!(it.outcome, Outcome::Settled { .. }));
     let is_wanted = situation.spec.destroy_on_deletion && record.kept.is_some() && !is_destroyed;
     let verdict = match situation.progress.unfinished() {
         _ if is_wanted => destroy(record, situation),

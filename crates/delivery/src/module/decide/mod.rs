@@ -22,6 +22,8 @@ use crate::task::Backoff;
 const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(900) };
 /// How long a Job's pod may take to start before that is a fault.
 const TIME_TO_START: Duration = Duration::from_secs(300);
+/// How long after its grace a deleted pod may stay.
+const TIME_TO_STOP: Duration = Duration::from_secs(30);
 
 pub(super) struct Situation<'a> {
     pub(super) names: &'a Names,
@@ -33,6 +35,8 @@ pub(super) struct Situation<'a> {
     pub(super) edition: Option<&'a Edition>,
     pub(super) input_fault: Option<&'a Finding>,
     pub(super) progress: &'a Progress,
+    /// A pod that has been deleted, and when its grace ends.
+    pub(super) leaving: Option<(String, Time)>,
     pub(super) now: MicroTime,
 }
 
@@ -201,7 +205,16 @@ impl Situation<'_> {
         let (job, mut verdict) = (self.names.job(), Verdict::default());
         match self.progress {
             Progress::Idle | Progress::Ended(_) => return None,
-            Progress::Running(_) | Progress::Stopping => {}
+            Progress::Running(_) | Progress::Stopping => {
+                if let Some((pod, end)) = &self.leaving {
+                    // `end` may lie ahead, which `until` would take for no time passed.
+                    verdict.wake =
+                        Some(MicroTime::from(*end + TIME_TO_STOP).since(self.now)).filter(|it| !it.is_zero());
+                    let stuck =
+                        Finding(Reason::JobStuck, format!("no Job can start while the pod {pod} may still run"));
+                    verdict.finding = verdict.wake.is_none().then_some(stuck);
+                }
+            }
             Progress::Foreign => {
                 verdict.finding = Some(Finding(Reason::JobRefused, format!("the {job} is not this Module's")));
                 verdict.wake = Some(self.spec.interval.0);

@@ -12,6 +12,7 @@ struct Bench {
     edition: Option<Edition>,
     progress: Progress,
     namespace_is_deleted: bool,
+    leaving: Option<(String, Time)>,
     seconds: i64,
     jobs: u32,
     last: Verdict,
@@ -26,6 +27,7 @@ impl Bench {
             edition: None,
             progress: Progress::Idle,
             namespace_is_deleted: false,
+            leaving: None,
             seconds: 1000,
             jobs: 0,
             last: Verdict::default(),
@@ -56,6 +58,7 @@ impl Bench {
             edition: self.edition.as_ref(),
             input_fault: None,
             progress: &self.progress,
+            leaving: self.leaving.clone(),
             now: self.now().into(),
         };
         self.last = decide(&mut self.status, &situation);
@@ -264,4 +267,18 @@ fn a_module_that_never_applied_destroys_nothing() {
     assert!(it.last.needs_finalizer);
     it.end(planned("a"));
     assert_eq!(it.delete(), "Leave { is_destroyed: false }");
+}
+
+#[test]
+fn a_destroy_whose_end_is_not_known_is_run_again() {
+    let mut it = Bench::applied(json!({"destroyOnDeletion": true}));
+    it.delete();
+    assert_eq!([it.end(Outcome::Unknown), it.wait()], ["WaitingForDestroy, 5s", "WaitingForDestroy, Destroy c1"]);
+}
+
+#[test]
+fn a_pod_that_does_not_stop_is_reported() {
+    let mut it = Bench::applied(json!({}));
+    (it.progress, it.leaving) = (Progress::Stopping, Some(("a".into(), it.now().plus_seconds(600))));
+    assert_eq!([it.turn(), it.wait()], ["Applied, 630s", "JobStuck"]);
 }

@@ -5,11 +5,31 @@ use setpoint_api::{Object, Untyped};
 use setpoint_convergence::conditions::{BAD, GOOD};
 use setpoint_reconcile::Key;
 
-use super::super::Cause;
 use super::super::world::World;
+use super::super::{Cause, Finding};
 use super::status::{Condition, awaited, changed_at, unobserved};
 use super::{Verdict, explain, some, trouble, worst};
 use crate::text::brief;
+
+/// The reasons of Setpoint's own controllers that only a person can end.
+const FINAL: [&str; 16] = [
+    "BlueprintInvalid",
+    "BreakingChange",
+    "Drifted",
+    "EvaluationFailed",
+    "InstancesRemain",
+    "InvalidCommit",
+    "InvalidInputs",
+    "InvalidSpec",
+    "KindTaken",
+    "NameTaken",
+    "NamespaceDeleted",
+    "NoClusters",
+    "RolledBack",
+    "ServiceAccountMissing",
+    "Suspended",
+    "WaitingForApproval",
+];
 
 pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
     let (conditions, status) = (Condition::all_of(object), object.content.get("status").unwrap_or(&Value::Null));
@@ -23,7 +43,7 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
         (BAD.contains(&&*it.type_) && it.status == "True") || (GOOD.contains(&&*it.type_) && it.status == "False")
     };
     let bad = conditions.iter().find(is_bad);
-    let reported = bad.or(main.filter(|it| it.status != "True")).map(Condition::reported).or_else(|| {
+    let reported = bad.or(main.filter(|it| it.status != "True")).map(|it| reported(object, it)).or_else(|| {
         let phase =
             status["phase"].as_str().filter(|phase| main.is_none() && (*phase == "Pending" || BAD.contains(phase)))?;
         let message = brief(status["message"].as_str().unwrap_or_default());
@@ -41,9 +61,21 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
     }
 }
 
+pub(super) fn reported(object: &Untyped, condition: &Condition) -> Vec<Finding> {
+    let is_instance = object.content.get("status").is_some_and(|status| status["blueprintParts"].is_array());
+    match (is_own(object) || is_instance) && FINAL.contains(&&*condition.reason) {
+        true => Cause::NeedsChange { message: condition.detail() }.since(condition.since),
+        false => condition.reported(),
+    }
+}
+
+fn is_own(object: &Untyped) -> bool {
+    object.type_meta.api_version.starts_with("setpoint.dev/")
+}
+
 /// What it owns. Setpoint's own kinds, and those of Blueprints, also name what they cannot own.
 pub(super) fn parts_of<'a>(world: &'a World, object: &Untyped) -> Vec<&'a dyn Object> {
-    let is_own = object.type_meta.api_version.starts_with("setpoint.dev/");
+    let is_own = is_own(object);
     let list = object.content.get("status").map(|status| &status[if is_own { "waitingFor" } else { "blueprintParts" }]);
     let named = list.and_then(Value::as_array).into_iter().flatten();
     let find = |it: &Value| {

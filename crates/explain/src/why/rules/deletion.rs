@@ -81,7 +81,8 @@ fn awaited_by(world: &World, object: &dyn Object, finalizer: &str) -> Option<Vec
             let custom = object.downcast_ref()?;
             let said =
                 Condition::find(object, "Ready", "False").filter(|it| it.generation == Some(metadata.generation));
-            some(trouble(leaving(world, custom::parts_of(world, custom)))).or_else(|| Some(said?.reported()))?
+            some(trouble(leaving(world, custom::parts_of(world, custom))))
+                .or_else(|| Some(custom::reported(custom, &said?)))?
         }
         _ => return None,
     })
