@@ -6,8 +6,8 @@
 // folder, port and certificates, `roles` gives each role its identity, `remote` runs one alone, with its
 // `role_port`, `node` makes this machine a node, and `up` and `commands` put those together.
 // `storage` and `notes` say which store a folder goes with, and `peers` adds servers. `backup` and `doctor` work on
-// the folder and the store. `apply`, `asking`, `connect`, `install` and `migrate` are clients of the API, and `envtest` stands in
-// for the programs that controller-runtime's tests start.
+// the folder and the store. `apply`, `asking`, `connect`, `install` and `migrate` are clients of the API, and
+// `envtest` stands in for the programs that controller-runtime's tests start.
 
 #![warn(missing_docs)]
 

@@ -173,7 +173,7 @@ async fn retire(client: &Client, name: &str, definition: Option<&Value>) -> Resu
 }
 
 /// The definition that the Blueprint `name` has made.
-pub(super) async fn find(client: &Client, name: &str) -> Result<Option<Value>, Error> {
+async fn find(client: &Client, name: &str) -> Result<Option<Value>, Error> {
     let labels = Selector::from_iter(Requirement::new(OWNER, Operator::In, vec![digest(name, 16)]));
     let found =
         client.list_json(&Resource::of::<CustomResourceDefinition>(), &Query { labels, ..Query::default() }).await?;
@@ -196,7 +196,7 @@ fn owner_of(definition: &Value) -> Option<&str> {
     definition["metadata"]["annotations"][OWNER].as_str()
 }
 
-pub(super) fn spec_in(definition: &Value) -> Option<Value> {
+fn spec_in(definition: &Value) -> Option<Value> {
     serde_json::from_str(definition["metadata"]["annotations"][SPEC].as_str()?).ok()
 }
 

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use setpoint_api::core::v1::Secret;
-use setpoint_reconcile::Key;
 use setpoint_source::Sources;
 
 use super::archive;
-use super::inputs::{ARCHIVE, Inputs, Packed, SecretValues};
+use super::inputs::{ARCHIVE, Inputs, Packed};
 use super::names::Names;
 use super::spec::Spec;
 use super::status::{Edition, Finding, Reason};
-use crate::secret::{Account, SecretError};
-use crate::spec::{Folder, Named, short};
+use crate::secret::Account;
+use crate::spec::{Folder, short};
 use crate::task::{Backoff, Waker};
 
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
@@ -69,25 +67,13 @@ impl Gatherer {
         let invalid = |cause: &dyn std::error::Error| Finding(Reason::InvalidInputs, cause.to_string());
         let mut secrets = BTreeMap::new();
         for name in BTreeSet::from_iter(self.spec.secrets()) {
-            secrets.insert(name.clone(), self.secret(name).await.map_err(|cause| invalid(&cause))?);
+            secrets.insert(name.clone(), self.account.read(name).await.map_err(|cause| invalid(&cause))?);
         }
         let module = match self.module().await {
             Ok(module) => module,
             Err(cause) => self.kept_module().await.ok_or(Finding(Reason::SourceFailed, cause))?,
         };
         Inputs::new(&self.names, &self.spec, &module, &secrets).map_err(|cause| invalid(&cause))
-    }
-
-    async fn secret(&self, name: &str) -> Result<SecretValues, SecretError> {
-        let key = Key::new(&self.account.namespace, name);
-        match self.account.client.get::<Secret>(&key).await {
-            Ok(Some(secret)) => Ok(SecretValues {
-                data: secret.data.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect(),
-                uid: secret.metadata.uid,
-            }),
-            Ok(None) => Err(SecretError::Missing(key)),
-            Err(error) => Err(SecretError::Unreadable(key, error)),
-        }
     }
 
     async fn module(&self) -> Result<Packed, String> {
@@ -114,7 +100,7 @@ impl Gatherer {
 
     async fn kept_module(&self) -> Option<Packed> {
         let kept = self.fallback.as_ref()?;
-        let mut data = self.account.secret(Some(&Named { name: kept.secret.clone() })).await.ok()?;
+        let mut data = self.account.read(&kept.secret).await.ok()?.data;
         Some(Packed { commit: kept.commit.clone(), archive: data.remove(ARCHIVE)?.into() })
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::names::{Names, digest};
 use super::spec::{SecretKey, Spec};
 use super::status::Edition;
-use crate::secret::Data;
+use crate::secret::{Data, SecretValues};
 
 pub(super) const ARCHIVE: &str = "module.tar.gz";
 /// Before the name of each variable of the environment.
@@ -29,12 +29,6 @@ const RESERVED: [&str; 7] =
 pub(super) struct Packed {
     pub(super) commit: String,
     pub(super) archive: Arc<[u8]>,
-}
-
-pub(super) struct SecretValues {
-    /// Goes into digests with the values, so that one who sees only the status cannot test a guess.
-    pub(super) uid: String,
-    pub(super) data: Data,
 }
 
 pub(super) struct Inputs {

@@ -141,13 +141,20 @@ impl Crew {
         let head = head.filter(|head| record.failure_of(&head.id).is_none());
         for (name, hand) in &self.keepers {
             let Some(place) = record.places.get(name) else { continue };
-            let order = Order { generation, ..order(spec, place, record, stock, head) };
+            let order = order(spec, generation, place, record, stock, head);
             hand.orders.send_if_modified(|given| std::mem::replace(given, order) != *given);
         }
     }
 }
 
-fn order(spec: &Spec, place: &Place, record: &Record, stock: &Stock, head: Option<&Arc<Release>>) -> Order {
+fn order(
+    spec: &Spec,
+    generation: i64,
+    place: &Place,
+    record: &Record,
+    stock: &Stock,
+    head: Option<&Arc<Release>>,
+) -> Order {
     let release = |id: &Option<ReleaseId>| stock.release(id.as_ref()?).cloned();
     let next = release(&place.next);
     let is_forward = place.next.is_some() && place.next != place.good && place.next != record.good;
@@ -158,7 +165,7 @@ fn order(spec: &Spec, place: &Place, record: &Record, stock: &Stock, head: Optio
     let is_final = |current: &ReleaseId| spec.patience().is_none() || place.has_passed(current);
     let swept = place.current.clone().filter(|current| spec.prune && is_final(current));
     Order {
-        generation: 0,
+        generation,
         resume: resume.map(|release| Current { release, is_complete: place.is_complete }),
         candidate: next.clone().filter(|_| is_forward).or(head.cloned()),
         next,

@@ -37,9 +37,7 @@ impl Running {
     pub(super) fn new(controller: &Controller, sync: &dyn Object, shelf: Arc<Shelf>) -> Self {
         let (key, uid) = (Key::of(sync), sync.metadata().uid.clone());
         let mut status: Status = read(sync, "status").unwrap_or_default();
-        // The last controller may have stopped in the middle of applying these.
-        let begun = Vec::from_iter(status.record.places.values().filter_map(|place| place.next.clone()));
-        begun.iter().for_each(|release| status.record.admit(release));
+        status.record.admit_begun();
         let outfit = Outfit {
             sources: controller.context.sources.clone(),
             shelf,
@@ -121,8 +119,7 @@ impl Running {
         for place in status.record.places.values_mut() {
             place.tried_since = None;
         }
-        let begun = Vec::from_iter(status.record.places.values().filter_map(|place| place.next.clone()));
-        begun.iter().for_each(|release| status.record.admit(release));
+        status.record.admit_begun();
         (status.clusters, status.drift, status.waiting_for) = Default::default();
         self.outfit.meter.drifted.set(0);
     }

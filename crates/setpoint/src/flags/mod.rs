@@ -187,9 +187,14 @@ impl Command {
     pub(crate) fn has_an_end(&self) -> bool {
         matches!(
             self,
-            Self::Backup(_) | Self::Restore(_) | Self::Doctor(_) | Self::Migrate(_) | Self::Token(_) | Self::Reset(_)
-        ) || matches!(self, Self::Install(_))
-            || self.is_question()
+            Self::Backup(_)
+                | Self::Restore(_)
+                | Self::Doctor(_)
+                | Self::Migrate(_)
+                | Self::Token(_)
+                | Self::Reset(_)
+                | Self::Install(_)
+        ) || self.is_question()
     }
 
     /// Whether it is among those that keep the exit status 1 for an answer, and end with 2 after an error.

@@ -79,14 +79,9 @@ impl Link {
     /// The object as it is, unless another Sync keeps it. Two would undo each other's work for ever.
     pub(super) async fn get_unclaimed(&self, address: &Address) -> Result<Option<Value>, Setback> {
         let live = address.get(&self.client).await?;
-        self.check_unclaimed(address, live.as_ref())?;
-        Ok(live)
-    }
-
-    pub(super) fn check_unclaimed(&self, address: &Address, live: Option<&Value>) -> Result<(), Setback> {
-        let holder = live.and_then(|live| live["metadata"]["labels"][SYNC].as_str());
+        let holder = live.as_ref().and_then(|live| live["metadata"]["labels"][SYNC].as_str());
         let rival =
             holder.filter(|uid| *uid != self.marks.uid).and_then(|it| (self.marks.rivals)(it, &self.server, address));
-        rival.map_or(Ok(()), |rival| Err(Setback::Refused(format!("the Sync {rival} keeps it"))))
+        rival.map_or(Ok(live), |rival| Err(Setback::Refused(format!("the Sync {rival} keeps it"))))
     }
 }

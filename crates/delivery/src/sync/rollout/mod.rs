@@ -104,8 +104,14 @@ impl Record {
         place.good.as_ref().or(self.good.as_ref()).filter(|good| place.current.as_ref().is_some_and(|it| it != *good))
     }
 
+    /// For keepers that have stopped, perhaps in the middle of applying their next release.
+    pub(super) fn admit_begun(&mut self) {
+        let begun = Vec::from_iter(self.places.values().filter_map(|place| place.next.clone()));
+        begun.iter().for_each(|release| self.admit(release));
+    }
+
     /// Notes that objects of `release` may exist.
-    pub(super) fn admit(&mut self, release: &ReleaseId) {
+    fn admit(&mut self, release: &ReleaseId) {
         let scopes = self.recipes.get(release).into_iter().flat_map(|recipe| &recipe.scopes);
         if self.scopes.len() > 2 * MOST_SCOPES {
             // They pile up only while nothing is pruned.
