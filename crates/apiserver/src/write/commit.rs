@@ -80,7 +80,8 @@ impl Step {
         let (name, expect) = (new.metadata().name.clone(), Expect::unchanged(stored));
 
         let version = std::mem::take(&mut new.metadata_mut().resource_version);
-        let keeps_to_status = served.place.subresource == "status"
+        let keeps_to_status = !removes
+            && served.place.subresource == "status"
             && current.as_ref().is_some_and(|current| {
                 let (old, new) = (current.object.metadata(), new.metadata());
                 (&old.labels, &old.annotations, &old.finalizers) == (&new.labels, &new.annotations, &new.finalizers)

@@ -84,6 +84,7 @@ impl Write {
     pub(crate) async fn run(&self, call: &Call) -> Result<(Item, bool), ApiError> {
         let (server, mut call, mut turn) = (&call.server, Cow::Borrowed(call), None);
         let mut looks_for_slips = call.served.place.subresource.is_empty();
+        server.turns.give_way(&call).await;
         loop {
             let step = attempt::decide(self, &call).await?;
             let is_new = step.current.is_none();

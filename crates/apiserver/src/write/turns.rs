@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use setpoint_api::core::v1::ResourceQuota;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -10,6 +11,9 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use super::charge;
 use crate::error::ApiError;
 use crate::server::Call;
+
+/// The longest that a new write gives way. It may come from the very webhook for which the holder of the turn waits.
+const MAX_GIVING_WAY: Duration = Duration::from_millis(250);
 
 /// Each key has a line of its own while somebody stands in it, since a turn can last as long as a slow webhook.
 #[derive(Default)]
@@ -32,6 +36,17 @@ impl Turns {
         turn
     }
 
+    /// Lets those go first who are in line for the object. Else a writer that always wins would keep them there.
+    pub(super) async fn give_way(&self, call: &Call) {
+        if !self.0.lock().is_empty() {
+            self.pass(key(call)).await;
+        }
+    }
+
+    async fn pass(&self, key: String) {
+        let _ = tokio::time::timeout(MAX_GIVING_WAY, self.take(key)).await;
+    }
+
     /// Waits for the caller's turn, which it keeps in `turn` through further attempts.
     ///
     /// If the race was lost to a change of the kind's definition, `call` moves to the new one instead.
@@ -45,15 +60,19 @@ impl Turns {
             *call = Cow::Owned(call.redefined().await?);
         } else if turn.is_some() {
             tokio::task::yield_now().await;
-        } else if call.served.is::<ResourceQuota>() {
-            // Else a stream of charges could keep a quota from being edited or deleted.
-            *turn = Some(self.take(charge::turn_key(&call.namespace)).await);
         } else {
-            let key = format!("{}{}/{}", call.served.collection().prefix(), call.namespace, call.name);
-            *turn = Some(self.take(key).await);
+            *turn = Some(self.take(key(call)).await);
         }
         Ok(())
     }
+}
+
+fn key(call: &Call) -> String {
+    if call.served.is::<ResourceQuota>() {
+        // Else a stream of charges could keep a quota from being edited or deleted.
+        return charge::turn_key(&call.namespace);
+    }
+    format!("{}{}/{}", call.served.collection().prefix(), call.namespace, call.name)
 }
 
 impl Drop for Turn<'_> {
@@ -82,6 +101,17 @@ mod tests {
         assert!((&mut second).now_or_never().is_none());
         drop(first);
         drop(second);
+        assert!(turns.0.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_write_gives_way_to_a_line_but_not_for_ever() {
+        let turns = Turns::default();
+        let held = turns.take("a".into()).await;
+        assert!(turns.pass("a".into()).now_or_never().is_none());
+        assert!(turns.pass("b".into()).now_or_never().is_some());
+        turns.pass("a".into()).await;
+        drop(held);
         assert!(turns.0.lock().is_empty());
     }
 }

@@ -1,4 +1,5 @@
 use serde_json::json;
+use setpoint_store::Store;
 
 use crate::harness::*;
 
@@ -111,4 +112,38 @@ async fn events_expire_in_both_groups_and_nothing_else_does() {
     }
     api.expect(404, &format!("GET {newer}/a"), NONE).await;
     api.get("cm/a").await;
+}
+
+#[tokio::test]
+async fn a_writer_that_never_pauses_does_not_keep_a_deletion_waiting() {
+    let folder = tempfile::tempdir().unwrap();
+    let api = Api::on(Store::open(folder.path()).unwrap(), config()).await;
+    api.create("po", pod("a")).await;
+    let reporting = async {
+        for count in 0..1000 {
+            if api.send("MERGE po/a/status", json!({"status": {"message": count.to_string()}})).await.code == 404 {
+                return;
+            }
+        }
+        panic!("the deletion lost every race");
+    };
+    tokio::join!(api.expect(200, "DELETE po/a", NONE), reporting);
+}
+
+/// A pod that no node runs goes in two commits, and any update between them finishes the deletion.
+#[tokio::test]
+async fn a_deletion_is_in_the_history_even_if_a_write_of_status_finishes_it() {
+    let (api, folder) = (Api::start().await, tempfile::tempdir().unwrap());
+    api.create("po", pod("a")).await;
+    let mut marked = api.expect(200, "DELETE po/a", NONE).await;
+    marked["metadata"].as_object_mut().unwrap().remove("resourceVersion");
+    store_unchecked(&folder, [("/registry/pods/", marked)]).await;
+
+    let api = Api::on(Store::open(folder.path()).unwrap(), config()).await;
+    api.expect(200, "MERGE po/a/status", json!({"status": {"message": "late"}})).await;
+    api.expect(404, "GET po/a", NONE).await;
+    let history = api.with("accept", "application/json;as=History;g=setpoint.dev;v=v1").get("po/a").await;
+    let last = history["entries"].as_array().unwrap().last().unwrap();
+    assert_eq!(last["action"], "deleted", "{history}");
+    assert_eq!(last["object"]["spec"]["containers"].as_array().unwrap().len(), 1, "it can be undone");
 }

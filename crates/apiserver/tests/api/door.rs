@@ -1,13 +1,11 @@
 //! Walks discovery, so that no route and no verb can be added without its checks.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use bytes::Bytes;
 use serde_json::{Value, json};
 use setpoint_api::table;
 use setpoint_apiserver::{Admission, Config};
-use setpoint_store::{Codec, CodecError, Commit, Draft, Expect, Index, Outcome, Store};
+use setpoint_store::Store;
 use tempfile::TempDir;
 
 use crate::aggregation;
@@ -261,23 +259,12 @@ async fn with_version(api: &Api, way: &Way) -> Value {
 
 /// Puts a blank object of every kind straight into the store, since few kinds would pass one as valid.
 async fn store_samples(folder: &TempDir) {
-    struct Unread;
-    impl Codec for Unread {
-        fn decode(&self, _: &str, _: Bytes) -> Result<Draft, CodecError> {
-            Err("the store is new".into())
-        }
-    }
-    let (store, mut commit, mut prefixes) = (Store::open(folder.path()).unwrap(), Commit::new(), BTreeSet::new());
-    for resource in table::resources() {
-        let Some(prefix) = resource.key_prefix.filter(|prefix| prefixes.insert(*prefix)) else { continue };
+    let mut prefixes = BTreeSet::new();
+    let samples = table::resources().into_iter().filter_map(|resource| {
+        let prefix = resource.key_prefix.filter(|prefix| prefixes.insert(*prefix))?;
         let namespace = if resource.namespaced { "default" } else { "" };
         let metadata = json!({"name": NAME, "namespace": namespace, "uid": prefix});
-        let json =
-            format!(r#"{{"kind":"{}","apiVersion":"{}","metadata":{metadata}}}"#, resource.kind, resource.api_version);
-        let draft = Draft { version_at: 0, json: json.into(), index: Index::default(), stamp: 0 };
-        let collection = store.collection(prefix, Arc::new(Unread)).unwrap();
-        commit = commit.put(&collection, namespace, NAME, Expect::Absent, draft, None);
-    }
-    assert!(matches!(store.commit(commit).await, Outcome::Committed { .. }));
-    store.close().await;
+        Some((prefix, json!({"kind": resource.kind, "apiVersion": resource.api_version, "metadata": metadata})))
+    });
+    store_unchecked(folder, samples).await;
 }

@@ -1,11 +1,14 @@
 //! A server, and requests written as `"METHOD PATH"`.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use setpoint_apiserver::{ApiServer, Body, Config, User};
-use setpoint_store::Store;
+use setpoint_store::{Codec, CodecError, Commit, Draft, Expect, Index, Outcome, Store};
+use tempfile::TempDir;
 use tower::ServiceExt;
 
 pub(crate) const NONE: Value = Value::Null;
@@ -167,6 +170,25 @@ impl Watch {
         }
         objects
     }
+}
+
+/// Puts objects straight into a new store, each under its prefix.
+pub(crate) async fn store_unchecked(folder: &TempDir, objects: impl IntoIterator<Item = (&str, Value)>) {
+    struct Unread;
+    impl Codec for Unread {
+        fn decode(&self, _: &str, _: Bytes) -> Result<Draft, CodecError> {
+            Err("the store is new".into())
+        }
+    }
+    let (store, mut commit) = (Store::open(folder.path()).unwrap(), Commit::new());
+    for (prefix, object) in objects {
+        let draft = Draft { version_at: 0, json: object.to_string().into(), index: Index::default(), stamp: 0 };
+        let collection = store.collection(prefix, Arc::new(Unread)).unwrap();
+        let namespace = object["metadata"]["namespace"].as_str().unwrap();
+        commit = commit.put(&collection, namespace, name(&object), Expect::Absent, draft, None);
+    }
+    assert!(matches!(store.commit(commit).await, Outcome::Committed { .. }));
+    store.close().await;
 }
 
 pub(crate) fn named(name: &str) -> Value {

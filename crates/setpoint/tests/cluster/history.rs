@@ -180,6 +180,11 @@ async fn evictions_and_labels_set_through_status_are_told_and_undo_refuses_what_
     let mut pod = deployment("a", 1)["spec"]["template"].take();
     (pod["metadata"]["name"], pod["spec"]["restartPolicy"]) = (json!("a"), json!("Never"));
     eventually("a pod", async || api.send(Method::POST, PODS, Some(&pod)).await.ok()).await;
+    // Whoever writes between the two commits of a pod's deletion finishes it, and is named for it.
+    eventually("the scheduler's verdict", async || {
+        api.get(&format!("{PODS}/a")).await["status"].to_string().contains("Unschedulable").then_some(())
+    })
+    .await;
     api.merge(&format!("{PODS}/a/status"), json!({"metadata": {"labels": {"quiet": "yes"}}})).await;
     api.create(
         &format!("{PODS}/a/eviction"),
