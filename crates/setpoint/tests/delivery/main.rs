@@ -12,6 +12,7 @@ mod api;
 mod blueprints;
 mod commits;
 mod drift;
+mod failover;
 mod hub;
 mod install;
 mod instances;
@@ -21,5 +22,7 @@ mod platform;
 #[path = "../cluster/process.rs"]
 mod process;
 mod pruning;
+#[path = "../monitoring/serve.rs"]
+mod serve;
 mod sources;
 mod waves;

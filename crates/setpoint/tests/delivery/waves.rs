@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 
 use crate::api::SECRETS;
 use crate::hub::{Cluster, Hub, IMAGE, OWN, SHOP, WEB, map, map_path, web};
+use crate::serve;
 
 async fn enlist(hub: &Hub, name: &str, ring: &str) -> Cluster {
     let cluster = Cluster::start().await;
@@ -135,4 +136,31 @@ async fn the_next_wave_waits_for_the_check_and_a_broken_one_rolls_back() {
     for cluster in [canary, rest] {
         assert_eq!(cluster.api.get(&map_path("flags")).await["data"]["theme"], "light");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs prometheus"]
+async fn each_kind_of_answer_from_a_real_prometheus_is_understood() {
+    let hub = Hub::start("edit").await;
+    let (_canary, rest) = tokio::join!(enlist(&hub, "a", "canary"), enlist(&hub, "b", "x"));
+    hub.home.write("monitoring/prometheus.yaml", "{}");
+    let (_prometheus, url) = serve::prometheus(&hub.home.path("monitoring")).await;
+    let spec = |query: &str| json!({"waves": waves(json!({"url": url, "query": query, "max": 0.01}))});
+    let commit = hub.commit([("flags", map("flags", "light"))]);
+    hub.sync("shop", spec("errors")).await;
+    for (query, reason, words) in [
+        ("errors", "Progressing", "no value"),
+        ("vector(0.2)", "Progressing", "0.2, above 0.01"),
+        ("0.1 + 0.4", "Progressing", "0.5, above 0.01"),
+        ("vector(0) / 0", "Progressing", "NaN"),
+        ("errors[1m]", "CheckUnanswered", "a scalar or an instant vector"),
+        ("sum(", "CheckUnanswered", "parse error"),
+    ] {
+        hub.api.merge(SHOP, json!({"spec": spec(query)})).await;
+        hub.says(SHOP, reason, &[words]).await;
+    }
+    assert_eq!(rest.api.status(&map_path("flags")).await, Some(404));
+    hub.api.merge(SHOP, json!({"spec": spec(r#"sum(rate(errors{ring="canary"}[1m])) or vector(0)"#)})).await;
+    hub.reaches(&commit).await;
+    assert_eq!(rest.api.get(&map_path("flags")).await["data"]["theme"], "light");
 }

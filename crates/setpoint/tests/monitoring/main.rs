@@ -19,4 +19,5 @@ mod process;
 mod prometheus;
 mod promql;
 mod rules;
+mod serve;
 mod shipped;

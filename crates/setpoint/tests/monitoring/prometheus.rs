@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use setpoint_reconcile::Method;
 
 use crate::api::Api;
-use crate::caller;
 use crate::process::{Home, Process, eventually};
 use crate::shipped::{self, items};
+use crate::{caller, serve};
 
 /// Between two questions, so that asking does not hold up scraping.
 pub(crate) const PAUSE: Duration = Duration::from_millis(250);
@@ -68,18 +68,8 @@ impl Prometheus {
         fs::copy(shipped::path("records.yaml"), home.path("monitoring/records.yaml")).unwrap();
         fs::copy(home.path("data/ca.crt"), home.path("monitoring/ca.crt")).unwrap();
 
-        let mut command = Command::new("prometheus");
-        command.current_dir(home.path("monitoring"));
-        command.args(["--config.file=prometheus.yaml", "--storage.tsdb.path=db", "--web.listen-address=127.0.0.1:0"]);
-        let mut process = Process::spawn(&mut command);
-        let port = eventually("Prometheus", async || {
-            assert!(!process.has_exited());
-            let log = Some(process.stderr()).filter(|log| log.contains("Server is ready"))?;
-            let (_, line) = log.split_once(r#""Listening on""#)?;
-            line.split_once("127.0.0.1:")?.1.split_whitespace().next().map(String::from)
-        })
-        .await;
-        let api = caller::connect(json!({"server": format!("http://127.0.0.1:{port}")}), json!({})).await;
+        let (process, url) = serve::prometheus(&home.path("monitoring")).await;
+        let api = caller::connect(json!({"server": url}), json!({})).await;
         Self { api, _process: process }
     }
 
