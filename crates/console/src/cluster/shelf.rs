@@ -168,12 +168,20 @@ impl Shelf {
         let earlier = std::mem::take(&mut self.ledger);
         (self.access, self.objects, self.by_owner) = (Access::Live, BTreeMap::new(), HashMap::new());
         for held in all {
-            let key = Key::of(&*held.object);
-            if let Some(reading) = held.reading {
-                let written = held.last_written.map_or(now, |time| now.min(time.unix() as f64));
-                self.ledger.adopt(text_of(&key), reading, earlier.get(text_of(&key)).map_or(written, |it| it.since));
-            }
-            self.set(&key, Some(held));
+            self.set(&Key::of(&*held.object), Some(held));
+        }
+        self.adopt(&earlier, now);
+        if self.ledger.take_omissions() {
+            self.adopt(&earlier, now);
+        }
+    }
+
+    /// Enters all that are behind, and not in the ledger.
+    fn adopt(&mut self, earlier: &Ledger, now: f64) {
+        for (key, held) in &self.objects {
+            let Some(reading) = held.reading else { continue };
+            let written = held.last_written.map_or(now, |time| now.min(time.unix() as f64));
+            self.ledger.adopt(text_of(key), reading, earlier.get(text_of(key)).map_or(written, |it| it.since));
         }
     }
 
@@ -184,6 +192,9 @@ impl Shelf {
         let outcome = self.ledger.note(text_of(key), || before.as_ref()?.reading, reading, now);
         if let Some((Cause::Change, Some(seconds))) = outcome.ended {
             self.timeline.arrive(Arrival { key: key.clone(), at: now, seconds: seconds.max(0.0) });
+        }
+        if self.ledger.take_omissions() {
+            self.adopt(&Ledger::default(), now);
         }
         before
     }

@@ -33,6 +33,8 @@ pub(super) struct Outcome {
     pub(super) kind: Option<Arc<Kind>>,
     /// Whether it waits for something that sends no word.
     pub(super) is_waiting: bool,
+    /// Once it is ready, the names of the only definitions that could change that.
+    pub(super) rests_on: Option<Vec<String>>,
 }
 
 pub(super) async fn settle(clients: &Clients, key: &Key, known: Option<Arc<Kind>>) -> Result<Outcome, Error> {
@@ -72,7 +74,8 @@ pub(super) async fn settle(clients: &Clients, key: &Key, known: Option<Arc<Kind>
     if status != blueprint["status"] {
         address.set_status(client, metadata(&blueprint, "uid"), &status).await?;
     }
-    Ok(Outcome { kind: kind.map(Arc::new), is_waiting: [WAITING_FOR_KINDS, REFUSED].contains(&reason) })
+    let rests_on = kind.as_ref().filter(|_| truth == Truth::True).map(Kind::definitions);
+    Ok(Outcome { kind: kind.map(Arc::new), is_waiting: [WAITING_FOR_KINDS, REFUSED].contains(&reason), rests_on })
 }
 
 fn judge(

@@ -55,6 +55,12 @@ impl Kind {
         Address::new(&self.resource, &self.name, key.namespace(), key.name())
     }
 
+    /// The names of its own definition, and of those that its parts may have.
+    pub(super) fn definitions(&self) -> Vec<String> {
+        let parts = self.design.iter().flat_map(|design| &design.resources);
+        parts.chain([&self.resource]).map(Resource::to_string).collect()
+    }
+
     pub(super) fn has_design_of(&self, other: &Self) -> bool {
         self.design.as_ref().map(|it| &it.inputs) == other.design.as_ref().map(|it| &it.inputs)
     }

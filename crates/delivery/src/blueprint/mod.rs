@@ -52,6 +52,8 @@ struct Controller {
     runners: Mutex<HashMap<Key, Runner>>,
     /// Turns in a row that have left a Blueprint unsettled.
     setbacks: Mutex<HashMap<Key, u32>>,
+    /// The definitions that concern each ready Blueprint between its turns. Any may concern the others.
+    rests_on: Mutex<HashMap<Key, Vec<String>>>,
 }
 
 pub(crate) async fn run(context: Context) {
@@ -65,20 +67,28 @@ async fn serve(context: Context, clients: Clients, stop: CancellationToken) {
     let (blueprints, queue) = (BLUEPRINT.cache(&context.caches, &stop), driver.queue().clone());
     blueprints.wake(&queue);
     let definitions = context.caches.metadata(&Resource::of::<CustomResourceDefinition>());
-    let controller =
-        Arc::new(Controller { context, clients, queue, runners: Mutex::default(), setbacks: Mutex::default() });
+    let (runners, setbacks, rests_on) = Default::default();
+    let controller = Arc::new(Controller { context, clients, queue, runners, setbacks, rests_on });
     let alive = Arc::downgrade(&controller);
-    definitions.on_change(move |_, _| {
-        let Some(controller) = alive.upgrade() else { return };
-        blueprints.all().iter().for_each(|blueprint| controller.queue.add(Key::of(blueprint.as_ref())));
+    definitions.on_change(move |before, after| {
+        let (Some(controller), Some(definition)) = (alive.upgrade(), after.or(before)) else { return };
+        let keys = blueprints.all().into_iter().map(|blueprint| Key::of(blueprint.as_ref()));
+        keys.filter(|key| controller.concerns(key, &definition.metadata().name))
+            .for_each(|key| controller.queue.add(key));
     });
     driver.run_async(move |key, _| Arc::clone(&controller).take_turn(key)).await;
 }
 
 impl Controller {
+    fn concerns(&self, key: &Key, definition: &str) -> bool {
+        self.rests_on.lock().get(key).is_none_or(|names| names.iter().any(|name| name == definition))
+    }
+
     async fn take_turn(self: Arc<Self>, key: Key) -> Result<Decision, Error> {
+        self.rests_on.lock().remove(&key);
         let known = self.runners.lock().get(&key).map(Runner::kind);
         let outcome = definition::settle(&self.clients, &key, known).await?;
+        self.rests_on.lock().extend(outcome.rests_on.map(|names| (key.clone(), names)));
         let mut runners = self.runners.lock();
         let former = runners.remove(&key);
         if let Some(kind) = outcome.kind {

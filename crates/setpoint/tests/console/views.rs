@@ -186,3 +186,19 @@ async fn it_finds_what_why_does_while_it_lists_each_kind_once_and_writes_nothing
     }
     assert!(listed.iter().any(|path| path.contains("/pods?")));
 }
+
+#[tokio::test]
+async fn objects_that_came_before_their_kinds_first_status_are_all_counted() {
+    let stage = Stage::new("").await;
+    stage.define_widgets().await;
+    let (mut early, charts) = (stage.console("-A").await, "charts?resource=widgets.example.com");
+    for number in 0..1100 {
+        stage.create_widget(json!({"name": format!("w{number:04}")})).await;
+    }
+    stage.report("w1099", "True", "Done", "").await;
+    let behind = |it: &Value| {
+        it["view"]["behind"]["now"].as_array().into_iter().flatten().filter_map(Value::as_u64).sum::<u64>()
+    };
+    early.shows(charts, |it| behind(it) == 1099).await;
+    stage.console("-A").await.shows(charts, |it| behind(it) == 1099).await;
+}

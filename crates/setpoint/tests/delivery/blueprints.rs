@@ -142,3 +142,20 @@ async fn instances_are_kept_when_a_kind_goes_and_say_so_when_they_cannot_be() {
     cluster.api.send(Method::DELETE, ONE, None).await.unwrap();
     cluster.until_gone(&map_path("note")).await;
 }
+
+#[tokio::test]
+async fn a_ready_blueprint_is_not_woken_by_the_kinds_of_others() {
+    const TURNS: &str = r#"setpoint_controller_reconciles_total{controller="blueprint",result="success"}"#;
+    let cluster = Cluster::start().await;
+    cluster.offer(app()).await;
+    let before = cluster.metric(TURNS).await;
+    for number in 0..20 {
+        let definition = widget_definition().to_string().replace("example.com", &format!("g{number}.example.com"));
+        cluster.api.create(DEFINITIONS, serde_json::from_str(&definition).unwrap()).await;
+        let path = format!("{DEFINITIONS}/widgets.g{number}.example.com");
+        cluster.until(&path, "/status/acceptedNames/kind", "Widget").await;
+    }
+    // Its own definition may still have had news.
+    let turns = cluster.metric(TURNS).await - before;
+    assert!(before > 0.0 && turns < 5.0, "{turns} turns after {before}");
+}
