@@ -260,7 +260,7 @@ async fn with_version(api: &Api, way: &Way) -> Value {
 /// Puts a blank object of every kind straight into the store, since few kinds would pass one as valid.
 async fn store_samples(folder: &TempDir) {
     let mut prefixes = BTreeSet::new();
-    let samples = table::resources().into_iter().filter_map(|resource| {
+    let samples = table::resources().filter_map(|resource| {
         let prefix = resource.key_prefix.filter(|prefix| prefixes.insert(*prefix))?;
         let namespace = if resource.namespaced { "default" } else { "" };
         let metadata = json!({"name": NAME, "namespace": namespace, "uid": prefix});
