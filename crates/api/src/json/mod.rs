@@ -6,6 +6,7 @@ mod scan;
 mod serialize;
 mod write;
 
+use std::borrow::Cow;
 use std::fmt;
 
 pub use read::{DecodeError, Stray, StrayKind, decode, decode_value, decode_within};
@@ -46,6 +47,16 @@ pub fn split_list(json: &[u8]) -> Option<(&str, Vec<&str>)> {
         _ => scanner.value().map(drop),
     })?;
     metadata.zip(items).filter(|_| scanner.peek().is_none())
+}
+
+/// The name and the text of each member of an object. `None` if there is any doubt about it.
+pub fn split_object(json: &[u8]) -> Option<Vec<(Cow<'_, str>, &str)>> {
+    let (mut scanner, mut members) = (Scanner::new(str::from_utf8(json).ok()?), Vec::new());
+    scanner.between(*b"{}", |scanner| {
+        members.push((scanner.key()?, scanner.value()?.0));
+        Some(())
+    })?;
+    scanner.peek().is_none().then_some(members)
 }
 
 fn fill(json: &[u8], blank: &mut dyn Reflect, room: Room, skip: Skip) -> Result<Vec<Stray>, DecodeError> {

@@ -8,6 +8,7 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use setpoint_api::json;
 
 /// Below this, values are compared whole. Each level reads its text again.
 const DEEPEST: usize = 16;
@@ -21,10 +22,10 @@ const LEFT_OUT: &[&[&str]] = &[
     &["metadata", "annotations", "deployment.kubernetes.io/revision"],
 ];
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub(super) struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub(super) type Members<'a> = BTreeMap<Name<'a>, &'a RawValue>;
+pub(super) type Members<'a> = BTreeMap<Name<'a>, &'a str>;
 
 /// A value that is left out was not there.
 #[derive(Debug, Serialize)]
@@ -37,12 +38,25 @@ pub(super) struct Change<'a> {
     pub(super) after: Option<&'a RawValue>,
 }
 
+/// Serde reads each value twice, so it gets only what is too deep for the scanner.
 pub(super) fn members(json: &[u8]) -> Option<Members<'_>> {
-    serde_json::from_slice(json).ok()
+    match json::split_object(json) {
+        Some(members) => Some(members.into_iter().map(|(name, value)| (Name(name), value)).collect()),
+        None => members_by_serde(json),
+    }
+}
+
+fn members_by_serde(json: &[u8]) -> Option<Members<'_>> {
+    let members: BTreeMap<Name, &RawValue> = serde_json::from_slice(json).ok()?;
+    Some(members.into_iter().map(|(name, value)| (name, value.get())).collect())
+}
+
+fn raw(value: &str) -> Option<&RawValue> {
+    serde_json::from_str(value).ok()
 }
 
 pub(super) fn api_version<'a>(object: &Members<'a>) -> Option<&'a RawValue> {
-    object.get(&Name("apiVersion".into())).copied()
+    object.get(&Name("apiVersion".into())).copied().and_then(raw)
 }
 
 /// With `names_keys`, a map that comes or goes is given key by key.
@@ -65,10 +79,11 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn step(&mut self, step: impl FnOnce() -> Value, before: Option<&'a RawValue>, after: Option<&'a RawValue>) {
-        if before.map(RawValue::get) != after.map(RawValue::get) {
+    fn step(&mut self, step: impl FnOnce() -> Value, before: Option<&'a str>, after: Option<&'a str>) {
+        if before != after {
             self.path.push(step());
             if !LEFT_OUT.iter().any(|path| self.path == **path) && self.descend(before, after).is_none() {
+                let [before, after] = [before, after].map(|side| side.and_then(raw));
                 self.changes.push(Change { path: self.path.clone(), before, after });
             }
             self.path.pop();
@@ -76,10 +91,10 @@ impl<'a> Walk<'a> {
     }
 
     /// `None` if they must be compared whole.
-    fn descend(&mut self, before: Option<&'a RawValue>, after: Option<&'a RawValue>) -> Option<()> {
+    fn descend(&mut self, before: Option<&'a str>, after: Option<&'a str>) -> Option<()> {
         let is_map = matches!(&self.path[..], [first, _] if first == "metadata") || self.path == ["data"];
         let absent = (self.names_keys || is_map).then_some("{}");
-        let [before, after] = [before, after].map(|side| side.map(RawValue::get).or(absent));
+        let [before, after] = [before, after].map(|side| side.or(absent));
         match before.zip(after).filter(|_| self.path.len() < DEEPEST)? {
             (before, after) if before.starts_with('{') => {
                 self.objects(&members(before.as_bytes())?, &members(after.as_bytes())?);
@@ -88,7 +103,7 @@ impl<'a> Walk<'a> {
                 let [before, after] = [before, after].map(|list| serde_json::from_str::<Vec<&RawValue>>(list).ok());
                 let (before, after) = before.zip(after).filter(|(before, after)| before.len() == after.len())?;
                 for (position, (before, after)) in before.into_iter().zip(after).enumerate() {
-                    self.step(|| position.into(), Some(before), Some(after));
+                    self.step(|| position.into(), Some(before.get()), Some(after.get()));
                 }
             }
             _ => return None,
@@ -100,7 +115,7 @@ impl<'a> Walk<'a> {
 /// Of all but the metadata and the status, which also change with no note.
 pub(super) fn fingerprint(object: &Members) -> String {
     let content = object.iter().filter(|(name, _)| !["metadata", "status"].contains(&&*name.0));
-    digest(content.flat_map(|(name, value)| [name.0.as_bytes(), value.get().as_bytes()]))
+    digest(content.flat_map(|(name, value)| [name.0.as_bytes(), value.as_bytes()]))
 }
 
 pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
@@ -123,8 +138,26 @@ mod tests {
         })
     }
 
+    #[test]
+    fn an_object_too_deep_for_the_scanner_still_has_members() {
+        let deep = "[".repeat(100) + &"]".repeat(100);
+        let text = format!(r#"{{"spec":{deep}}}"#);
+        assert_eq!(json::split_object(text.as_bytes()), None);
+        assert_eq!(members(text.as_bytes()), Some([(Name("spec".into()), &*deep)].into()));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        // Stored notes hold fingerprints of the members, so both readers must give the same text.
+        #[test]
+        fn the_scanner_finds_the_members_that_serde_finds(value in value(), cut in 0..3_usize, tail in "[ ,}]?") {
+            for text in [format!("{value}{tail}"), format!("{value:#}{tail}")] {
+                let text = &text.as_bytes()[..text.len().saturating_sub(cut)];
+                let scanned = json::split_object(text).and_then(|_| members(text));
+                prop_assert_eq!(scanned, members_by_serde(text));
+            }
+        }
 
         #[test]
         fn the_earlier_values_lead_back_to_the_earlier_object(old in value(), new in value()) {
