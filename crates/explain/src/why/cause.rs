@@ -64,6 +64,7 @@ pub(crate) enum Cause {
     Fight { field: String, writers: Vec<String> },
     Reported { condition: String, message: String },
     NeedsChange { message: String },
+    AtWork { message: String },
 }
 
 pub(crate) struct Words {
@@ -266,6 +267,9 @@ impl Cause {
             }
             Self::NeedsChange { message } => {
                 say!(No, "its controller can go no further": message, "Change what that names; the rest follows by itself.")
+            }
+            Self::AtWork { message } => {
+                say!(Maybe, "its controller is still at work": message, "Wait. If that fails, its Ready condition will say why.")
             }
             Self::Reported { condition, message } => {
                 say!(Maybe, "it reports {condition}": message, "See its Events, and its controller's log.")

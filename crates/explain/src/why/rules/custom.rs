@@ -63,9 +63,13 @@ pub(super) fn judge(world: &World, object: &Untyped) -> Verdict {
 
 pub(super) fn reported(object: &Untyped, condition: &Condition) -> Vec<Finding> {
     let is_instance = object.content.get("status").is_some_and(|status| status["blueprintParts"].is_array());
-    match (is_own(object) || is_instance) && FINAL.contains(&&*condition.reason) {
-        true => Cause::NeedsChange { message: condition.detail() }.since(condition.since),
-        false => condition.reported(),
+    match &*condition.reason {
+        reason if (is_own(object) || is_instance) && FINAL.contains(&reason) => {
+            Cause::NeedsChange { message: condition.detail() }.since(condition.since)
+        }
+        // Not for an instance, which can wait for ever on a `readyWhen` that never holds.
+        "Progressing" if is_own(object) => Cause::AtWork { message: brief(&condition.message) }.since(condition.since),
+        _ => condition.reported(),
     }
 }
 

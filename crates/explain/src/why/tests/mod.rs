@@ -21,10 +21,13 @@ fn discovery() -> Discovery {
         scalable: false,
     };
     let built_in = table::resources().filter(|it| it.api_version != "autoscaling/v1");
-    let widgets =
-        Resource { group: "example.com".into(), version: "v1".into(), plural: "widgets".into(), namespaced: true };
-    let all =
-        built_in.map(|it| kind(it.into(), it.kind, it.verbs)).chain([kind(widgets, "Widget", &["list", "delete"])]);
+    let custom = [["example.com", "v1", "widgets", "Widget"], ["setpoint.dev", "v1alpha1", "modules", "Module"]];
+    let custom = custom.map(|[group, version, plural, name]| {
+        let resource =
+            Resource { group: group.into(), version: version.into(), plural: plural.into(), namespaced: true };
+        kind(resource, name, &["list", "delete"])
+    });
+    let all = built_in.map(|it| kind(it.into(), it.kind, it.verbs)).chain(custom);
     Discovery { resources: all.collect(), stale: Vec::new() }
 }
 

@@ -8,7 +8,7 @@ use super::objects::*;
 type Case = (&'static str, &'static str, &'static str, Vec<Value>);
 
 pub(super) fn cases() -> impl Iterator<Item = Case> {
-    [scheduling(), running(), refused(), rollouts(), services(), deletions(), extensions(), quiet_ones()]
+    [scheduling(), running(), refused(), rollouts(), services(), deletions(), extensions(), own_kinds(), quiet_ones()]
         .into_iter()
         .flatten()
 }
@@ -358,6 +358,22 @@ fn extensions() -> Vec<Case> {
             "CustomResourceDefinition/gadgets.example.com",
             "Reported",
             vec![object("CustomResourceDefinition", "gadgets.example.com", clash)],
+        ),
+    ]
+}
+
+fn own_kinds() -> Vec<Case> {
+    let module = |reason, message| {
+        let status = json!({"conditions": [condition("Ready", "False", reason, message)]});
+        vec![object("Module", "db", json!({"apiVersion": "setpoint.dev/v1alpha1", "status": status}))]
+    };
+    vec![
+        ("a Module that is being applied", "Module/db", "AtWork", module("Progressing", "applying 4f2a91c: 2 to add")),
+        (
+            "a Module that waits for a person",
+            "Module/db",
+            "NeedsChange",
+            module("WaitingForApproval", "4f2a91c is planned: 2 to add; to apply that, set spec.approvedPlan to 7be0"),
         ),
     ]
 }
