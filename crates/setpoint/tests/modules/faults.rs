@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testbed::{Cluster, eventually};
 
-use crate::site::{Site, assert_has, change_spec, message, until_reason, why};
+use crate::site::{SETPOINT, Site, assert_has, change_spec, message, until_reason, why};
 
 /// Its apply goes on until the test lets it end.
 const GATED: &str = r#"
@@ -67,6 +67,38 @@ fn an_apply_outlasts_the_controller_and_a_killed_one_is_taken_up_again() {
     assert!(lock_holder(&cluster).is_string());
     open_the_gate(&cluster, &third);
     cluster.until("modules,jobs,pods", |all| all["items"] == json!([])).unwrap();
+    assert_eq!(lock_holder(&cluster), Value::Null);
+}
+
+#[test]
+#[ignore = "needs root and tofu"]
+fn a_standby_sees_the_leaders_apply_through_and_starts_the_next() {
+    let site = Site::new();
+    site.commit(&[("main.tf", GATED)]);
+    let cluster = site.up_with(&["--controllers=*,-module-controller"]);
+    let candidate = |role, words| {
+        let command = [SETPOINT, "controllers", "--kubeconfig", Cluster::KUBECONFIG, "--controllers=module-controller"];
+        // The Lease is too long to run out during the test.
+        let flags = ["--use-service-account-credentials=true", "--leader-elect-lease-duration=1h"];
+        let mut daemon = site.host.spawn(role, command.into_iter().chain(flags)).unwrap();
+        daemon.says(words).unwrap();
+        daemon
+    };
+    let mut leader = candidate("leader", "controllers are running");
+    let mut standby = candidate("standby", "kube-system/kube-controller-manager, as ");
+    cluster.apply(&site.module("it", "", json!({"variables": {"round": 1}}))).unwrap();
+    let first = at_the_gate(&cluster);
+
+    assert!(leader.stop("TERM").unwrap());
+    standby.says("controllers are running").unwrap();
+    change_spec(&cluster, MODULE, json!({"variables": {"round": 2}}));
+    cluster.until(MODULE, |it| it["status"]["observedGeneration"] == 2).unwrap();
+    assert_eq!(at_the_gate(&cluster), first);
+    assert_has(&why(&cluster, MODULE), "its controller is still at work");
+    open_the_gate(&cluster, &first);
+    cluster.until(MODULE, |it| it["status"]["outputs"]["round"] == 1).unwrap();
+    open_the_gate(&cluster, &at_the_gate(&cluster));
+    assert_eq!(until_reason(&cluster, MODULE, "Applied")["status"]["outputs"]["round"], 2);
     assert_eq!(lock_holder(&cluster), Value::Null);
 }
 

@@ -43,7 +43,11 @@ impl Site {
 
     /// `setpoint up`, once its node is ready. The ServiceAccount `default/tofu` can run Modules.
     pub(crate) fn up(&self) -> Cluster<'_> {
-        let cluster = self.up_again();
+        self.up_with(&[])
+    }
+
+    pub(crate) fn up_with(&self, flags: &[&str]) -> Cluster<'_> {
+        let cluster = Cluster::start(SETPOINT.as_ref(), &self.host, flags).unwrap();
         cluster.kubectl("create serviceaccount tofu").unwrap();
         cluster.kubectl("create rolebinding tofu --clusterrole=setpoint:module --serviceaccount=default:tofu").unwrap();
         cluster.node_is_ready(&self.host.name).unwrap();
