@@ -17,6 +17,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use serde_json::Value;
+use setpoint_reconcile::root_cause;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::spec::Check;
@@ -58,7 +59,7 @@ impl Checker {
         loop {
             let verdict = match timeout(PATIENCE, self.ask()).await.unwrap_or_else(|_| Err("it took too long".into())) {
                 Ok((code, answer)) => judge(&self.check, code, &answer),
-                Err(cause) => Verdict::Unknown(format!("cannot ask Prometheus: {}", innermost(&*cause))),
+                Err(cause) => Verdict::Unknown(format!("cannot ask Prometheus: {}", root_cause(&*cause))),
             };
             holds_since = (verdict == Verdict::Holding).then(|| holds_since.unwrap_or_else(Instant::now));
             let left = holds_since.map(|since| lasting.saturating_sub(since.elapsed()));
@@ -107,10 +108,6 @@ fn trust(url: &str, secret: &Data) -> Result<ClientConfig, Cause> {
         Some(pem) => _ = roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten()),
     }
     Ok(tls.with_root_certificates(roots).with_no_client_auth())
-}
-
-fn innermost<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::error::Error {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
 }
 
 /// Of an answer that is not Prometheus' own, nothing is repeated.

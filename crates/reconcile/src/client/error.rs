@@ -95,7 +95,7 @@ impl Error {
 }
 
 /// The outer layers of a transport's error say little more than "client error".
-pub(super) fn root_cause<'a>(mut error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::error::Error {
+pub fn root_cause<'a>(mut error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::error::Error {
     while let Some(source) = error.source() {
         error = source;
     }

@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub use connect::{ConnectError, Connection};
 pub use discovery::{Discovered, Discovery};
 pub use doors::{Door, Readiness, SHARED_NAME};
-pub use error::Error;
+pub use error::{Error, root_cause};
 pub use follow::{Follower, News};
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
