@@ -2,12 +2,13 @@
 
 use super::check::Verdict;
 use super::dependencies::Obstacle;
-use super::keeper::Contact;
+use super::keeper::{Contact, Standing, Swept};
 use super::poller::Stock;
 use super::release::ReleaseId;
 use super::rollout::{Member, WaveView};
 use super::spec::Spec;
 use super::status::{ClusterStatus, Drift, MOST_LISTED, Place, Record, Status};
+use crate::address::Address;
 use crate::condition::{Truth, brief, listed};
 
 /// The reasons of `Ready`. Of several, the first is given.
@@ -134,10 +135,10 @@ pub(super) fn summarize(
         }
     };
     let here = waves.iter().flat_map(|wave| &wave.members).filter(|member| member.name.is_empty());
-    let unhealthy = here.flat_map(|it| &it.report.standing).flat_map(|standing| &standing.unhealthy.first);
-    let awaited = unhealthy.filter(|_| matches!(finding.0, Reason::Progressing | Reason::Unhealthy));
+    let awaited = here.flat_map(|it| &it.report.standing).flat_map(Standing::awaited);
+    let awaited = awaited.filter(|_| matches!(finding.0, Reason::Progressing | Reason::Unhealthy));
     (status.clusters, status.drift) = (clusters, drift);
-    status.waiting_for = awaited.map(|(address, _)| address.reference()).collect();
+    status.waiting_for = awaited.map(Address::reference).collect();
     note_revisions(status, stock, waves);
     finding
 }
@@ -216,7 +217,8 @@ fn of_member(
         (Some((_, Verdict::Unknown(words))), _) if !has_passed => Finding(Reason::CheckUnanswered, words.clone()),
         (Some(_), _) if !has_passed => progress("the check has yet to hold"),
         _ if !has_passed => Finding(Reason::WaitingForWave, format!("{current} is healthy, and waits for its wave")),
-        (_, Some(Err(faults))) => Finding(Reason::PruneFailed, format!("cannot prune: {faults}")),
+        (_, Some(Swept::Failed(faults))) => Finding(Reason::PruneFailed, format!("cannot prune: {faults}")),
+        (_, Some(Swept::Awaits(address))) => progress(&format!("the rest is pruned once {address} has gone")),
         (_, None) if spec.prune => progress("what has left Git is being pruned"),
         _ => Finding(Reason::Synced, String::new()),
     }

@@ -41,6 +41,11 @@ impl Discovered {
 }
 
 impl Discovery {
+    /// Whether the server of `group` is down, so that it may have more kinds than are listed.
+    pub fn is_stale(&self, group: &str) -> bool {
+        self.stale.iter().any(|stale| stale.split('/').next() == Some(group))
+    }
+
     /// The resource that serves objects of this `apiVersion` and `kind`.
     pub fn find(&self, api_version: &str, kind: &str) -> Option<&Discovered> {
         self.resources.iter().find(|found| found.kind == kind && found.resource.api_version() == api_version)

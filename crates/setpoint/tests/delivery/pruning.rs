@@ -110,3 +110,22 @@ async fn a_namespace_that_has_gone_with_its_rights_does_not_stop_pruning() {
     hub.reaches(&first).await;
     assert_eq!(hub.api.status(&map_path("flags")).await, Some(200));
 }
+
+#[tokio::test]
+async fn what_a_custom_object_may_need_outlasts_it() {
+    let (hub, one) = (Hub::start("cluster-admin").await, format!("{WIDGETS}/one"));
+    let files = [("a", widget_definition()), ("b", widget(json!({}))), ("c", map("key", "")), ("d", map("stays", ""))];
+    let first = hub.commit(files);
+    hub.sync("shop", json!({})).await;
+    hub.reaches(&first).await;
+    hub.api.merge(&one, json!({"metadata": {"finalizers": ["shop.example/slow"]}})).await;
+    // With nothing else to prune, nothing waits.
+    hub.reaches(&hub.commit([("b", Value::Null)])).await;
+    let last = hub.commit([("a", Value::Null), ("c", Value::Null)]);
+    hub.says(SHOP, "Progressing", &["once Widget default/one has gone"]).await;
+    assert!(hub.why("sync/shop").await.contains("shop.example/slow"));
+    assert_eq!(hub.api.status(&map_path("key")).await, Some(200));
+    hub.api.merge(&one, json!({"metadata": {"finalizers": null}})).await;
+    hub.reaches(&last).await;
+    assert_eq!(hub.api.status(&map_path("key")).await, Some(404));
+}

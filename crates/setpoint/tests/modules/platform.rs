@@ -29,10 +29,11 @@ fn a_sync_delivers_a_tenant_and_takes_it_away_again() {
     assert_eq!(cluster.get("--namespace=tenant-acme quota/tenant").unwrap()["status"]["hard"]["pods"], "10");
 
     // The Module holds its namespace until a destroy has succeeded, which needs the rights that go after it.
-    site.git.commit(&[("cluster/tenants.yaml", None)]);
+    let gone = ["cluster/blueprint.yaml", "cluster/rights.yaml", "cluster/tenants.yaml"].map(|name| (name, None));
+    site.git.commit(&[&gone[..], &[("cluster/none.yaml", Some(""))]].concat());
     cluster
-        .kubectl(r#"patch --namespace=platform sync/platform --type=merge --patch={"spec":{"interval":"1s"}}"#)
+        .kubectl(r#"patch --namespace=platform sync/platform --type=merge --patch={"spec":{"interval":"1s","allowEmpty":true}}"#)
         .unwrap();
-    cluster.until("tenants", |list| list["items"].as_array().unwrap().is_empty()).unwrap();
+    cluster.until("blueprints", |list| list["items"].as_array().unwrap().is_empty()).unwrap();
     assert_eq!(cluster.kubectl("get namespace tenant-acme --ignore-not-found").unwrap().trim(), "");
 }

@@ -9,11 +9,11 @@ use setpoint_manifest::Stage;
 use setpoint_reconcile::{Discovery, Key, News, Resource};
 use tokio::time::Instant;
 
-use super::super::release::{Release, Scope};
+use super::super::release::Release;
 use super::link::{Link, Lost, answered};
 use super::tracked::Tracked;
 use super::watches::{Heard, POLL, Watches};
-use super::{Current, Order, Standing, prune, together, vet};
+use super::{Current, Order, Standing, Swept, prune, together, vet};
 use crate::address::metadata;
 use crate::spec::DriftPolicy;
 use crate::task::Backoff;
@@ -38,8 +38,8 @@ pub(super) struct Held {
     watches: Option<Watches>,
     /// Why each watch that has failed did so.
     blind: BTreeMap<usize, String>,
-    swept: Option<Result<BTreeSet<Scope>, String>>,
-    sweep_failures: u32,
+    swept: Option<Swept>,
+    sweep_tries: u32,
     sweep_retry: Option<Instant>,
 }
 
@@ -64,7 +64,7 @@ impl Held {
             watches: None,
             blind: BTreeMap::new(),
             swept: None,
-            sweep_failures: 0,
+            sweep_tries: 0,
             sweep_retry: None,
         }
     }
@@ -123,14 +123,13 @@ impl Held {
             return Ok(());
         };
         if self.swept.is_none() || self.sweep_retry.take_if(|due| *due <= Instant::now()).is_some() {
-            self.swept = Some(match prune::sweep(link, &self.release, scopes).await {
-                Ok(left) => Ok(left),
-                Err(setback) => {
-                    self.sweep_failures += 1;
-                    self.sweep_retry = Some(AFTER_SWEEP.due(self.sweep_failures));
-                    Err(setback.into_refusal()?)
-                }
-            });
+            let swept = prune::sweep(link, &self.release, scopes).await;
+            let swept = swept.or_else(|setback| setback.into_refusal().map(Swept::Failed))?;
+            if !matches!(swept, Swept::Done(_)) {
+                self.sweep_tries += 1;
+                self.sweep_retry = Some(AFTER_SWEEP.due(self.sweep_tries));
+            }
+            self.swept = Some(swept);
         }
         Ok(())
     }

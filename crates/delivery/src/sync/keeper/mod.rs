@@ -23,6 +23,7 @@ pub(super) use link::Way;
 use link::{Link, Lost};
 pub(super) use marks::{Marks, Rivals};
 use parking_lot::Mutex;
+pub(super) use prune::Swept;
 use setpoint_api::MicroTime;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -95,8 +96,7 @@ pub(super) struct Standing {
     pub(super) drifted_objects: usize,
     /// Why some objects are polled.
     pub(super) blindness: Option<String>,
-    /// After pruning: where objects of the Sync remain that the release lacks.
-    pub(super) swept: Option<Result<BTreeSet<Scope>, String>>,
+    pub(super) swept: Option<Swept>,
 }
 
 /// The first of a number of things.
@@ -220,6 +220,12 @@ impl Keeper {
 }
 
 impl Standing {
+    /// The first objects that are yet to become healthy, or to go.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &Address> {
+        let going = if let Some(Swept::Awaits(address)) = &self.swept { Some(address) } else { None };
+        self.unhealthy.first.iter().map(|(address, _)| address).chain(going)
+    }
+
     pub(super) fn is_healthy(&self) -> bool {
         self.errors.total == 0 && self.unhealthy.total == 0
     }

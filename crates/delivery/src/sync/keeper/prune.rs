@@ -29,17 +29,29 @@ struct Leftover {
     metadata: ObjectMeta,
 }
 
-/// Returns the scopes in which such objects stay.
-pub(super) async fn sweep(
-    link: &Link,
-    release: &Release,
-    scopes: &BTreeSet<Scope>,
-) -> Result<BTreeSet<Scope>, Setback> {
+/// How far pruning has come.
+#[derive(Clone, Debug, PartialEq)]
+pub(in super::super) enum Swept {
+    /// With the scopes in which objects of the Sync remain that the release lacks.
+    Done(BTreeSet<Scope>),
+    /// The rest stays until this has gone.
+    Awaits(Address),
+    Failed(String),
+}
+
+impl Leftover {
+    /// The controller of a custom object may need any of the others to clean up after it: its pod, or its rights.
+    fn is_awaited(&self) -> bool {
+        let resource = &self.address.resource;
+        resource.built_in().is_none() && Stage::of(resource) == Stage::Ordinary
+    }
+}
+
+pub(super) async fn sweep(link: &Link, release: &Release, scopes: &BTreeSet<Scope>) -> Result<Swept, Setback> {
     let discovery = link.discover().await?;
     let (mut leftovers, mut left, mut faults) = (Vec::new(), BTreeSet::new(), Vec::new());
     for scope in scopes {
-        // A group whose server is down may have more kinds than are listed.
-        if discovery.stale.iter().any(|stale| stale.split('/').next() == Some(&scope.group)) {
+        if discovery.is_stale(&scope.group) {
             left.insert(scope.clone());
         }
         match find(link, release, scope, &discovery).await {
@@ -53,27 +65,55 @@ pub(super) async fn sweep(
             Err(error) => faults.push(answered(error)?.to_string()),
         }
     }
-    leftovers.sort_by_key(|it| (Reverse(Stage::of(&it.address.resource)), it.address.clone()));
+    leftovers.sort_by_key(|it| (Reverse(Stage::of(&it.address.resource)), !it.is_awaited(), it.address.clone()));
     leftovers.dedup_by(|one, other| one.address == other.address);
-    let mut pruned = Vec::new();
-    for Leftover { scope, address, metadata } in leftovers {
+    let (mut pruned, mut going, mut awaited) = (Vec::new(), Vec::new(), None);
+    for leftover in leftovers {
+        let (is_awaited, Leftover { scope, address, metadata }) = (leftover.is_awaited(), leftover);
+        if metadata.is_deleting() {
+            going.extend(is_awaited.then_some(address));
+            left.extend(is_awaited.then_some(scope));
+            continue;
+        }
         if KEEP.iter().any(|(name, value)| metadata.annotations.get(name).is_some_and(|its| its == value)) {
             left.insert(scope);
-        } else if let Some(reason) = holds_others(link, &address, &discovery).await? {
+            continue;
+        }
+        if !is_awaited && let Some(lingering) = first_present(link, std::mem::take(&mut going)).await? {
+            awaited = Some(lingering);
+            break;
+        }
+        if let Some(reason) = holds_others(link, &address, &discovery).await? {
             link.events
                 .warning("NotPruned", format!("{address} has left Git, and stays{}: {reason}", link.whereabouts()));
             left.insert(scope);
+            continue;
+        }
+        going.extend(is_awaited.then(|| address.clone()));
+        if let Err(error) = address.delete(&link.client, &metadata.uid).await {
+            faults.push(format!("{address}: {}", answered(error)?));
         } else {
-            match address.delete(&link.client, &metadata.uid).await {
-                Ok(()) => pruned.push(address),
-                Err(error) => faults.push(format!("{address}: {}", answered(error)?)),
-            }
+            // A later commit may remove what it still needs.
+            left.extend((is_awaited && !metadata.finalizers.is_empty()).then_some(scope));
+            pruned.push(address);
         }
     }
     if !pruned.is_empty() {
         link.events.normal("Pruned", format!("Deleted {}{}", listed(&pruned, pruned.len()), link.whereabouts()));
     }
-    if faults.is_empty() { Ok(left) } else { Err(Setback::Refused(listed(&faults, faults.len()))) }
+    if !faults.is_empty() {
+        return Err(Setback::Refused(listed(&faults, faults.len())));
+    }
+    Ok(awaited.map_or(Swept::Done(left), Swept::Awaits))
+}
+
+async fn first_present(link: &Link, addresses: Vec<Address>) -> Result<Option<Address>, Error> {
+    for address in addresses {
+        if link.client.get_metadata(&address.resource, &address.key).await?.is_some() {
+            return Ok(Some(address));
+        }
+    }
+    Ok(None)
 }
 
 async fn find(link: &Link, release: &Release, scope: &Scope, discovery: &Discovery) -> Result<Vec<Leftover>, Error> {
@@ -86,7 +126,7 @@ async fn find(link: &Link, release: &Release, scope: &Scope, discovery: &Discove
     };
     let leftovers = objects.into_iter().map(|object| object.metadata).filter_map(|metadata| {
         let address = Address::new(resource, kind, &metadata.namespace, &metadata.name);
-        let has_left = !release.has(group, kind, &address.key) && !metadata.is_deleting();
+        let has_left = !release.has(group, kind, &address.key);
         (has_left && link.marks.has_created_listed(&address, &metadata)).then(|| Leftover {
             scope: scope.clone(),
             address,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use setpoint_api::MicroTime;
 
 use super::check::Verdict;
-use super::keeper::{Contact, Report};
+use super::keeper::{Contact, Report, Swept};
 use super::release::{MOST_SCOPES, Release, ReleaseId};
 use super::status::{Failure, Place, Record};
 use crate::condition::listed;
@@ -238,7 +238,10 @@ fn conclude(record: &mut Record, situation: &Situation) {
             && record.places.values().all(|place| place.has_passed(release) && place.next.is_none())
     });
     if let Some(release) = everywhere {
-        let swept = situation.members().map(|it| it.report.standing.as_ref()?.swept.as_ref()?.as_ref().ok());
+        let swept = situation.members().map(|it| match it.report.standing.as_ref()?.swept.as_ref()? {
+            Swept::Done(left) => Some(left),
+            Swept::Awaits(_) | Swept::Failed(_) => None,
+        });
         if let Some(left) = swept.collect::<Option<Vec<_>>>().filter(|_| situation.prunes) {
             record.scopes = left.into_iter().flatten().cloned().collect();
             record.admit(&release);
