@@ -67,6 +67,7 @@ spec:
                   message: must be a duration of at least 1s, such as 30s or 1h
               serviceAccountName:
                 <<: *name
+                pattern: '^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'
                 description: The ServiceAccount in this namespace that reads the Secrets, keeps the state and runs tofu.
               image:
                 description: An image with tofu, a shell and the usual tools.

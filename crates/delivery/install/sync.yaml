@@ -79,6 +79,7 @@ spec:
                   message: must be a duration of at least 100ms, such as 30s or 1h
               serviceAccountName:
                 <<: *name
+                pattern: '^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$'
                 description: The ServiceAccount in this namespace that reads the Secrets and, in this cluster, applies.
               targetNamespace:
                 description: Where objects go that name no namespace. The default is the Sync's own.

@@ -280,3 +280,16 @@ async fn a_sync_may_be_in_its_own_folder_and_a_secrets_values_are_never_told() {
     hub.commit([("secret", secret)]);
     hub.says(SHOP, "DryRunFailed", &[".dockerconfigjson", "withheld"]).await;
 }
+
+#[tokio::test]
+async fn an_account_that_no_header_could_name_is_refused() {
+    let hub = Hub::start("edit").await;
+    let spec = json!({"source": {"url": "https://git.example/a.git"}, "serviceAccountName": "é\n"});
+    for (kind, plural) in [("Sync", "syncs"), ("Module", "modules")] {
+        let object =
+            json!({"apiVersion": "setpoint.dev/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        let path = format!("/apis/setpoint.dev/v1alpha1/namespaces/default/{plural}?dryRun=All");
+        let refusal = hub.api.send(setpoint_reconcile::Method::POST, &path, Some(&object)).await.unwrap_err();
+        assert!(refusal.to_string().contains("spec.serviceAccountName"), "{refusal}");
+    }
+}
