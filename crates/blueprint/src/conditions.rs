@@ -67,7 +67,7 @@ impl Conditions {
         for expression in expressions {
             let Err(failure) = conditions.add(expression, renderer) else { continue };
             conditions.is_partial = true;
-            if !matches!(failure, Failure::Pending(_)) {
+            if failure.is_fault() {
                 conditions.error.get_or_insert(failure.to_string());
             }
         }

@@ -20,6 +20,8 @@ pub enum Want {
     Blocked,
     /// An expression reads a field that is not there yet.
     Pending(String),
+    /// An expression reads a field that the instance lacks, so waiting will not help.
+    Unset(String),
     /// An expression failed otherwise, or its result cannot be used.
     Invalid(String),
     /// Objects to apply. Each has a name, and a namespace just if its kind is namespaced.
@@ -49,6 +51,15 @@ pub enum Readiness {
     Waiting(String),
     /// A `readyWhen` failed, or there are too many objects.
     Invalid(String),
+}
+
+/// What a Blueprint's status expressions give.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    /// Those that have a value so far.
+    pub fields: Map<String, Json>,
+    /// The first expression that failed, other than for a field that is not there yet.
+    pub error: Option<String>,
 }
 
 /// One pass over an instance. Each node in turn is asked what it [wants](Self::want), and is then
@@ -85,6 +96,7 @@ impl<'a> Evaluation<'a> {
         let wanted = self.work_out(node).and_then(|want| self.claim(node, &want).map(|()| want));
         let want = wanted.unwrap_or_else(|failure| match failure {
             Failure::Pending(message) => Want::Pending(message),
+            Failure::Unset(message) => Want::Unset(message),
             Failure::Invalid(message) => Want::Invalid(message),
             Failure::TooLarge => Want::Invalid(format!("resources[{}]: {failure}", self.graph.nodes()[node].id)),
         });
@@ -101,7 +113,7 @@ impl<'a> Evaluation<'a> {
         }
         let (ready, unready): (Vec<_>, Vec<_>) = node.needs.iter().partition(|need| progress[**need].is_ready);
         let bindings = bind(self.graph, self.instance, progress, ready);
-        let mut renderer = Renderer { bindings, allowance: &mut self.allowance, is_partial: false };
+        let mut renderer = Renderer::new(bindings, &mut self.allowance);
         // One false condition settles it, so that what is switched off goes even while its dependencies are unwell.
         let mut undecided = Ok(());
         for condition in &node.include_when {
@@ -163,7 +175,7 @@ impl<'a> Evaluation<'a> {
 
     fn readiness(&mut self, node: &Node, objects: &[Json]) -> Readiness {
         let bindings = bind(self.graph, self.instance, &[], []);
-        let mut renderer = Renderer { bindings, allowance: &mut self.allowance, is_partial: false };
+        let mut renderer = Renderer::new(bindings, &mut self.allowance);
         let (own, shape) = node.shape.element().map_or((node.id.as_str(), &node.shape), |item| ("each", item));
         for object in objects {
             let which = if node.is_collection { format!(", in {:.253}", place_of(object).1) } else { String::new() };
@@ -174,7 +186,7 @@ impl<'a> Evaluation<'a> {
                     Ok(false) => {
                         Readiness::Waiting(format!("{}: {} is false{which}", condition.path, condition.excerpt))
                     }
-                    Err(Failure::Pending(message)) => Readiness::Waiting(message + &which),
+                    Err(Failure::Pending(message) | Failure::Unset(message)) => Readiness::Waiting(message + &which),
                     Err(failure) => Readiness::Invalid(format!("{failure}{which}")),
                 };
             }
@@ -182,14 +194,16 @@ impl<'a> Evaluation<'a> {
         Readiness::Ready
     }
 
-    /// Those fields of the status that have a value so far. They read what was observed, ready or not.
-    pub fn status(&self) -> Map<String, Json> {
+    /// The Blueprint's own fields of the status. They read what was observed, ready or not.
+    pub fn status(&self) -> Status {
         let bindings = bind(self.graph, self.instance, &self.progress, 0..self.progress.len());
-        let mut renderer = Renderer { bindings, allowance: &mut Allowance::new(MAX_STATUS_BYTES), is_partial: true };
-        match renderer.render(&self.graph.status) {
-            Ok(Some(Json::Object(fields))) => fields,
-            _ => Map::new(),
-        }
+        let (json, fault) =
+            Renderer::new(bindings, &mut Allowance::new(MAX_STATUS_BYTES)).render_partly(&self.graph.status);
+        let error = fault.map(|fault| match fault {
+            Failure::TooLarge => "schema.status: it is larger than the limit".into(),
+            other => other.to_string(),
+        });
+        Status { fields: if let Some(Json::Object(fields)) = json { fields } else { Map::new() }, error }
     }
 
     /// The Blueprint's own conditions, if it declares any. They may read `ready`, the controller's verdict.
@@ -199,7 +213,8 @@ impl<'a> Evaluation<'a> {
         }
         let instance = conditions::with_built_in(self.instance, ready);
         let bindings = bind(self.graph, &instance, &self.progress, 0..self.progress.len());
-        let mut renderer = Renderer { bindings, allowance: &mut Allowance::new(MAX_STATUS_BYTES), is_partial: false };
+        let mut allowance = Allowance::new(MAX_STATUS_BYTES);
+        let mut renderer = Renderer::new(bindings, &mut allowance);
         Some(Conditions::of(&self.graph.conditions, &mut renderer))
     }
 }

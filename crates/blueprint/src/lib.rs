@@ -28,7 +28,7 @@ mod text;
 
 pub use conditions::Conditions;
 pub use draft::Draft;
-pub use evaluation::{Evaluation, Readiness, Want};
+pub use evaluation::{Evaluation, Readiness, Status, Want};
 pub use graph::{Graph, Node, Served};
 pub use limits::MAX_COLLECTION;
 pub use problem::Problem;

@@ -11,10 +11,20 @@ pub(crate) enum Failure {
     /// There may be one later.
     #[error("{0}")]
     Pending(String),
+    /// There is none until the instance is changed.
+    #[error("{0}")]
+    Unset(String),
     #[error("{0}")]
     Invalid(String),
     #[error("the objects of this instance are larger than the limit")]
     TooLarge,
+}
+
+impl Failure {
+    /// Whether it is more than a value that is not there.
+    pub(crate) fn is_fault(&self) -> bool {
+        matches!(self, Self::Invalid(_) | Self::TooLarge)
+    }
 }
 
 impl Expression {
@@ -23,7 +33,11 @@ impl Expression {
     }
 
     fn pending(&self, what: &str) -> Failure {
-        Failure::Pending(format!("{}: {} waits for {what}", self.path, self.excerpt))
+        let Self { path, excerpt, program } = self;
+        if program.reads("schema") && program.variables().all(|name| name == "schema") {
+            return Failure::Unset(format!("{path}: {excerpt} needs {what}, which this instance does not have"));
+        }
+        Failure::Pending(format!("{path}: {excerpt} waits for {what}"))
     }
 
     fn failed(&self, error: &EvalError) -> Failure {
@@ -53,13 +67,25 @@ impl Allowance {
 }
 
 pub(crate) struct Renderer<'a, 'b> {
-    pub(crate) bindings: Bindings<'a>,
-    pub(crate) allowance: &'b mut Allowance,
+    bindings: Bindings<'a>,
+    allowance: &'b mut Allowance,
     /// Whether a part that has no value is left out, instead of failing the whole.
-    pub(crate) is_partial: bool,
+    is_partial: bool,
+    /// The first for which a part was left out.
+    fault: Option<Failure>,
 }
 
-impl<'a> Renderer<'a, '_> {
+impl<'a, 'b> Renderer<'a, 'b> {
+    pub(crate) fn new(bindings: Bindings<'a>, allowance: &'b mut Allowance) -> Self {
+        Self { bindings, allowance, is_partial: false, fault: None }
+    }
+
+    /// As much of `template` as has a value, and the first fault in the rest.
+    pub(crate) fn render_partly(mut self, template: &'a Template) -> (Option<Json>, Option<Failure>) {
+        self.is_partial = true;
+        (self.render(template).unwrap_or_default(), self.fault)
+    }
+
     pub(crate) fn bind(&mut self, name: &'a str, value: Value<'a>) {
         self.bindings.set(name, value);
     }
@@ -91,7 +117,14 @@ impl<'a> Renderer<'a, '_> {
             }
             Template::Object(fields) => self.object(fields),
         };
-        if self.is_partial { Ok(rendered.unwrap_or_default().filter(|json| !json.is_null())) } else { rendered }
+        match rendered {
+            _ if !self.is_partial => rendered,
+            Ok(json) => Ok(json.filter(|json| !json.is_null())),
+            Err(failure) => {
+                self.fault = self.fault.take().or(failure.is_fault().then_some(failure));
+                Ok(None)
+            }
+        }
     }
 
     fn unless_bare(&self, is_empty: bool, json: Json) -> Option<Json> {

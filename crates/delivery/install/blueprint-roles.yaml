@@ -8,6 +8,15 @@ rules:
 # For the role that covers each new kind.
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [create, delete, escalate, get, patch]}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [blueprint-instances], verbs: [impersonate]}
+# To find why a part is not ready, it reads these, and what instances may.
+- {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [get, list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list]}
+- {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [get, list]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
+- {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, list]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -34,3 +43,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "setpoint:blueprint-instances"}
 subjects:
 - {kind: ServiceAccount, namespace: kube-system, name: blueprint-instances}
+- {kind: ServiceAccount, namespace: kube-system, name: blueprint-controller}

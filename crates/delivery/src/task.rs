@@ -85,6 +85,26 @@ impl Corrections {
     }
 }
 
+/// Spaces out turns that do not stop coming. It holds the time by which all that were taken are paid for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pace(Option<Instant>);
+
+impl Pace {
+    const BURST: u32 = 100;
+    const STEP: Duration = Duration::from_millis(250);
+
+    /// Takes a turn, or gives the time at which there is one.
+    pub(crate) fn take(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        let paid = self.0.unwrap_or(now).max(now) + Self::STEP;
+        let wait = (paid - now).saturating_sub(Self::STEP * Self::BURST);
+        if wait.is_zero() {
+            self.0 = Some(paid);
+        }
+        (!wait.is_zero()).then(|| now + wait)
+    }
+}
+
 /// For ever, if there is no such time.
 pub(crate) async fn sleep_until(time: Option<Instant>) {
     match time {
@@ -96,6 +116,18 @@ pub(crate) async fn sleep_until(time: Option<Instant>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn turns_are_spaced_out_after_a_burst() {
+        let mut pace = Pace::default();
+        for _ in 0..2 {
+            assert!((0..Pace::BURST).all(|_| pace.take().is_none()));
+            assert_eq!([pace.take(), pace.take()], [Some(Instant::now() + Pace::STEP); 2]);
+            tokio::time::advance(Pace::STEP).await;
+            assert_eq!([pace.take(), pace.take()], [None, Some(Instant::now() + Pace::STEP)]);
+            tokio::time::advance(Duration::from_secs(3600)).await;
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_fight_is_slowed_until_it_has_been_quiet() {

@@ -214,7 +214,7 @@ fn a_spec_with_any_value_replaced_is_refused_or_evaluated() {
                 evaluation.observe(node, objects);
             }
         }
-        assert!(evaluation.status().values().all(|value| !value.is_null()), "{spec}");
+        assert!(evaluation.status().fields.values().all(|value| !value.is_null()), "{spec}");
     }
     assert!(compiled > 50, "{compiled}");
 }

@@ -59,6 +59,15 @@ fn what_refers_to_a_resource_waits_until_it_is_ready() {
 }
 
 #[test]
+fn a_field_that_the_instance_lacks_is_not_waited_for() {
+    let (graph, instance) =
+        (graph("spec: {tag: string}", &config("a", "x: '${schema.spec.tag}'", "")), instance(json!({})));
+    let words =
+        "resources[a].template.data.x: ${schema.spec.tag} needs the field tag, which this instance does not have";
+    assert_eq!(graph.evaluate(&instance).want(0), Want::Unset(words.into()));
+}
+
+#[test]
 fn exclusion_spreads_and_does_not_wait_for_dependencies() {
     let resources = [
         DATABASE.into(),
@@ -169,7 +178,7 @@ fn selected_objects_are_sorted_and_limited() {
         (graph("status: {names: '${all.map(it, it.metadata.name)}'}", resources), instance(json!({})));
     let (mut evaluation, pod) = (graph.evaluate(&instance), |name| json!({"metadata": {"name": name}}));
     assert_eq!(evaluation.observe(0, vec![pod("b"), pod("a")]), Readiness::Ready);
-    assert_eq!(evaluation.status()["names"], json!(["a", "b"]));
+    assert_eq!(evaluation.status().fields["names"], json!(["a", "b"]));
     assert!(matches!(evaluation.observe(0, vec![pod("a"); 1001]), Readiness::Invalid(_)));
 }
 

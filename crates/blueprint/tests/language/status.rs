@@ -37,11 +37,21 @@ more:
 fn a_status_has_what_can_be_known_so_far() {
     let (graph, instance) = (graph(STATUS, DATABASE), instance(json!({})));
     let mut evaluation = graph.evaluate(&instance);
-    assert_eq!(Value::from(evaluation.status()), json!({"more": {"protocol": "TCP"}}));
+    assert_eq!(Value::from(evaluation.status().fields), json!({"more": {"protocol": "TCP"}}));
     let since = "2030-01-02T03:04:05Z";
     evaluation.observe(0, vec![json!({"spec": {"size": 3}, "status": {"hosts": ["a"], "since": since}})]);
     let expected = json!({"size": 3, "url": "sql://a", "since": since, "hosts": ["a"], "more": {"protocol": "TCP"}});
-    assert_eq!(Value::from(evaluation.status()), expected);
+    assert_eq!(Value::from(evaluation.status().fields), expected);
+}
+
+#[test]
+fn a_status_expression_that_fails_is_named_and_spares_the_others() {
+    let status = "status: {share: '${10 / schema.spec.of}', tag: '${schema.spec.tag}', of: '${schema.spec.of}'}";
+    let graph = graph(&format!("spec: {{of: integer, tag: string}}, {status}"), DATABASE);
+    let status = |of: i32| graph.evaluate(&instance(json!({"of": of}))).status();
+    assert_eq!((Value::from(status(2).fields), status(2).error), (json!({"share": 5, "of": 2}), None));
+    assert_eq!(Value::from(status(0).fields), json!({"of": 0}));
+    assert_eq!(status(0).error.unwrap(), "schema.status.share: ${10 / schema.spec.of}: division by zero");
 }
 
 #[test]

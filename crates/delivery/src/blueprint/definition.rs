@@ -127,10 +127,15 @@ async fn define(
             );
         }
     }
-    // The role first, so that no instance is ever there before the right to it.
-    for (address, body) in [(role_address(name), role_of(name, &Kind::of(&body, None).resource)), (address, body)] {
-        match address.apply(client, MANAGER, &body, Mode::Real).await {
-            Ok(applied) if address.kind == "CustomResourceDefinition" => *stored = Some(applied),
+    // The role comes first, so that no instance is ever there before the right to it. A new definition has a dry run
+    // before that, or a refused one could leave a right to a kind of Kubernetes' own.
+    let role = (role_address(name), role_of(name, &Kind::of(&body, None).resource));
+    let trial = stored.is_none().then_some((&address, &body, Mode::DryRun));
+    for (address, body, mode) in
+        trial.into_iter().chain([(&role.0, &role.1, Mode::Real), (&address, &body, Mode::Real)])
+    {
+        match address.apply(client, MANAGER, body, mode).await {
+            Ok(applied) if address.kind == "CustomResourceDefinition" && mode == Mode::Real => *stored = Some(applied),
             Ok(_) => {}
             Err(error) if error.status().is_some() => return refuse(REFUSED, error.to_string()),
             Err(error) => return Err(error),

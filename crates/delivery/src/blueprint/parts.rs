@@ -25,7 +25,7 @@ pub(super) struct Part {
     /// Of its resource in the Blueprint.
     pub(super) id: String,
     api_version: String,
-    kind: String,
+    pub(super) kind: String,
     resource: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     namespace: String,
@@ -164,7 +164,7 @@ pub(super) async fn keep(
 /// Whether the garbage collector has taken the owner reference from the first part that had one.
 pub(super) async fn are_orphaned(client: &Client, whole: &Whole<'_>, parts: &[Part]) -> Result<bool, Error> {
     for part in parts.iter().filter(|part| whole.can_own(&part.address())) {
-        if let Some(live) = part.address().get(client).await?.filter(|live| metadata(live, "uid") == part.uid) {
+        if let Some(live) = find(client, &part.address()).await?.filter(|live| metadata(live, "uid") == part.uid) {
             return Ok(!whole.owns(&live));
         }
     }
@@ -177,11 +177,25 @@ pub(super) async fn remove(client: &Client, whole: &Whole<'_>, part: &Part) -> R
     // An orphaning deletion takes the owner reference away.
     let is_ours =
         |live: &Value| whole.has_made(live, Some(&part.uid)) && (whole.owns(live) || !whole.can_own(&address));
-    let Some(live) = address.get(client).await?.filter(is_ours) else { return Ok(false) };
+    let Some(live) = find(client, &address).await?.filter(is_ours) else { return Ok(false) };
     let uid = metadata(&live, "uid");
     if metadata(&live, "deletionTimestamp").is_empty() {
         address.delete(client, uid).await?;
         return Ok(address.get(client).await?.is_some_and(|after| metadata(&after, "uid") == uid));
     }
     Ok(true)
+}
+
+/// An operator that is removed takes the rights to its kinds along, and a server refuses before it looks for the kind.
+async fn find(client: &Client, address: &Address) -> Result<Option<Value>, Error> {
+    let found = address.get(client).await;
+    if found.as_ref().is_err_and(|error| error.code() == Some(403)) {
+        let (discovery, Resource { group, plural, .. }) = (client.discover().await?, &address.resource);
+        let is_served =
+            discovery.resources.iter().any(|it| it.resource.group == *group && it.resource.plural == *plural);
+        if !is_served && !discovery.is_stale(group) {
+            return Ok(None);
+        }
+    }
+    found
 }

@@ -70,6 +70,10 @@ pub(super) fn status(
         }
         None => Condition::ready((Truth::True, "Converged", "all its resources are ready"), generation, &earlier, now),
     };
+    let given = evaluation.map(Evaluation::status);
+    // While it waits, a field may fail only for now, as one that divides by a count does.
+    let failure = given.as_ref().and_then(|it| Some(Hitch::new(Reason::EvaluationFailed, it.error.clone()?)));
+    let hitch = hitch.or(failure.as_ref());
     let mut ready = verdict(hitch);
     let mut has_failed = hitch.is_some_and(|hitch| hitch.reason < Reason::Stuck);
     let (status, reason, message) = (format!("{:?}", ready.status), ready.reason.clone(), ready.message.clone());
@@ -98,7 +102,7 @@ pub(super) fn status(
         Some(_) => "IN_PROGRESS",
         None => "ACTIVE",
     };
-    let mut status = evaluation.map_or_else(|| old.as_object().cloned().unwrap_or_default(), Evaluation::status);
+    let mut status = given.map_or_else(|| old.as_object().cloned().unwrap_or_default(), |given| given.fields);
     let fields =
         [("state", json!(state)), ("observedGeneration", json!(generation)), ("conditions", json!(conditions))];
     status.extend(fields.into_iter().chain([(parts::FIELD, json!(parts))]).map(|(name, it)| (name.into(), it)));

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use setpoint_reconcile::{Caches, Client, Decision, Driver, Error, Key, News, Query, Queue};
+use setpoint_reconcile::{Caches, Decision, Driver, Error, Key, News, Query, Queue};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -23,7 +23,7 @@ pub(super) struct Runner {
 }
 
 struct Shared {
-    client: Client,
+    clients: Clients,
     kind: watch::Receiver<Arc<Kind>>,
     queue: Queue,
     watches: Arc<Watches>,
@@ -36,8 +36,8 @@ impl Runner {
     /// `blueprint` is woken when the last instance has gone.
     pub(super) fn start(context: &Context, clients: &Clients, kind: Arc<Kind>, blueprint: Waker) -> Self {
         let (kind, latest) = watch::channel(kind);
-        let (caches, client) = (context.caches.clone(), clients.for_instances.clone());
-        let run = move || run(caches.clone(), client.clone(), latest.clone(), blueprint.clone());
+        let (caches, clients) = (context.caches.clone(), clients.clone());
+        let run = move || run(caches.clone(), clients.clone(), latest.clone(), blueprint.clone());
         Self { kind, _task: Task::start(INSTANCES, run) }
     }
 
@@ -53,12 +53,12 @@ impl Runner {
     }
 }
 
-async fn run(caches: Caches, client: Client, mut kind: watch::Receiver<Arc<Kind>>, blueprint: Waker) {
-    let driver = Driver::new(INSTANCES, client.clone(), &caches);
+async fn run(caches: Caches, clients: Clients, mut kind: watch::Receiver<Arc<Kind>>, blueprint: Waker) {
+    let driver = Driver::new(INSTANCES, clients.for_instances.clone(), &caches);
     let (queue, resource) = (driver.queue().clone(), kind.borrow().resource.clone());
     let watches = Watches::new(caches.client().clone(), queue.clone());
     let (present, remembered) = Default::default();
-    let shared = Arc::new(Shared { client, kind: kind.clone(), queue, watches, present, remembered });
+    let shared = Arc::new(Shared { clients, kind: kind.clone(), queue, watches, present, remembered });
     let following = watches::follow(caches.client(), &resource, Query::default(), |news| {
         if !shared.hear(news) {
             blueprint.wake();
@@ -108,14 +108,19 @@ impl Shared {
             return Ok(Decision::default());
         };
         memory.orphaning = orphaning;
-        memory.inquiry.get_or_insert_with(Inquiry::default);
+        memory.inquiry.get_or_insert_with(|| Inquiry::new(self.clients.own.clone()));
         let (kind, read) = (Arc::clone(&self.kind.borrow()), Mutex::new(HashSet::new()));
         let watch = |interest: Interest| {
             read.lock().insert(interest.clone());
             self.watches.add(&key, interest);
         };
-        let mut visit =
-            Visit { client: &self.client, kind: &kind, memory: &mut memory, awaits_removals: true, watch: &watch };
+        let mut visit = Visit {
+            client: &self.clients.for_instances,
+            kind: &kind,
+            memory: &mut memory,
+            awaits_removals: true,
+            watch: &watch,
+        };
         let pause = visit.pause();
         let due = if pause.is_some() { Ok(pause) } else { visit.run(&key).await };
         let read = read.into_inner();

@@ -5,10 +5,8 @@ use setpoint_reconcile::Method;
 
 use crate::api::{widget, widget_definition};
 use crate::hub::{Cluster, Hub, RBAC, SHOP, map, map_path};
-use crate::platform::{APP, APPS, BLUEPRINTS, ONE, app, blueprint, instance};
+use crate::platform::{APP, APPS, BLUEPRINTS, DEFINITIONS, ONE, app, blueprint, instance};
 use crate::process::Home;
-
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 #[tokio::test]
 async fn faults_are_reported_before_any_instance_exists() {

@@ -24,5 +24,6 @@ mod process;
 mod pruning;
 #[path = "../monitoring/serve.rs"]
 mod serve;
+mod setbacks;
 mod sources;
 mod waves;

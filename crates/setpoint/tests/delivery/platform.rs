@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::api::deployment;
 use crate::hub::{Cluster, map};
 
+pub(crate) const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub(crate) const BLUEPRINTS: &str = "/apis/setpoint.dev/v1alpha1/blueprints";
 pub(crate) const APP: &str = "/apis/setpoint.dev/v1alpha1/blueprints/app";
 pub(crate) const APPS: &str = "/apis/shop.example/v1/namespaces/default/apps";

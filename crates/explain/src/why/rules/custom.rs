@@ -12,7 +12,7 @@ use super::{Verdict, explain, some, trouble, worst};
 use crate::text::brief;
 
 /// The reasons of Setpoint's own controllers that only a person can end.
-const FINAL: [&str; 16] = [
+const FINAL: [&str; 17] = [
     "BlueprintInvalid",
     "BreakingChange",
     "Drifted",
@@ -27,6 +27,7 @@ const FINAL: [&str; 16] = [
     "NoClusters",
     "RolledBack",
     "ServiceAccountMissing",
+    "Stuck",
     "Suspended",
     "WaitingForApproval",
 ];

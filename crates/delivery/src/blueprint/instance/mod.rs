@@ -1,36 +1,36 @@
 //! One visit to one instance: its resources in order, then what it no longer needs, then its status.
 
+mod leftovers;
+mod making;
+
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
 use setpoint_api::Time;
 use setpoint_blueprint::{Evaluation, Node, Readiness, Want};
 use setpoint_reconcile::{Client, Error, Key, Query, Resource};
 use tokio::time::Instant;
 
+use self::leftovers::Settled;
 use super::cause::Inquiry;
 use super::kind::{Design, Kind};
 use super::parts::{self, Applied, Part, Whole, identity};
 use super::report::{self, Hitch, Reason};
 use super::watches::Interest;
-use crate::address::{Address, metadata, withhold_values};
+use crate::address::{Address, metadata};
 use crate::health::{self, Health};
-use crate::task::{Backoff, Corrections};
+use crate::task::{Backoff, Corrections, Pace};
 
 const FINALIZER: &str = "setpoint.dev/parts";
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
-/// Of one instance, so that its status can list them.
-const MOST_PARTS: usize = 4000;
-/// How many objects of a collection are worked on at once.
-const AT_ONCE: usize = 8;
 
 /// What is kept of an instance from visit to visit. Losing it costs only requests.
 #[derive(Default)]
 pub(super) struct Memory {
     applied: HashMap<Address, Applied>,
     corrections: Corrections,
+    pace: Pace,
     failures: u32,
     /// Without it, nobody asks why a part is not ready.
     pub(super) inquiry: Option<Inquiry>,
@@ -73,6 +73,10 @@ impl Visit<'_> {
         if design.is_some() {
             instance = address.hold(self.client, instance, FINALIZER, true).await?;
         }
+        // They change with each status, so whatever showed them would be written for ever.
+        if let Some(metadata) = instance["metadata"].as_object_mut().filter(|_| !is_deleting) {
+            metadata.retain(|field, _| field != "resourceVersion" && field != "managedFields");
+        }
         let mut subject =
             Subject { whole: Whole::of(&address, &instance), instance: &instance, parts: parts::listed_in(&instance) };
         let mut evaluation = design.map(|design| design.graph.evaluate(&instance));
@@ -92,9 +96,9 @@ impl Visit<'_> {
         Ok(has_failed.then(|| RETRY.due(self.memory.failures)).into_iter().chain(inquiry).min())
     }
 
-    /// The end of a pause in a fight with another writer.
-    pub(super) fn pause(&self) -> Option<Instant> {
-        self.memory.corrections.pause()
+    /// The end of a pause: in a fight with another writer, or when each visit brings on the next.
+    pub(super) fn pause(&mut self) -> Option<Instant> {
+        self.memory.corrections.pause().or_else(|| self.memory.pace.take())
     }
 
     async fn build(
@@ -105,20 +109,24 @@ impl Visit<'_> {
     ) -> Option<Hitch> {
         let nodes = design.graph.nodes();
         let (mut hitches, mut suspects) = (Vec::new(), Vec::<Option<Address>>::new());
-        let (mut wanted, mut is_whole) = (HashSet::new(), true);
+        let (mut wanted, mut is_settled) = (HashSet::new(), Vec::new());
         for (index, (node, resource)) in nodes.iter().zip(&design.resources).enumerate() {
             let behind = node.needs.iter().find_map(|need| suspects.get(*need)?.clone());
             let want = evaluation.want(index);
             let step = Step { node, resource, is_sensitive: design.is_sensitive.get(index) == Some(&true) };
-            if matches!(want, Want::Blocked | Want::Pending(_) | Want::Invalid(_)) {
+            if matches!(want, Want::Blocked | Want::Pending(_) | Want::Unset(_) | Want::Invalid(_)) {
                 self.hold_still(subject, step).await;
             }
             let found = match want {
                 Want::Excluded => Ok(None),
                 Want::Blocked => Err(None),
                 Want::Pending(words) => Err(Some(Hitch { suspect: behind, ..Hitch::new(Reason::Progressing, words) })),
+                Want::Unset(words) => Err(Some(Hitch::new(Reason::Stuck, words))),
                 Want::Invalid(words) => Err(Some(Hitch::new(Reason::EvaluationFailed, words))),
-                Want::Objects(bodies) => self.make(subject, step, bodies, &mut wanted).await.map(Some).map_err(Some),
+                Want::Objects(bodies) => {
+                    let made = self.make(subject, step, bodies, &mut wanted).await;
+                    made.map(Some).map_err(|hitch| Some(with_predecessor(hitch, &node.id, &subject.parts, &wanted)))
+                }
                 Want::Named { namespace, name } => {
                     self.read(&Address::new(resource, &node.kind, &namespace, &name)).await.map(Some).map_err(Some)
                 }
@@ -127,7 +135,7 @@ impl Visit<'_> {
                     self.select(step, &query).await.map(Some).map_err(Some)
                 }
             };
-            is_whole &= found.is_ok();
+            is_settled.push(found.is_ok());
             suspects.push(match found {
                 Ok(Some(objects)) => observe(evaluation, index, step, objects, &mut hitches),
                 Ok(None) => None,
@@ -139,11 +147,11 @@ impl Visit<'_> {
         }
         let place = |part: &Part| nodes.iter().position(|node| node.id == part.id).unwrap_or(usize::MAX);
         subject.parts.sort_by_cached_key(place);
-        // Until every resource has said what it wants, any part may still be needed.
-        if is_whole {
-            self.memory.applied.retain(|address, _| wanted.contains(&identity(address)));
-            hitches.extend(self.remove(subject, |part| !wanted.contains(&identity(&part.address()))).await);
-        }
+        let settled = Settled::new(design, &is_settled);
+        let is_unwanted = |part: &Part| settled.covers(part) && !wanted.contains(&identity(&part.address()));
+        hitches.extend(self.remove(subject, is_unwanted).await);
+        let listed = HashSet::<_>::from_iter(subject.parts.iter().map(Part::address));
+        self.memory.applied.retain(|address, _| listed.contains(address));
         hitches.into_iter().min_by_key(|hitch| hitch.reason)
     }
 
@@ -155,98 +163,6 @@ impl Visit<'_> {
         if !bodies.is_empty() {
             _ = self.make(subject, step, bodies, &mut HashSet::new()).await;
         }
-    }
-
-    /// Gives the objects as they are stored.
-    async fn make(
-        &mut self,
-        subject: &mut Subject<'_>,
-        Step { node, resource, is_sensitive }: Step<'_>,
-        bodies: Vec<Value>,
-        wanted: &mut HashSet<String>,
-    ) -> Result<Vec<Value>, Hitch> {
-        let invalid = |words: String| Hitch::new(Reason::EvaluationFailed, format!("{}: {words}", node.id));
-        if subject.whole.depth >= parts::DEEPEST {
-            return Err(invalid(format!("instances are nested more than {} deep", parts::DEEPEST)));
-        }
-        let mut objects = Vec::new();
-        for body in bodies {
-            let address = Address::new(resource, &node.kind, metadata(&body, "namespace"), metadata(&body, "name"));
-            if !wanted.insert(identity(&address)) {
-                return Err(invalid(format!("another resource makes {address} too")));
-            }
-            let body = subject.whole.stamp(&address, body);
-            (self.watch)(Interest::part(&address));
-            objects.push((body.ok_or_else(|| invalid(format!("the metadata of {address} is malformed")))?, address));
-        }
-        let mut lives = Vec::new();
-        for some in objects.chunks(AT_ONCE) {
-            let reads = Vec::from_iter(some.iter().map(|(_, address)| address.get(self.client)));
-            for (live, (_, address)) in join_all(reads).await.into_iter().zip(some) {
-                lives.push(live.map_err(|error| Hitch::of(address, &error))?);
-            }
-        }
-        let places =
-            self.enlist(subject, &node.id, objects.iter().map(|(_, address)| address).zip(&lives).collect()).await?;
-        let (mut work, mut stored) = (objects.into_iter().zip(lives).zip(places).peekable(), Vec::new());
-        while work.peek().is_some() {
-            let mut writes = Vec::new();
-            for (((body, address), live), place) in work.by_ref().take(AT_ONCE) {
-                let (client, last) = (self.client, self.memory.applied.remove(&address));
-                writes.push(async move { (parts::keep(client, &address, body, live, last).await, address, place) });
-            }
-            for (kept, address, place) in join_all(writes).await {
-                let kept = kept
-                    .map_err(|error| Hitch::of(&address, &if is_sensitive { withhold_values(error) } else { error }))?;
-                if kept.had_drifted {
-                    self.memory.corrections.count();
-                }
-                subject.parts[place].uid = metadata(&kept.live, "uid").into();
-                if !metadata(&kept.live, "deletionTimestamp").is_empty() {
-                    return Err(Hitch::leaving(address));
-                }
-                self.memory.applied.insert(address, kept.applied);
-                stored.push(kept.live);
-            }
-        }
-        Ok(stored)
-    }
-
-    /// Lists the objects as parts, and stores that list if any is new. Gives their places in it.
-    async fn enlist(
-        &self,
-        subject: &mut Subject<'_>,
-        id: &str,
-        objects: Vec<(&Address, &Option<Value>)>,
-    ) -> Result<Vec<usize>, Hitch> {
-        let known = HashMap::<_, _>::from_iter(subject.parts.iter().map(|part| identity(&part.address())).zip(0..));
-        let (mut parts, mut places) = (subject.parts.clone(), Vec::new());
-        for (address, live) in objects {
-            let place: usize = known.get(&identity(address)).copied().unwrap_or(parts.len());
-            let uid = parts.get(place).map(|part| part.uid.clone());
-            if live.as_ref().is_some_and(|live| !subject.whole.has_made(live, uid.as_deref())) {
-                return Err(Hitch::new(
-                    Reason::NameTaken,
-                    format!("{address} exists, and this instance did not make it"),
-                ));
-            }
-            parts.splice(place..parts.len().min(place + 1), [Part::new(id, address, &uid.unwrap_or_default())]);
-            places.push(place);
-        }
-        if parts.len() > MOST_PARTS {
-            return Err(Hitch::new(
-                Reason::EvaluationFailed,
-                format!("{id}: it would have more than {MOST_PARTS} parts"),
-            ));
-        }
-        if parts.len() > subject.parts.len() {
-            let mut status = subject.instance["status"].as_object().cloned().unwrap_or_default();
-            status.insert(parts::FIELD.into(), json!(parts));
-            let stored = subject.whole.address.set_status(self.client, subject.whole.uid, &status.into()).await;
-            stored.map_err(|error| Hitch::of(subject.whole.address, &error))?;
-        }
-        subject.parts = parts;
-        Ok(places)
     }
 
     async fn read(&self, address: &Address) -> Result<Vec<Value>, Hitch> {
@@ -307,7 +223,7 @@ impl Visit<'_> {
         evaluation: Option<&Evaluation<'_>>,
     ) -> Result<(), Error> {
         if let Some(inquiry) = &mut self.memory.inquiry
-            && let Some(cause) = inquiry.cause(self.client, hitch.as_ref().and_then(|it| it.suspect.as_ref())).await
+            && let Some(cause) = inquiry.cause(hitch.as_ref().and_then(|it| it.suspect.as_ref())).await
         {
             hitch.iter_mut().for_each(|hitch| hitch.add(&cause));
         }
@@ -333,6 +249,15 @@ impl Visit<'_> {
         }
         Ok(())
     }
+}
+
+/// A part may hold what its successor needs, such as a port or its share of a quota.
+fn with_predecessor(mut hitch: Hitch, id: &str, parts: &[Part], wanted: &HashSet<String>) -> Hitch {
+    let mut own = parts.iter().filter(|part| part.id == id && hitch.reason == Reason::RequestFailed).map(Part::address);
+    if let Some(old) = own.find(|address| !wanted.contains(&identity(address))) {
+        hitch.message += &format!("; {old} stays until that succeeds, so delete it if it is in the way");
+    }
+    hitch
 }
 
 /// Returns one of the objects that has not converged, if any has not.
