@@ -116,11 +116,14 @@ fn settle<K: Kind>(object: &K, finalizer: &str, is_used: impl Fn(&K) -> bool) ->
 
 /// A pod without a node cannot have mounted anything, and will not be scheduled with a claim that is being deleted.
 fn holds(pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
-    // A pod's own claim is deleted with it, and the pod may in turn be waiting for its dependents.
-    let keeps_own = is_made_for(claim, pod) && !is_shut_down(pod);
+    // A pod's own claim is deleted with it, and the pod may in turn be waiting for its dependents. That is so for an
+    // ephemeral volume, and for the claims of a pod that a StatefulSet has scaled away.
+    if is_shut_down(pod) && claim.metadata.owner_references.iter().any(|owner| owner.uid == pod.metadata.uid) {
+        return false;
+    }
     let mounts = |volume: &Volume| {
         claim_name(pod, volume).is_some_and(|name| name == claim.metadata.name)
-            && (volume.volume_source.ephemeral.is_none() || keeps_own)
+            && (volume.volume_source.ephemeral.is_none() || is_made_for(claim, pod))
     };
     !pod.spec.node_name.is_empty() && pod.spec.volumes.iter().any(mounts)
 }
@@ -184,16 +187,18 @@ mod tests {
             (json!({"persistentVolumeClaim": {"claimName": "web-data"}}), json!({"name": "data", "ephemeral": {}}));
         let other = json!({"persistentVolumeClaim": {"claimName": "other"}});
         let since = at(0).to_string();
-        let over = json!({"name": "web", "uid": "web", "deletionTimestamp": since, "deletionGracePeriodSeconds": 0});
+        let going = |uid: &str, grace: u32| json!({"name": "web", "uid": uid, "deletionTimestamp": since, "deletionGracePeriodSeconds": grace});
         let live = |uid: &str| -> Value { json!({"name": "web", "uid": uid}) };
         for (metadata, node, volume, expected) in [
             (live("web"), "one", &named, true),
             (live("web"), "", &named, false),
             (live("web"), "one", &other, false),
-            (over.clone(), "one", &named, true),
+            (going("stranger", 0), "one", &named, true),
+            (going("web", 30), "one", &named, true),
+            (going("web", 0), "one", &named, false),
             (live("web"), "one", &own, true),
             (live("successor"), "one", &own, false),
-            (over, "one", &own, false),
+            (going("web", 0), "one", &own, false),
         ] {
             let pod = object(json!({"metadata": metadata, "spec": {"nodeName": node, "volumes": [volume]}}));
             assert_eq!(holds(&pod, &claim), expected, "{metadata} {node} {volume}");
