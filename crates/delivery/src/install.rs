@@ -16,7 +16,7 @@ const FILES: [&str; 5] = [
     include_str!("../install/users.yaml"),
 ];
 /// Rises with each release that changes the files, so that an older server never takes fields from a newer one.
-const EDITION: u32 = 1;
+const EDITION: u32 = 2;
 const EDITION_MARK: &str = "setpoint.dev/edition";
 const MANAGER: &str = "setpoint-install";
 
