@@ -19,6 +19,8 @@ use crate::spec::DriftPolicy;
 use crate::task::Backoff;
 
 const AFTER_SWEEP: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
+/// While pruning waits for an object to go.
+const AWAITING: Backoff = Backoff { longest: Duration::from_secs(5), ..AFTER_SWEEP };
 /// How often a kind that is not served is looked for.
 const REDISCOVERY: Duration = Duration::from_secs(30);
 
@@ -127,7 +129,8 @@ impl Held {
             let swept = swept.or_else(|setback| setback.into_refusal().map(Swept::Failed))?;
             if !matches!(swept, Swept::Done(_)) {
                 self.sweep_tries += 1;
-                self.sweep_retry = Some(AFTER_SWEEP.due(self.sweep_tries));
+                let backoff = if matches!(swept, Swept::Awaits(_)) { AWAITING } else { AFTER_SWEEP };
+                self.sweep_retry = Some(backoff.due(self.sweep_tries));
             }
             self.swept = Some(swept);
         }

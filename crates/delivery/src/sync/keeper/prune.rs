@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use setpoint_api::Time;
 use setpoint_api::meta::v1::{ObjectMeta, OwnerReference};
 use setpoint_manifest::Stage;
-use setpoint_reconcile::{Discovery, Error, Query};
+use setpoint_reconcile::{Discovery, Error, Query, Resource};
 
 use super::super::release::{Release, Scope};
 use super::link::{Link, Lost, Setback, answered};
@@ -22,6 +24,9 @@ const FURNITURE: [(&str, &str); 5] = [
     ("events.events.k8s.io", ""),
     ("endpoints", ""),
 ];
+/// How long the ordinary objects wait for a custom one to go. Not for ever, since it may in turn wait for them, as for a
+/// pod that uses its claim.
+const GRACE: Duration = Duration::from_secs(120);
 
 struct Leftover {
     scope: Scope,
@@ -67,11 +72,11 @@ pub(super) async fn sweep(link: &Link, release: &Release, scopes: &BTreeSet<Scop
     }
     leftovers.sort_by_key(|it| (Reverse(Stage::of(&it.address.resource)), !it.is_awaited(), it.address.clone()));
     leftovers.dedup_by(|one, other| one.address == other.address);
-    let (mut pruned, mut going, mut awaited) = (Vec::new(), Vec::new(), None);
+    let (mut pruned, mut going, mut lingering, mut awaited) = (Vec::new(), Vec::new(), None, None);
     for leftover in leftovers {
         let (is_awaited, Leftover { scope, address, metadata }) = (leftover.is_awaited(), leftover);
-        if metadata.is_deleting() {
-            going.extend(is_awaited.then_some(address));
+        if let Some(since) = metadata.deletion_timestamp {
+            going.extend(is_awaited.then_some((since, address)));
             left.extend(is_awaited.then_some(scope));
             continue;
         }
@@ -79,9 +84,14 @@ pub(super) async fn sweep(link: &Link, release: &Release, scopes: &BTreeSet<Scop
             left.insert(scope);
             continue;
         }
-        if !is_awaited && let Some(lingering) = first_present(link, std::mem::take(&mut going)).await? {
-            awaited = Some(lingering);
-            break;
+        if !is_awaited && !going.is_empty() {
+            lingering = latest_present(link, std::mem::take(&mut going)).await?;
+        }
+        if let Some((_, it)) =
+            lingering.as_ref().filter(|(since, _)| waits(&address.resource, Time::now().since(*since)))
+        {
+            awaited = Some(it.clone());
+            continue;
         }
         if let Some(reason) = holds_others(link, &address, &discovery).await? {
             link.events
@@ -89,7 +99,7 @@ pub(super) async fn sweep(link: &Link, release: &Release, scopes: &BTreeSet<Scop
             left.insert(scope);
             continue;
         }
-        going.extend(is_awaited.then(|| address.clone()));
+        going.extend(is_awaited.then(|| (Time::now(), address.clone())));
         if let Err(error) = address.delete(&link.client, &metadata.uid).await {
             faults.push(format!("{address}: {}", answered(error)?));
         } else {
@@ -107,10 +117,22 @@ pub(super) async fn sweep(link: &Link, release: &Release, scopes: &BTreeSet<Scop
     Ok(awaited.map_or(Swept::Done(left), Swept::Awaits))
 }
 
-async fn first_present(link: &Link, addresses: Vec<Address>) -> Result<Option<Address>, Error> {
-    for address in addresses {
+/// Whether objects of `resource` stay, while a custom one has been going for `so_far`. Rights and settings hold up no
+/// deletion, so they stay to the end.
+fn waits(resource: &Resource, so_far: Duration) -> bool {
+    let is_setting = matches!(
+        (&*resource.group, &*resource.plural),
+        ("", "secrets" | "configmaps") | ("rbac.authorization.k8s.io", _)
+    );
+    so_far < GRACE || is_setting || Stage::of(resource) < Stage::Ordinary
+}
+
+/// Of those that are still there, the last to be deleted.
+async fn latest_present(link: &Link, mut going: Vec<(Time, Address)>) -> Result<Option<(Time, Address)>, Error> {
+    going.sort();
+    for (since, address) in going.into_iter().rev() {
         if link.client.get_metadata(&address.resource, &address.key).await?.is_some() {
-            return Ok(Some(address));
+            return Ok(Some((since, address)));
         }
     }
     Ok(None)
@@ -180,4 +202,24 @@ pub(super) async fn holds_others(
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use setpoint_api::table;
+
+    use super::*;
+
+    #[test]
+    fn what_may_hold_up_a_custom_object_does_not_wait_for_it_for_ever() {
+        let waits_after =
+            |kind: &str, so_far| waits(&table::resources().find(|it| it.kind == kind).unwrap().into(), so_far);
+        for kind in ["Deployment", "Pod", "PersistentVolumeClaim", "Service"] {
+            assert!(waits_after(kind, GRACE / 2) && !waits_after(kind, GRACE), "{kind}");
+        }
+        for kind in ["Secret", "RoleBinding", "ClusterRole", "ServiceAccount", "CustomResourceDefinition", "Namespace"]
+        {
+            assert!(waits_after(kind, GRACE * 1000), "{kind}");
+        }
+    }
 }
