@@ -95,8 +95,9 @@ impl<'a> Evaluation<'a> {
     pub fn want(&mut self, node: usize) -> Want {
         let wanted = self.work_out(node).and_then(|want| self.claim(node, &want).map(|()| want));
         let want = wanted.unwrap_or_else(|failure| match failure {
-            Failure::Pending(message) => Want::Pending(message),
-            Failure::Unset(message) => Want::Unset(message),
+            Failure::Pending(message) if !self.graph.nodes()[node].needs.is_empty() => Want::Pending(message),
+            // With no other resource to read, its iterators come from the instance too.
+            Failure::Pending(message) | Failure::Unset(message) => Want::Unset(message),
             Failure::Invalid(message) => Want::Invalid(message),
             Failure::TooLarge => Want::Invalid(format!("resources[{}]: {failure}", self.graph.nodes()[node].id)),
         });

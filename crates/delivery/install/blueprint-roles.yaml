@@ -8,7 +8,7 @@ rules:
 # For the role that covers each new kind.
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [create, delete, escalate, get, patch]}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [blueprint-instances], verbs: [impersonate]}
-# To find why a part is not ready, it reads these, and what instances may.
+# To find why a part is not ready.
 - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list]}
 - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [get, list]}
@@ -43,4 +43,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "setpoint:blueprint-instances"}
 subjects:
 - {kind: ServiceAccount, namespace: kube-system, name: blueprint-instances}
+# It reads with these rights to find causes. It could use them anyway, by impersonation.
 - {kind: ServiceAccount, namespace: kube-system, name: blueprint-controller}

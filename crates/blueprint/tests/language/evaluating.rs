@@ -68,6 +68,13 @@ fn a_field_that_the_instance_lacks_is_not_waited_for() {
 }
 
 #[test]
+fn a_field_that_an_item_of_the_instance_lacks_is_not_waited_for() {
+    let resources = "- {id: a, forEach: [{it: '${schema.spec.all}'}], template: {apiVersion: v1, kind: ConfigMap, metadata: {name: '${it.name}'}}}";
+    let (graph, instance) = (graph("spec: {all: '[]map[string]string'}", resources), instance(json!({"all": [{}]})));
+    assert!(matches!(graph.evaluate(&instance).want(0), Want::Unset(_)));
+}
+
+#[test]
 fn exclusion_spreads_and_does_not_wait_for_dependencies() {
     let resources = [
         DATABASE.into(),

@@ -25,7 +25,7 @@ pub(super) struct Part {
     /// Of its resource in the Blueprint.
     pub(super) id: String,
     api_version: String,
-    pub(super) kind: String,
+    kind: String,
     resource: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     namespace: String,

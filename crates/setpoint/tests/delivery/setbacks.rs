@@ -61,27 +61,20 @@ async fn a_part_stays_until_its_successor_is_made_and_is_named_meanwhile() {
 }
 
 #[tokio::test]
-async fn what_is_switched_off_goes_during_an_outage_unless_a_waiting_resource_may_use_it() {
+async fn no_part_goes_while_a_waiting_resource_may_use_it_by_name() {
     let (cluster, mut app) = (Cluster::start().await, app());
-    app["spec"]["schema"]["spec"]["public"] = "boolean | default=true".into();
-    app["spec"]["resources"][0]["template"]["data"]["key"] = "${key.metadata.name}".into();
-    app["spec"]["resources"].as_array_mut().unwrap().extend([
-        json!({"id": "key", "template": secret("key-${schema.spec.theme}")}),
-        json!({"id": "door", "includeWhen": ["${schema.spec.public}"], "template": secret("door")}),
-        // The card, which waits, is of this kind too.
-        json!({"id": "sign", "includeWhen": ["${schema.spec.public}"], "template": map("sign", "")}),
-    ]);
+    app["spec"]["resources"][0]["template"]["data"]["key"] = "key-${schema.spec.theme}".into();
+    let key = json!({"id": "key", "template": secret("key-${schema.spec.theme}")});
+    app["spec"]["resources"].as_array_mut().unwrap().push(key);
     cluster.offer(app).await;
     cluster.order(json!({})).await;
     cluster.says(ONE, "Converged", &[]).await;
-    cluster.api.merge(ONE, json!({"spec": {"os": "plan9", "replicas": 3, "theme": "dark", "public": false}})).await;
+    cluster.api.merge(ONE, json!({"spec": {"os": "plan9", "replicas": 3, "theme": "dark"}})).await;
     cluster.says(ONE, "Progressing", &[]).await;
     assert_eq!(cluster.api.column(SECRETS, "/metadata/name").await, ["key-dark", "key-light"]);
-    assert_eq!(cluster.api.status(&map_path("sign")).await, Some(200));
     cluster.api.merge(ONE, json!({"spec": {"os": "linux"}})).await;
     cluster.says(ONE, "Converged", &[]).await;
     assert_eq!(cluster.api.column(SECRETS, "/metadata/name").await, ["key-dark"]);
-    assert_eq!(cluster.api.status(&map_path("sign")).await, Some(404));
 }
 
 #[tokio::test]

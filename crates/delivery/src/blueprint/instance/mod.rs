@@ -1,6 +1,5 @@
 //! One visit to one instance: its resources in order, then what it no longer needs, then its status.
 
-mod leftovers;
 mod making;
 
 use std::collections::{HashMap, HashSet};
@@ -12,7 +11,6 @@ use setpoint_blueprint::{Evaluation, Node, Readiness, Want};
 use setpoint_reconcile::{Client, Error, Key, Query, Resource};
 use tokio::time::Instant;
 
-use self::leftovers::Settled;
 use super::cause::Inquiry;
 use super::kind::{Design, Kind};
 use super::parts::{self, Applied, Part, Whole, identity};
@@ -109,7 +107,7 @@ impl Visit<'_> {
     ) -> Option<Hitch> {
         let nodes = design.graph.nodes();
         let (mut hitches, mut suspects) = (Vec::new(), Vec::<Option<Address>>::new());
-        let (mut wanted, mut is_settled) = (HashSet::new(), Vec::new());
+        let (mut wanted, mut is_whole) = (HashSet::new(), true);
         for (index, (node, resource)) in nodes.iter().zip(&design.resources).enumerate() {
             let behind = node.needs.iter().find_map(|need| suspects.get(*need)?.clone());
             let want = evaluation.want(index);
@@ -135,7 +133,7 @@ impl Visit<'_> {
                     self.select(step, &query).await.map(Some).map_err(Some)
                 }
             };
-            is_settled.push(found.is_ok());
+            is_whole &= found.is_ok();
             suspects.push(match found {
                 Ok(Some(objects)) => observe(evaluation, index, step, objects, &mut hitches),
                 Ok(None) => None,
@@ -147,11 +145,11 @@ impl Visit<'_> {
         }
         let place = |part: &Part| nodes.iter().position(|node| node.id == part.id).unwrap_or(usize::MAX);
         subject.parts.sort_by_cached_key(place);
-        let settled = Settled::new(design, &is_settled);
-        let is_unwanted = |part: &Part| settled.covers(part) && !wanted.contains(&identity(&part.address()));
-        hitches.extend(self.remove(subject, is_unwanted).await);
-        let listed = HashSet::<_>::from_iter(subject.parts.iter().map(Part::address));
-        self.memory.applied.retain(|address, _| listed.contains(address));
+        // Until every resource has what it wants, any part may still be needed: by its name alone, or as a namespace.
+        if is_whole {
+            self.memory.applied.retain(|address, _| wanted.contains(&identity(address)));
+            hitches.extend(self.remove(subject, |part| !wanted.contains(&identity(&part.address()))).await);
+        }
         hitches.into_iter().min_by_key(|hitch| hitch.reason)
     }
 
@@ -255,7 +253,7 @@ impl Visit<'_> {
 fn with_predecessor(mut hitch: Hitch, id: &str, parts: &[Part], wanted: &HashSet<String>) -> Hitch {
     let mut own = parts.iter().filter(|part| part.id == id && hitch.reason == Reason::RequestFailed).map(Part::address);
     if let Some(old) = own.find(|address| !wanted.contains(&identity(address))) {
-        hitch.message += &format!("; {old} stays until that succeeds, so delete it if it is in the way");
+        hitch.message += &format!("; {old} stays until that succeeds");
     }
     hitch
 }
