@@ -138,7 +138,7 @@ pub(super) fn summarize(
     let awaited = here.flat_map(|it| &it.report.standing).flat_map(Standing::awaited);
     let awaited = awaited.filter(|_| matches!(finding.0, Reason::Progressing | Reason::Unhealthy));
     (status.clusters, status.drift) = (clusters, drift);
-    status.waiting_for = awaited.map(Address::reference).collect();
+    status.waiting_for = awaited.take(MOST_LISTED).map(Address::reference).collect();
     note_revisions(status, stock, waves);
     finding
 }
