@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use setpoint_reconcile::{Key, Queue, keep_running};
+use setpoint_reconcile::{Bucket, Key, Queue, RateLimit, keep_running};
 use setpoint_telemetry::trace;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -85,9 +85,9 @@ impl Corrections {
     }
 }
 
-/// Spaces out turns that do not stop coming. It holds the time by which all that were taken are paid for.
+/// Spaces out turns that do not stop coming.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Pace(Option<Instant>);
+pub(crate) struct Pace(Option<Bucket>);
 
 impl Pace {
     const BURST: u32 = 100;
@@ -95,11 +95,11 @@ impl Pace {
 
     /// Takes a turn, or gives the time at which there is one.
     pub(crate) fn take(&mut self) -> Option<Instant> {
-        let now = Instant::now();
-        let paid = self.0.unwrap_or(now).max(now) + Self::STEP;
-        let wait = (paid - now).saturating_sub(Self::STEP * Self::BURST);
+        let (limit, now) = (RateLimit::every(Self::STEP, Self::BURST), Instant::now());
+        let bucket = self.0.get_or_insert(Bucket::full(now));
+        let wait = bucket.wait(limit, now);
         if wait.is_zero() {
-            self.0 = Some(paid);
+            bucket.take(limit, now);
         }
         (!wait.is_zero()).then(|| now + wait)
     }

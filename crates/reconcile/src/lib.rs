@@ -60,8 +60,8 @@ mod write;
 
 pub use cache::{Cache, Cached, Caches, Index, Selectors, label_terms, selector_terms};
 pub use client::{
-    Client, ConnectError, Connection, Discovered, Discovery, Door, Error, Follower, News, Query, RateLimit, Readiness,
-    Reply, RequestBody, Resource, SHARED_NAME, root_cause,
+    Bucket, Client, ConnectError, Connection, Discovered, Discovery, Door, Error, Follower, News, Query, RateLimit,
+    Readiness, Reply, RequestBody, Resource, SHARED_NAME, root_cause,
 };
 pub use decision::{Decision, Failure, HasStatus, Turn};
 pub use driver::Driver;

@@ -18,28 +18,30 @@ impl RateLimit {
         (per_second > 0.0).then(|| Self::every(Duration::from_secs_f64(per_second.recip().min(3600.0)), burst))
     }
 
-    pub(crate) const fn every(interval: Duration, burst: u32) -> Self {
+    /// `burst` at once, then one each `interval`.
+    pub const fn every(interval: Duration, burst: u32) -> Self {
         Self { interval, burst }
     }
 }
 
 /// A token bucket, kept as the instant at which it is full again.
 #[derive(Clone, Copy)]
-pub(crate) struct Bucket(Instant);
+pub struct Bucket(Instant);
 
 impl Bucket {
-    pub(crate) fn full(now: Instant) -> Self {
+    /// One that has its whole burst.
+    pub fn full(now: Instant) -> Self {
         Self(now)
     }
 
     /// How long until it holds a token.
-    pub(crate) fn wait(self, limit: RateLimit, now: Instant) -> Duration {
+    pub fn wait(self, limit: RateLimit, now: Instant) -> Duration {
         let allowance = limit.interval.saturating_mul(limit.burst.saturating_sub(1));
         self.0.saturating_duration_since(now).saturating_sub(allowance)
     }
 
     /// Takes a token, or the next that will come.
-    pub(crate) fn take(&mut self, limit: RateLimit, now: Instant) {
+    pub fn take(&mut self, limit: RateLimit, now: Instant) {
         self.0 = self.0.max(now) + limit.interval;
     }
 }

@@ -27,8 +27,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 /// The body of the requests that [`Client::in_process`] hands to a service.
 pub use kube::client::Body as RequestBody;
-pub(crate) use limit::Bucket;
-pub use limit::RateLimit;
+pub use limit::{Bucket, RateLimit};
 use parking_lot::Mutex;
 pub use path::{Query, Resource};
 pub(crate) use reply::Head;
